@@ -1,0 +1,59 @@
+"""Set up PyTorch on a notebook's accelerator, and train LightGCN on kernels compiled for it.
+
+Importing this package imports neither torch nor numpy: they may be missing, broken or about to
+be replaced. The names that need them load on first use.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from nbkit.errors import FallbackWarning, NbkitError, needing_the_stack
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from nbkit.recsys.dataset import Dataset
+    from nbkit.recsys.lightgcn import LightGCN
+    from nbkit.recsys.recommender import Recommender
+    from nbkit.recsys.sources import load_dataset
+    from nbkit.recsys.training import train
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Dataset",
+    "FallbackWarning",
+    "LightGCN",
+    "NbkitError",
+    "Recommender",
+    "load_dataset",
+    "train",
+]
+
+_HOMES = {
+    "Dataset": "nbkit.recsys.dataset",
+    "LightGCN": "nbkit.recsys.lightgcn",
+    "Recommender": "nbkit.recsys.recommender",
+    "load_dataset": "nbkit.recsys.sources",
+    "train": "nbkit.recsys.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nbkit' has no attribute {name!r}")
+    with needing_the_stack():
+        return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def load_ipython_extension(shell: InteractiveShell) -> None:
+    """Called by `%load_ext nbkit`."""
+    from nbkit._ipython import accel
+
+    shell.register_magic_function(accel, magic_kind="line")

@@ -1,0 +1,29 @@
+"""The `nbkit` command."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from nbkit.commands import run
+from nbkit.errors import NbkitError
+
+
+def main() -> int:
+    try:
+        result = run("nbkit", sys.argv[1:], show=lambda report: sys.stdout.write(f"{report}\n"))
+        sys.stdout.flush()
+    except NbkitError as failure:
+        sys.stderr.write(f"{failure}\n")
+        return 2 if failure.finding.code == "bad-option" else 1
+    except KeyboardInterrupt:
+        sys.stderr.write("Interrupted.\n")
+        return 130
+    except BrokenPipeError:  # as under `| head`; Python would complain again on leaving
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 130 if result.get("interrupted") else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

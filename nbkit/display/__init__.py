@@ -1,0 +1,1 @@
+"""How results look (report) and how work in progress is told (console)."""

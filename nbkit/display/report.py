@@ -1,0 +1,72 @@
+"""Results as text for terminals and as HTML for notebooks. Text stays text in both."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+_CELL = 'style="text-align:left;padding:0.2em 0.8em"'  # no colours, so any theme suits
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    rows: Sequence[Sequence[object]]
+    header: Sequence[str] = ()
+
+    def text(self) -> str:
+        rows = [[str(cell) for cell in row] for row in [self.header, *self.rows] if row]
+        widths = [max(map(len, column)) for column in zip(*rows)]
+        lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n".join([self.title, *lines])
+
+    def html(self) -> str:
+        def cells(row: Sequence[object], tag: str) -> str:
+            return "".join(f"<{tag} {_CELL}>{escape(str(cell))}</{tag}>" for cell in row)
+
+        head = f"<thead><tr>{cells(self.header, 'th')}</tr></thead>" if self.header else ""
+        body = "".join(f"<tr>{cells(row, 'td')}</tr>" for row in self.rows)
+        return (
+            f"<p><b>{escape(self.title)}</b></p>"
+            f'<table style="margin-left:0">{head}<tbody>{body}</tbody></table>'
+        )
+
+
+class Report:
+    """Tables and paragraphs, in order."""
+
+    def __init__(self, *blocks: Table | str) -> None:
+        self.blocks = blocks
+
+    def __str__(self) -> str:
+        return "\n\n".join(b if isinstance(b, str) else b.text() for b in self.blocks)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        inner = "".join(
+            f'<p style="white-space:pre-wrap">{escape(b)}</p>' if isinstance(b, str) else b.html()
+            for b in self.blocks
+        )
+        # The classes keep MathJax from reading the text between two dollar signs as a formula.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{inner}</div>'
+
+
+class Shown:
+    """Lets a notebook show an object as its report."""
+
+    def report(self) -> Report:
+        raise NotImplementedError
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self.report()))
+
+    def _repr_html_(self) -> str:
+        return self.report()._repr_html_()
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

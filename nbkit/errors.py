@@ -1,0 +1,84 @@
+"""Findings, and the one error and one warning that carry them."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What is wrong, how we know, and what to do about it. `code` is stable; the wording is not."""
+
+    code: str
+    summary: str
+    remedy: str
+    evidence: dict[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        width = max(map(len, self.evidence), default=0)
+        facts = [f"  {name:{width}}  {value}" for name, value in self.evidence.items()]
+        return "\n".join([self.summary, *facts, self.remedy])
+
+
+class NbkitError(Exception):
+    """A failure that the user can mend. `finding` says how."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback. The cell still fails."""
+        return str(self.finding).splitlines()
+
+
+class FallbackWarning(UserWarning):
+    """The work goes on by a slower or second-choice route."""
+
+
+_announced: list[Finding] = []
+
+
+def error(code: str, summary: str, remedy: str, /, **evidence: object) -> NbkitError:
+    facts = {name: str(value) for name, value in evidence.items()}
+    return NbkitError(Finding(code, summary, remedy, facts))
+
+
+def fall_back(cause: Finding, instead: str) -> None:
+    """Announce what happens `instead`, once a process, or refuse it under NBKIT_STRICT."""
+    if os.environ.get("NBKIT_STRICT", "") not in ("", "0"):
+        remedy = f"{cause.remedy}\nNBKIT_STRICT is set, so there is no fallback."
+        raise NbkitError(replace(cause, remedy=remedy)) from None
+    announced = replace(cause, summary=f"{cause.summary} {instead}")
+    if announced not in _announced:
+        warnings.warn(FallbackWarning(announced), stacklevel=2)
+        _announced.append(announced)
+
+
+def without_secrets(text: str) -> str:
+    """`text` with the credentials of any URL in it hidden."""
+    return re.sub(r"(?<=://)[^/\s]+@", "****@", text)
+
+
+@contextmanager
+def needing_the_stack() -> Iterator[None]:
+    """Turn a missing torch, numpy or scipy into the line that installs it."""
+    try:
+        yield
+    except ModuleNotFoundError as missing:
+        if missing.name not in ("torch", "numpy", "scipy"):
+            raise
+        raise not_installed(missing.name) from None
+
+
+def not_installed(package: str) -> NbkitError:
+    return error(
+        "not-installed",
+        f"{package} is not installed in this Python.",
+        "Run `nbkit install` (in a notebook, `%accel install`).",
+    )

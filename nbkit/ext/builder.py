@@ -1,0 +1,156 @@
+"""Get a library: look in the cache, lock, look again, build."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import importlib.util
+import os
+import re
+import shutil
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from nbkit.display.console import SILENT, Console
+from nbkit.errors import NbkitError, error, fall_back, not_installed
+from nbkit.ext.cache import LIBRARY, Entry
+from nbkit.ext.recipe import Recipe
+from nbkit.ext.worker import COMPILED
+from nbkit.host import Host, Outcome
+
+BUILD_SECONDS = 600
+SELF_CHECK = "nbkit.ops.selfcheck"  # named, not imported: it runs in the worker and needs torch
+
+_COMPILER_ERROR = re.compile(
+    r"^.*(?:\berror(?: #\S+)?\s*:|\bfatal\s*:|undefined reference|cannot find -l).*$", re.MULTILINE
+)
+
+
+@dataclass(frozen=True)
+class Library:
+    path: Path
+    cached: bool
+    checked: bool
+    seconds: float
+
+
+def build(recipe: Recipe, host: Host, console: Console = SILENT, check: bool = True) -> Library:
+    """The library for `recipe`. With `check` it has agreed with Reference on its device."""
+    start = time.perf_counter()
+    entry = Entry(host.cache_dir() / "kernels", recipe.key)
+    cached = entry.is_whole()
+    try:
+        if not cached:
+            entry = Entry(_place_to_build(entry.root), recipe.key)
+            with entry.locked(console):
+                cached = entry.is_whole()
+                if not cached:
+                    _build(entry, recipe, host, console, check)
+        if check and not entry.is_checked():
+            _work(entry, recipe, host, entry.library, compile_=False, check=True)
+            entry.mark_checked()
+    except OSError as failure:
+        raise _unusable(entry.root, str(failure)) from None
+    return Library(entry.library, cached, check or entry.is_checked(), time.perf_counter() - start)
+
+
+def _build(entry: Entry, recipe: Recipe, host: Host, console: Console, check: bool) -> None:
+    for package in ("torch", "numpy"):
+        if importlib.util.find_spec(package) is None:
+            raise not_installed(package)
+    why = "the cached ones are damaged" if os.path.lexists(entry.folder) else "this happens once"
+    console.say(f"Compiling the {recipe.target.kind} kernels for {recipe.target.arch} ({why})...")
+    with entry.workspace() as workspace:
+        for name, text in recipe.sources.items():  # so the installed package is only ever read
+            file = workspace / "csrc" / name
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text, encoding="utf-8")
+        _work(entry, recipe, host, workspace / LIBRARY, compile_=True, check=check)
+        entry.publish(workspace)
+    if check:
+        entry.mark_checked()
+
+
+def _work(
+    entry: Entry, recipe: Recipe, host: Host, library: Path, *, compile_: bool, check: bool
+) -> None:
+    steps = {
+        "arch": recipe.target.arch,
+        "host_flags": recipe.host_flags,
+        "link_flags": recipe.link_flags,
+        "device_compiler": recipe.device_compiler,
+        "device_flags": recipe.device_flags,
+    }
+    outcome = host.call(
+        "nbkit.ext.worker:work",
+        BUILD_SECONDS,
+        # A C interface has no C++ ABI to check, and LC_ALL keeps the word "error" in English.
+        {"CXX": recipe.host_compiler, "TORCH_DONT_CHECK_COMPILER_ABI": "1", "LC_ALL": "C.UTF-8"},
+        library=str(library),
+        build=steps if compile_ else None,
+        check=[SELF_CHECK, recipe.target.kind, recipe.target.arch] if check else None,
+    )
+    if not outcome.answer:
+        raise _failure(entry, recipe, outcome)
+
+
+def _failure(entry: Entry, recipe: Recipe, outcome: Outcome) -> NbkitError:
+    try:
+        entry.log.write_text(outcome.output, encoding="utf-8")
+        log = str(entry.log)
+    except OSError as failure:
+        log = f"not saved ({failure})"
+    kind = recipe.target.kind
+    if COMPILED in outcome.output:
+        return error(
+            "self-check-failed",
+            f"The {kind} kernels compiled, but failed their self-check and are not used.",
+            f"Run `nbkit check --device {kind}`. If that passes, try another compiler "
+            "(CXX, CUDA_HOME) and report the log.",
+            error=outcome.last_words,
+            log=log,
+        )
+    first = _COMPILER_ERROR.search(outcome.output)
+    return error(
+        "build-failed",
+        f"The {kind} kernels did not compile.",
+        "They need a C++17 compiler with OpenMP, such as g++ 9 or newer: set CXX to one."
+        if kind == "cpu"
+        else "Set CUDA_HOME to a toolkit that supports this card, and CXX to a g++ it accepts.",
+        error=re.sub(r"^.*?/csrc/", "csrc/", first[0].strip()) if first else outcome.last_words,
+        compiler=recipe.device_compiler or recipe.host_compiler,
+        log=log,
+    )
+
+
+def _place_to_build(root: Path) -> Path:
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=root).close()
+        # cpp_extension writes paths into a ninja file without escaping these.
+        if not (special := re.search(r"[$:|\n]", str(root))):
+            return root
+        problem = f"ninja cannot build in a path with {special[0]!r}"
+    except OSError as failure:
+        problem = str(failure)
+    fall_back(_unusable(root, problem).finding, "The kernels are built for this process only.")
+    return _temporary_root()
+
+
+@functools.cache
+def _temporary_root() -> Path:
+    root = tempfile.mkdtemp(prefix="nbkit-")
+    atexit.register(shutil.rmtree, root, ignore_errors=True)
+    return Path(root)
+
+
+def _unusable(root: Path, problem: str) -> NbkitError:
+    return error(
+        "cache-unusable",
+        "The kernel cache cannot be written.",
+        "Set NBKIT_CACHE to a folder that you can write to and that has room.",
+        cache=root,
+        error=problem,
+    )

@@ -1,0 +1,112 @@
+// The C interface that every kernel library exports. nbkit/ops/abi.py mirrors it.
+//
+// No torch header is included, so a build takes seconds and one library serves every torch.
+// Every field is eight bytes wide, so no compiler pads these structures. Matrices are
+// row-major float32. Node numbers are 32-bit; every offset into an array is 64-bit.
+// Nothing here checks its arguments: nbkit/ops/kernels.py does, before it takes a pointer.
+#pragma once
+
+#include <cstdint>
+
+// Where a call runs: on a stream of the current GPU, or on so many CPU threads.
+struct Place {
+  void* stream;
+  int64_t threads;
+};
+
+struct Csr {
+  const int64_t* offsets;  // [rows + 1]
+  const int32_t* columns;  // rising within a row, which has fewer than 2^31
+  const float* weights;
+  const int32_t* schedule;  // GPU only: the rows in order of falling degree
+  int64_t rows;
+  int64_t heavy_rows;  // GPU only: so many at the head of the schedule get a block each
+};
+
+// One step of torch.optim.Adam; the two bias corrections are folded in by the caller.
+struct Adam {
+  float* mean;  // null: no step
+  float* variance;
+  const int32_t* uses;  // the gradient of row r gains decay * uses[r] * parameter[r]
+  double decay;
+  double step_size;       // lr / (1 - beta1^t)
+  double variance_scale;  // 1 / sqrt(1 - beta2^t)
+};
+
+// out[r] = sum(weight[e] * x[column[e]] for e in row r) + z[r]
+// With `adam`, that sum is the gradient, and `out` is the parameter that takes the step.
+// A mask is one int32 a row, nonzero for live; null means that every row is live.
+struct SpmmArgs {
+  Csr graph;
+  const float* x;
+  const float* z;  // may be null, x or out
+  float* out;      // never x
+  int64_t width;
+  const int32_t* x_mask;    // other rows of x count as zero and are not read
+  const int32_t* z_mask;    // the same for z
+  const int32_t* out_mask;  // other rows of out are left as they are
+  Adam adam;
+};
+
+// Triples are [count, 3]: the rows of a user, of an item they have and of one they lack.
+// margin[t] = scale * <output[user], output[negative] - output[positive]>
+// squares[t] = the sum of squares of the triple's three rows of `table`
+struct BprLossArgs {
+  const float* output;
+  const float* table;
+  const int32_t* triples;
+  float* margin;
+  float* squares;
+  int64_t count;
+  int64_t width;
+  double scale;
+};
+
+// The batch's rows of `gradient` become
+//   scale * sum(sigmoid(margin[t]) * d<user, negative - positive> / d row),
+// added in the order of the triples. Other rows are left as they are.
+struct BprGradientArgs {
+  const float* output;
+  const int32_t* triples;
+  const int32_t* order;  // [3 * count]: the stable argsort of the flattened triples
+  const float* margin;
+  float* gradient;
+  int64_t count;
+  int64_t width;
+  double scale;
+};
+
+// Triples first .. first + count - 1 of the endless sequence that `seed` names.
+struct SampleArgs {
+  Csr seen;              // users by items, without repeated entries
+  const int32_t* users;  // those with at least one item and at least one missing
+  int32_t* triples;      // an item's row is seen.rows + its number
+  int64_t num_users;
+  int64_t num_items;
+  uint64_t seed;
+  int64_t first;
+  int64_t count;
+};
+
+// best[i] = the k best columns of scores[i] that row users[i] of `seen` lacks. Ties go to the
+// lower column. NaN and -inf are never chosen, and a short list is padded with -1.
+struct TopKArgs {
+  Csr seen;
+  const float* scores;
+  const int32_t* users;
+  int32_t* best;  // [count, k]
+  int64_t count;
+  int64_t num_items;
+  int64_t stride;  // floats from one row of scores to the next; 0 shares one row
+  int64_t k;
+};
+
+// Each returns 0, or a status for nb_error. None allocates device memory or synchronises.
+extern "C" {
+int nb_spmm(const SpmmArgs* args, const Place* place);
+int nb_bpr_loss(const BprLossArgs* args, const Place* place);
+int nb_bpr_gradient(const BprGradientArgs* args, const Place* place);
+int nb_sample(const SampleArgs* args, const Place* place);
+int nb_top_k(const TopKArgs* args, const Place* place);
+const char* nb_error(int status);
+}

@@ -1,0 +1,83 @@
+// All that the kernels know of the GPU runtime.
+//
+// Threads work in groups of kLanes neighbours, a power of two of at most 32. Lanes only ever
+// talk within their group, so groups may diverge and no kernel depends on the width of a warp.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#define NB_INLINE static __device__ __forceinline__
+#include "../formulas.h"
+
+namespace nb {
+
+constexpr int kBlock = 256;
+
+template <int kLanes>
+struct Group {
+  static constexpr int kPerBlock = kBlock / kLanes;
+
+  NB_INLINE int lane() { return threadIdx.x % kLanes; }
+  NB_INLINE int in_block() { return threadIdx.x / kLanes; }
+  NB_INLINE int64_t in_grid() { return int64_t(blockIdx.x) * kPerBlock + in_block(); }
+
+  template <class T>
+  NB_INLINE T from_lane(T value, int source) {
+    return __shfl_sync(members(), value, source, kLanes);
+  }
+
+  // Bit i is lane i's vote.
+  NB_INLINE unsigned ballot(bool vote) {
+    return (__ballot_sync(members(), vote) & members()) >> first();
+  }
+
+  // Every lane gets the result, combined in a fixed order.
+  template <class T, class Combine>
+  NB_INLINE T reduce(T value, Combine combine) {
+#pragma unroll
+    for (int step = kLanes / 2; step; step /= 2)
+      value = combine(value, from_lane(value, lane() ^ step));
+    return value;
+  }
+
+ private:
+  NB_INLINE int first() { return threadIdx.x % 32 / kLanes * kLanes; }
+  NB_INLINE unsigned members() { return ~0u >> (32 - kLanes) << first(); }
+};
+
+using Warp = Group<32>;
+
+// What one lane loads at a time: four floats where width and addresses allow it, else one.
+template <int kFloats>
+struct alignas(4 * kFloats) Pack {
+  float at[kFloats];
+
+  __device__ __forceinline__ void add(float weight, const Pack& other) {
+#pragma unroll
+    for (int i = 0; i < kFloats; i++) at[i] += weight * other.at[i];
+  }
+};
+
+// For data touched once a step, which should not push the gathered table out of the cache.
+NB_INLINE Pack<1> load_once(const Pack<1>* from) { return {{__ldcs(from->at)}}; }
+NB_INLINE Pack<4> load_once(const Pack<4>* from) {
+  const float4 v = __ldcs(reinterpret_cast<const float4*>(from));
+  return {{v.x, v.y, v.z, v.w}};
+}
+NB_INLINE void store_once(Pack<1>* to, const Pack<1>& p) { __stcs(to->at, p.at[0]); }
+NB_INLINE void store_once(Pack<4>* to, const Pack<4>& p) {
+  __stcs(reinterpret_cast<float4*>(to), float4{p.at[0], p.at[1], p.at[2], p.at[3]});
+}
+
+inline int64_t blocks_for(int64_t jobs, int per_block) { return (jobs + per_block - 1) / per_block; }
+
+template <class Args>
+int launch(void (*kernel)(Args), int64_t blocks, Args args, void* stream) {
+  if (blocks == 0) return cudaSuccess;
+  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
+  void* parameters[] = {&args};
+  return cudaLaunchKernel(kernel, dim3(unsigned(blocks)), dim3(kBlock), parameters, 0,
+                          static_cast<cudaStream_t>(stream));
+}
+
+}  // namespace nb

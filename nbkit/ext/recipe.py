@@ -1,0 +1,96 @@
+"""A build as a value. Making one runs no compiler, so a cache hit needs none."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import platform
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from nbkit.errors import error
+from nbkit.host import Host
+from nbkit.machine import Target
+from nbkit.vendors import VENDORS, cpu
+
+SOURCES = Path(__file__).with_name("csrc")
+
+# No -ffast-math: infinities and the order of sums are part of the kernels' promises.
+CPU_FLAGS = ["-O3", "-fopenmp", "-fno-math-errno"]
+NVCC_FLAGS = ["-O3", "-std=c++17", "-Xcompiler", "-fPIC"]
+# cpp_extension links torch's libraries. The kernels use none, so those links are dropped.
+LINK_FLAGS = ["-Wl,--as-needed"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    target: Target
+    sources: dict[str, str] = field(repr=False)  # path under csrc/ -> text
+    host_compiler: str
+    host_flags: list[str]
+    link_flags: list[str]
+    device_compiler: str | None = None
+    device_flags: list[str] = field(default_factory=list)
+    instruction_set: str = ""
+
+    @property
+    def key(self) -> str:
+        """A name that changes whenever the library would."""
+        compilers = map(_identity, filter(None, (self.host_compiler, self.device_compiler)))
+        facts = [asdict(self), list(compilers), platform.machine(), platform.libc_ver()]
+        digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+        return f"{self.target.kind}-{self.target.arch}-{digest[:16]}"
+
+
+def cpu_target() -> Target:
+    return Target("cpu", platform.machine())
+
+
+def recipe_for(target: Target, host: Host) -> Recipe:
+    if platform.system() != "Linux":
+        raise error(
+            "unsupported-system",
+            f"The kernels build on Linux only, and this is {platform.system()}.",
+            "For full speed use Linux, a container or WSL.",
+        )
+    if target.kind == "cpu":
+        return Recipe(
+            target,
+            _sources("cpu"),
+            cpu.compiler(host),
+            host_flags=[*CPU_FLAGS, *cpu.native_flags(target.arch)],
+            link_flags=[*LINK_FLAGS, "-fopenmp"],
+            instruction_set=cpu.instruction_set(host),
+        )
+    if not re.fullmatch(r"sm_[1-9][0-9]{1,2}", target.arch):
+        raise error(
+            "bad-option",
+            f"{target.arch!r} is not a CUDA architecture.",
+            "Write it as nvcc does: sm_75 for a T4, sm_80 for an A100, sm_90 for an H100.",
+        )
+    return Recipe(
+        target,
+        _sources("gpu"),
+        cpu.compiler(host),
+        host_flags=["-O2"],
+        link_flags=LINK_FLAGS,
+        device_compiler=VENDORS[target.kind].compiler(host),
+        device_flags=NVCC_FLAGS,
+    )
+
+
+def _sources(folder: str) -> dict[str, str]:
+    files = [*SOURCES.glob("*.h"), *(SOURCES / folder).iterdir()]
+    return {
+        file.relative_to(SOURCES).as_posix(): file.read_text(encoding="utf-8")
+        for file in sorted(files)
+        if file.suffix in (".h", ".cpp", ".cu")
+    }
+
+
+def _identity(compiler: str) -> tuple[str, int, int]:
+    """Stands for the compiler's version: an upgrade changes the file."""
+    status = os.stat(compiler)
+    return os.path.realpath(compiler), status.st_size, int(status.st_mtime)

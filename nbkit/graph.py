@@ -1,0 +1,40 @@
+"""A weighted graph in compressed sparse rows, validated once so that kernels can trust it."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+MOST_NODES = 2**31 - 1  # node numbers are 32-bit; edge offsets are 64-bit
+HEAVY_DEGREE = 128  # on a GPU, a row with more edges than this gets a whole block
+
+
+class Graph:
+    """Row r holds edges offsets[r] .. offsets[r + 1], in order of column. Never modify one."""
+
+    def __init__(self, matrix: Any, device: torch.device | str = "cpu") -> None:
+        """Copy a scipy sparse matrix. Repeated entries are added up."""
+        if max(matrix.shape) > MOST_NODES:
+            raise ValueError(f"a graph has at most {MOST_NODES:,} nodes, not {max(matrix.shape):,}")
+        csr = matrix.tocsr(copy=True)
+        csr.check_format(full_check=True)  # raises ValueError for an index out of range
+        csr.sum_duplicates()
+        self.rows, self.cols = map(int, csr.shape)
+        self.offsets = torch.from_numpy(csr.indptr.astype(np.int64, copy=False)).to(device)
+        self.columns = torch.from_numpy(csr.indices.astype(np.int32, copy=False)).to(device)
+        self.weights = torch.from_numpy(csr.data.astype(np.float32, copy=False)).to(device)
+        self.device = self.offsets.device
+
+    @property
+    def degrees(self) -> Tensor:
+        return self.offsets.diff()
+
+    @cached_property
+    def schedule(self) -> tuple[Tensor, int]:
+        """The rows by falling degree, and how many of them are heavy."""
+        degrees, rows = self.degrees.sort(descending=True, stable=True)
+        return rows.int(), int((degrees > HEAVY_DEGREE).sum())

@@ -1,0 +1,80 @@
+"""Which torch releases exist, for which Pythons and in which builds, on Linux.
+
+Sources: each release branch's build matrix in pytorch/test-infra, and torch's files on PyPI.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+from nbkit.errors import error
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    cuda_builds: str  # on PyTorch's own index, beside "cpu"
+    on_pypi: str  # the one build there, for x86-64
+    pythons: tuple[int, int]  # the first and last minor version of Python 3
+    verified: bool = True
+
+    @property
+    def line(self) -> tuple[int, int]:
+        major, minor, _ = map(int, self.version.split("."))
+        return major, minor
+
+    def pypi_build(self, cpu_arch: str) -> str:
+        return self.on_pypi if cpu_arch == "x86_64" or self.line >= (2, 11) else "cpu"
+
+    def oldest_glibc(self, cpu_arch: str) -> tuple[int, int]:
+        return (2, 28) if self.line >= ((2, 7) if cpu_arch == "x86_64" else (2, 6)) else (2, 17)
+
+    def companion(self, package: str) -> str | None:
+        """The torchvision or torchaudio that goes with this torch; None leaves it to pip."""
+        if self.line > (2, 14):
+            return None
+        if package == "torchaudio":  # its releases stop at 2.11, which works with later torches
+            return self.version if self.line <= (2, 11) else "2.11.0"
+        return f"0.{self.line[1] + 15}.{self.version.split('.')[2]}"
+
+
+RELEASES = (  # newest first; the last patch of each line
+    Release("2.16.0", "cu132", "cu132", (11, 15), verified=False),
+    Release("2.15.0", "cu130 cu132", "cu132", (11, 15), verified=False),
+    Release("2.14.1", "cu126 cu130 cu132", "cu130", (10, 14), verified=False),
+    Release("2.13.0", "cu126 cu130 cu132", "cu130", (10, 14)),
+    Release("2.12.1", "cu126 cu130 cu132", "cu130", (10, 14)),
+    Release("2.11.0", "cu126 cu128 cu130", "cu130", (10, 14)),
+    Release("2.10.0", "cu126 cu128 cu130", "cu128", (10, 14)),
+    Release("2.9.1", "cu126 cu128 cu130", "cu128", (10, 14)),
+    Release("2.8.0", "cu126 cu128 cu129", "cu128", (9, 13)),
+    Release("2.7.1", "cu118 cu126 cu128", "cu126", (9, 13)),
+    Release("2.6.0", "cu118 cu124 cu126", "cu124", (9, 13)),
+    Release("2.5.1", "cu118 cu121 cu124", "cu124", (9, 13)),
+    Release("2.4.1", "cu118 cu121 cu124", "cu121", (8, 12)),
+    Release("2.3.1", "cu118 cu121", "cu121", (8, 12)),
+    Release("2.2.2", "cu118 cu121", "cu121", (8, 12)),
+    Release("2.1.2", "cu118 cu121", "cu121", (8, 11)),
+)
+
+
+def by_preference() -> list[Release]:
+    """The newest verified release, which is the default, then older ones, then newer ones."""
+    newer = [release for release in reversed(RELEASES) if not release.verified]
+    return [release for release in RELEASES if release.verified] + newer
+
+
+def named(version: str) -> Release:
+    """The release that --torch names. One newer than the table is taken to be like its newest."""
+    match = re.fullmatch(r"([0-9]+)\.([0-9]+)(\.[0-9]+)?", version)
+    if not match or (line := (int(match[1]), int(match[2]))) < RELEASES[-1].line:
+        raise error(
+            "bad-option",
+            f"{version!r} is not a torch release that nbkit can install.",
+            "Give 2.1 or later without a build tag, such as 2.13.0; the build follows --device.",
+        )
+    for release in RELEASES:
+        if release.line == line:
+            return replace(release, version=version) if match[3] else release
+    return replace(RELEASES[0], version=version if match[3] else f"{version}.0", pythons=(11, 99))

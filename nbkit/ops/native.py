@@ -1,0 +1,98 @@
+"""The primitives on a compiled library, called through ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from nbkit.errors import error
+from nbkit.graph import Graph
+from nbkit.ops import abi
+from nbkit.ops.kernels import Kernels, Masks
+from nbkit.ops.operands import Adam, Batch, Population
+
+_NO_ADAM = (0, 0, 0, 0.0, 0.0, 0.0)
+
+
+class Native(Kernels):
+    def __init__(self, library: Path | str, kind: str, device: torch.device) -> None:
+        """`kind` is the library's. The lane emulator pairs a cuda library with CPU tensors."""
+        super().__init__(device)
+        self.name = f"native-{kind}"
+        self._scheduled = kind != "cpu"
+        self._card = device.index if device.type == "cuda" else None
+        self._library = ctypes.CDLL(str(library))
+        self._library.nb_error.restype = ctypes.c_char_p
+
+    def _spmm(
+        self,
+        graph: Graph,
+        x: Tensor,
+        out: Tensor,
+        z: Tensor | None,
+        masks: Masks,
+        adam: Adam | None,
+    ) -> None:
+        step: tuple[float, ...] = _NO_ADAM
+        if adam:
+            state = _pointers(adam.mean, adam.variance, adam.uses)
+            step = (*state, adam.decay, adam.step_size, adam.variance_scale)
+        csr = self._csr(graph, self._scheduled)
+        self._call("nb_spmm", *csr, *_pointers(x, z, out), x.shape[1], *_pointers(*masks), *step)
+
+    def _bpr_loss(
+        self, output: Tensor, table: Tensor, batch: Batch, scale: float, out: Tensor
+    ) -> None:
+        count = out.shape[1]
+        *arrays, margin = _pointers(output, table, batch.triples, out)
+        self._call("nb_bpr_loss", *arrays, margin, margin + 4 * count, count, table.shape[1], scale)
+
+    def _bpr_gradient(
+        self, output: Tensor, batch: Batch, margin: Tensor, scale: float, out: Tensor
+    ) -> None:
+        arrays = _pointers(output, batch.triples, batch.order, margin, out)
+        self._call("nb_bpr_gradient", *arrays, margin.shape[0], out.shape[1], scale)
+
+    def _sample(self, population: Population, seed: int, first: int, count: int) -> Tensor:
+        seen, users = population.seen, population.users
+        triples = torch.empty((count, 3), dtype=torch.int32, device=self.device)
+        arrays = *self._csr(seen), *_pointers(users, triples)
+        self._call("nb_sample", *arrays, len(users), seen.cols, seed, first, count)
+        return triples
+
+    def _top_k(self, scores: Tensor, seen: Graph, users: Tensor, k: int) -> Tensor:
+        best = torch.empty((len(users), k), dtype=torch.int32, device=self.device)
+        arrays = *self._csr(seen), *_pointers(scores, users, best)
+        self._call("nb_top_k", *arrays, len(users), seen.cols, scores.stride(0), k)
+        return best
+
+    @staticmethod
+    def _csr(graph: Graph, scheduled: bool = False) -> tuple[int, ...]:
+        schedule, heavy_rows = graph.schedule if scheduled else (None, 0)
+        arrays = _pointers(graph.offsets, graph.columns, graph.weights, schedule)
+        return *arrays, graph.rows, heavy_rows
+
+    def _call(self, name: str, *fields: float) -> None:
+        function, arguments = getattr(self._library, name), abi.ARGUMENTS[name].pack(*fields)
+        # The thread count and the stream are read at every call: the caller may have changed them.
+        if self._card is None:
+            status = function(arguments, abi.PLACE.pack(0, torch.get_num_threads()))
+        else:
+            with torch.cuda.device(self._card):
+                stream = torch.cuda.current_stream(self._card).cuda_stream
+                status = function(arguments, abi.PLACE.pack(stream, 0))
+        if status:
+            raise error(
+                "launch-failed",
+                f"The kernel {name} could not be started on {self.device}.",
+                "Run `nbkit check`. If the driver is older than nvcc, set CUDA_HOME to an older "
+                "toolkit.",
+                error=f"{self._library.nb_error(status).decode()} ({status})",
+            )
+
+
+def _pointers(*tensors: Tensor | None) -> list[int]:
+    return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]

@@ -1,0 +1,73 @@
+"""What the primitives take besides tensors. Each is valid by construction."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nbkit.graph import MOST_NODES, Graph
+
+BETAS = (0.9, 0.999)  # torch.optim.Adam's defaults; csrc/formulas.h has them too
+EPS = 1e-8
+
+
+@dataclass(frozen=True)
+class Adam:
+    """Step number `step` (from 1) of Adam. Row r's gradient gains decay * uses[r] * its value."""
+
+    mean: Tensor
+    variance: Tensor
+    uses: Tensor
+    decay: float
+    lr: float
+    step: int
+
+    @property
+    def step_size(self) -> float:
+        return self.lr / (1 - BETAS[0] ** self.step)
+
+    @property
+    def variance_scale(self) -> float:
+        return float((1 - BETAS[1] ** self.step) ** -0.5)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """(user, positive, negative) rows of a table of `nodes` rows. Made by `split`."""
+
+    triples: Tensor  # [count, 3]
+    order: Tensor  # the stable argsort of the flattened triples
+    nodes: int
+
+    @classmethod
+    def split(cls, triples: Tensor, size: int, nodes: int, trusted: bool = False) -> list[Batch]:
+        """Cut `triples` into batches, sorting all of them in one call.
+
+        Checking the range waits for the device, so the sampler's own triples come as `trusted`.
+        """
+        if triples.dtype != torch.int32 or triples.dim() != 2 or triples.shape[1] != 3:
+            raise ValueError("triples must be an int32 tensor of shape [count, 3]")
+        if not 0 < 3 * size <= MOST_NODES:
+            raise ValueError(f"a batch holds 1 to {MOST_NODES // 3:,} triples, not {size:,}")
+        if not trusted and bool(((triples < 0) | (triples >= nodes)).any()):
+            raise ValueError(f"triples must name rows 0 to {nodes - 1}")
+        triples = triples.contiguous()
+        whole = len(triples) // size * size
+        orders = [*triples[:whole].view(-1, 3 * size).argsort(dim=1, stable=True).int()]
+        if whole < len(triples):
+            orders.append(triples[whole:].view(-1).argsort(stable=True).int())
+        return [cls(part, order, nodes) for part, order in zip(triples.split(size), orders)]
+
+
+class Population:
+    """Who can be sampled: the users of `seen` who have an item and lack one."""
+
+    def __init__(self, seen: Graph) -> None:
+        if seen.rows + seen.cols > MOST_NODES:
+            raise ValueError(f"users and items together must be at most {MOST_NODES:,}")
+        self.seen = seen
+        self.users = ((seen.degrees > 0) & (seen.degrees < seen.cols)).nonzero()[:, 0].int()
+        if len(self.users) == 0:
+            raise ValueError("no user both has an item and lacks one")

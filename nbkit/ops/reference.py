@@ -1,0 +1,136 @@
+"""The primitives in plain torch: the fallback, and the answer that a fresh library must match."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from nbkit.graph import Graph
+from nbkit.ops.kernels import Kernels, Masks
+from nbkit.ops.operands import BETAS, EPS, Adam, Batch, Population
+
+_RANKED_AT_ONCE = 2**21  # scores; each needs several 64-bit temporaries
+_LOW = 2**32 - 1
+
+
+class Reference(Kernels):
+    name = "reference"
+
+    def _spmm(
+        self,
+        graph: Graph,
+        x: Tensor,
+        out: Tensor,
+        z: Tensor | None,
+        masks: Masks,
+        adam: Adam | None,
+    ) -> None:
+        if out.numel() == 0:
+            return
+        # A weighted embedding bag is a CSR product that never holds an edges-by-width tensor.
+        total = F.embedding_bag(
+            graph.columns,
+            _where(masks.x, x, 0.0),
+            graph.offsets,
+            mode="sum",
+            per_sample_weights=graph.weights,
+            include_last_offset=True,
+        )
+        if z is not None:
+            total += _where(masks.z, z, 0.0)
+        if adam:
+            total.addcmul_(adam.uses[:, None] * adam.decay, out)
+            mean = adam.mean.lerp(total, 1 - BETAS[0])
+            variance = (adam.variance * BETAS[1]).addcmul_(total, total, value=1 - BETAS[1])
+            adam.mean.copy_(_where(masks.out, mean, adam.mean))
+            adam.variance.copy_(_where(masks.out, variance, adam.variance))
+            spread = variance.sqrt_().mul_(adam.variance_scale).add_(EPS)
+            total = out.addcdiv(mean, spread, value=-adam.step_size)
+        out.copy_(_where(masks.out, total, out))
+
+    def _bpr_loss(
+        self, output: Tensor, table: Tensor, batch: Batch, scale: float, out: Tensor
+    ) -> None:
+        user, positive, negative = output[batch.triples].unbind(1)
+        out[0] = scale * (user * (negative - positive)).sum(1)
+        out[1] = table[batch.triples].square().sum((1, 2))
+
+    def _bpr_gradient(
+        self, output: Tensor, batch: Batch, margin: Tensor, scale: float, out: Tensor
+    ) -> None:
+        user, positive, negative = output[batch.triples].unbind(1)
+        pulls = torch.stack([negative - positive, -user, user], 1)
+        pulls = (pulls * (scale * margin.sigmoid())[:, None, None]).flatten(0, 1)
+        rows = batch.triples.flatten().long()
+        out.index_fill_(0, rows, 0.0)
+        # Each of these two adds in a fixed order on one kind of device only.
+        if out.is_cuda:
+            out.index_put_((rows,), pulls, accumulate=True)
+        else:
+            out.index_add_(0, rows, pulls)
+
+    def _sample(self, population: Population, seed: int, first: int, count: int) -> Tensor:
+        seen = population.seen
+        key = _mix(torch.tensor(_signed(seed), device=self.device))
+        n = 3 * torch.arange(first, first + count, device=self.device)
+        user = population.users[_draw(key, n, len(population.users))].long()
+        begin, degree = seen.offsets[user], seen.degrees[user]
+        positive = seen.columns[begin + _draw(key, n + 1, degree)]
+        rank = _draw(key, n + 2, seen.cols - degree)
+        # Count the user's items below the rank-th missing one, a binary digit at a time.
+        below = torch.zeros_like(rank)
+        for digit in reversed(range(seen.cols.bit_length())):
+            tried = torch.minimum(below + 2**digit, degree)
+            fits = seen.columns[begin + tried - 1] - (tried - 1) <= rank
+            below = torch.where(fits, tried, below)
+        return torch.stack([user, seen.rows + positive, seen.rows + rank + below], 1).int()
+
+    def _top_k(self, scores: Tensor, seen: Graph, users: Tensor, k: int) -> Tensor:
+        best = torch.full((len(users), k), -1, dtype=torch.int32, device=self.device)
+        size = max(1, _RANKED_AT_ONCE // seen.cols)
+        columns = torch.arange(seen.cols, device=self.device)
+        for part, who, into in zip(scores.split(size), users.long().split(size), best.split(size)):
+            # torch.topk breaks ties as it likes, so score and column are ranked as one integer.
+            bits = (part + 0.0).view(torch.int32)
+            keys = torch.where(bits < 0, bits ^ (2**31 - 1), bits).long() * 2**32 + (_LOW - columns)
+            never = torch.iinfo(torch.int64).min
+            keys.masked_fill_(~(part > -torch.inf), never)
+            keys[_entries(seen, who)] = never
+            top = keys.topk(min(k, seen.cols))
+            into[:, : seen.cols] = top.indices.masked_fill(top.values == never, -1)
+        return best
+
+
+def _where(mask: Tensor | None, live: Tensor, other: Tensor | float) -> Tensor:
+    return live if mask is None else torch.where(mask[:, None] != 0, live, other)
+
+
+def _entries(graph: Graph, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """(i, column) for every entry of row rows[i]."""
+    begin, end = graph.offsets[rows], graph.offsets[rows + 1]
+    i = torch.repeat_interleave(end - begin)
+    edges = torch.arange(len(i), device=rows.device) + (end - (end - begin).cumsum(0))[i]
+    return i, graph.columns[edges].long()
+
+
+# csrc/formulas.h in signed arithmetic, which wraps to the same bits.
+
+
+def _signed(value: int) -> int:
+    return value - 2**64 if value >= 2**63 else value
+
+
+def _shift(x: Tensor, by: int) -> Tensor:
+    return (x >> by) & ((1 << (64 - by)) - 1)
+
+
+def _mix(x: Tensor) -> Tensor:
+    x = (x ^ _shift(x, 30)) * _signed(0xBF58476D1CE4E5B9)
+    x = (x ^ _shift(x, 27)) * _signed(0x94D049BB133111EB)
+    return x ^ _shift(x, 31)
+
+
+def _draw(key: Tensor, n: Tensor, bound: Tensor | int) -> Tensor:
+    bits = _mix(key + (n + 1) * _signed(0x9E3779B97F4A7C15))
+    return (_shift(bits, 32) * bound + (((bits & _LOW) * bound) >> 32)) >> 32

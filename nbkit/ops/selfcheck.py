@@ -1,0 +1,76 @@
+"""Compare a fresh library with Reference, in the build's subprocess, before anyone loads it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from nbkit.graph import HEAVY_DEGREE, Graph
+from nbkit.ops.backend import target_of
+from nbkit.ops.kernels import Kernels, Masks
+from nbkit.ops.native import Native
+from nbkit.ops.operands import Adam, Batch, Population
+from nbkit.ops.reference import Reference
+
+WIDTHS = (3, 16, 64, 255)  # between them, every panel of the CPU and both packs of the GPU
+
+
+def check_library(library: str, kind: str, arch: str) -> None:
+    if kind == "cpu":
+        torch.set_num_threads(2)  # enough to use OpenMP; more only spin on a busy machine
+        device = torch.device("cpu")
+    else:
+        cards = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+        matching = [card for card in cards if target_of(card).arch == arch]
+        if not matching:
+            raise RuntimeError(f"torch {torch.__version__} sees no {arch} card")
+        device = matching[0]
+    compare(Native(library, kind, device))
+
+
+def compare(kernels: Kernels) -> None:
+    answers = zip(_answers(kernels), _answers(Reference(torch.device("cpu"))))
+    for (name, actual), (_, expected) in answers:
+        if not torch.allclose(actual.cpu().double(), expected.double(), rtol=1e-4, atol=1e-4):
+            raise RuntimeError(f"{name} differs from Reference")
+
+
+def _answers(kernels: Kernels) -> Iterator[tuple[str, Tensor]]:
+    rng = np.random.default_rng(0)
+    users, items = 24, 2 * HEAVY_DEGREE + 44
+
+    def put(values: object, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.tensor(values, dtype=dtype, device=kernels.device)
+
+    density = np.r_[0.0, 0.95, np.full(users - 2, 0.05)][:, None]  # an empty row and a heavy one
+    weights = rng.normal(size=(users, items)) * (rng.random((users, items)) < density)
+    graph = Graph(sp.csr_matrix(weights), kernels.device)
+
+    triples = kernels.sample(Population(graph), seed=1, first=5, count=32)
+    yield "sample", triples
+    (batch,) = Batch.split(triples, 32, users + items)
+    ties = put(rng.integers(40, size=(3, items)))
+    yield "top_k", kernels.top_k(ties, graph, put([0, 1, 2], torch.int32), 20)
+
+    for width in WIDTHS:
+        table = put(rng.normal(size=(users + items, width)))
+        z, x = table[:users], table[users:]
+        masks = Masks(*(put(rng.integers(2, size=n), torch.int32) for n in (items, users, users)))
+        for mask in (Masks(), masks):
+            out = torch.ones_like(z)
+            kernels.spmm(graph, x, out, z, mask)
+            yield f"spmm at width {width}", out
+        uses = put(rng.integers(3, size=users), torch.int32)
+        adam = Adam(z.clone(), torch.ones_like(z), uses, decay=0.5, lr=0.1, step=3)
+        kernels.spmm(graph, x, out, z, adam=adam)
+        yield f"spmm with Adam at width {width}", torch.cat([out, adam.mean, adam.variance])
+
+        terms, gradient = put(np.zeros((2, 32))), torch.ones_like(table)
+        kernels.bpr_loss(table, table, batch, 0.25, terms)
+        yield f"bpr_loss at width {width}", terms
+        kernels.bpr_gradient(table, batch, terms[0], 0.25, gradient)
+        yield f"bpr_gradient at width {width}", gradient

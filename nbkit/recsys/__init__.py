@@ -1,0 +1,1 @@
+"""LightGCN: its data, a readable version, the fused version, and their scores."""

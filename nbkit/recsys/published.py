@@ -1,0 +1,86 @@
+"""The three data sets of the LightGCN paper, downloaded once and checked against their hashes."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+
+from nbkit.display.console import Console
+from nbkit.errors import error, without_secrets
+from nbkit.host import Host
+
+TIMEOUT_SECONDS = 15
+
+SOURCES = (
+    "https://raw.githubusercontent.com/kuandeng/LightGCN/"
+    "b067ec05f16a24e0e1efe63cd82385f0c469af20/Data/{name}/{file}",
+    "https://huggingface.co/datasets/reczoo/{hub_name}/resolve/main/{file}",
+)
+HUB_NAMES = {"gowalla": "Gowalla_m1", "yelp2018": "Yelp18_m1", "amazon-book": "AmazonBooks_m1"}
+SHA256 = {
+    "gowalla": {
+        "train.txt": "7244696fdeb23911319cf7b689f2e15a3c4c92549c873a5677b44e3f13cc3e62",
+        "test.txt": "099a2a73924e4b754dc6efd730d764f492321b53c38eb93298850c83acf57be3",
+    },
+    "yelp2018": {
+        "train.txt": "1e9568725a9e833d0ac3bae01c94cd95367f73b3bb6104fd26b5f65ea5054093",
+        "test.txt": "9cd9b37926cd1447a06625ffa7914527573fb097c10cb0bbdb1d1b8ded3742fe",
+    },
+    "amazon-book": {
+        "train.txt": "529066026085919381acd4ce19f69e9eafa4af3fef1a10119ea5551cc2ef8530",
+        "test.txt": "6250754994dd953b91b48dccdd77a73f318e0634b4757c2abfcc9d33a54ab0f5",
+    },
+}
+
+
+def fetch(name: str, host: Host, console: Console) -> Path:
+    """The cache folder that holds this data set's train.txt and test.txt."""
+    import pooch
+
+    pooch.get_logger().setLevel(logging.WARNING)  # it would print each address, password and all
+    folder = host.cache_dir() / "data" / name
+    mirror = host.env.get("NBKIT_DATA_URL", "").rstrip("/")
+    for file, digest in SHA256[name].items():
+        if (folder / file).is_file() and pooch.file_hash(str(folder / file)) == digest:
+            continue
+        urls = [url.format(name=name, hub_name=HUB_NAMES[name], file=file) for url in SOURCES]
+        _download([f"{mirror}/{name}/{file}"] if mirror else urls, digest, folder / file, console)
+    return folder
+
+
+def _download(urls: list[str], digest: str, path: Path, console: Console) -> None:
+    import pooch
+
+    failures: dict[str, str] = {}
+    for url in urls:
+        console.say(f"Downloading {without_secrets(url)}")
+        try:  # pooch writes beside the file and moves it into place only if the hash is right
+            downloader = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
+            pooch.retrieve(url, f"sha256:{digest}", path.name, path.parent, downloader=downloader)
+            return
+        except (OSError, ValueError) as failure:
+            failures[f"tried {len(failures) + 1}"] = without_secrets(f"{url}: {_cause(failure)}")
+    raise error(
+        "download-failed",
+        f"{path.name} of {path.parent.name} could not be downloaded.",
+        "Nothing half-written was kept. Try again, set NBKIT_DATA_URL to a mirror, or copy "
+        "train.txt and test.txt into a folder and give that to --dataset.",
+        **failures,
+    )
+
+
+def _cause(failure: Exception) -> str:
+    from requests import exceptions
+
+    if isinstance(failure, exceptions.HTTPError) and failure.response is not None:
+        return f"the server answered {failure.response.status_code} {failure.response.reason}"
+    causes = (
+        (exceptions.Timeout, f"no answer in {TIMEOUT_SECONDS} s"),
+        (exceptions.SSLError, "the server's certificate is not trusted"),
+        (exceptions.ProxyError, "the proxy cannot be reached"),
+        (exceptions.ChunkedEncodingError, "the connection broke off"),
+        (exceptions.ConnectionError, "the server cannot be reached"),
+        (OSError, str(failure)),
+    )
+    wrong_hash = "what arrived does not have the published SHA-256 checksum"
+    return next((cause for kind, cause in causes if isinstance(failure, kind)), wrong_hash)

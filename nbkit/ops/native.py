@@ -38,41 +38,45 @@ class Native(Kernels):
     ) -> None:
         step: tuple[float, ...] = _NO_ADAM
         if adam:
-            state = _pointers(adam.mean, adam.variance, adam.uses)
+            state = self._pointers(adam.mean, adam.variance, adam.uses)
             step = (*state, adam.decay, adam.step_size, adam.variance_scale)
         csr = self._csr(graph, self._scheduled)
-        self._call("nb_spmm", *csr, *_pointers(x, z, out), x.shape[1], *_pointers(*masks), *step)
+        self._call(
+            "nb_spmm", *csr, *self._pointers(x, z, out), x.shape[1], *self._pointers(*masks), *step
+        )
 
     def _bpr_loss(
         self, output: Tensor, table: Tensor, batch: Batch, scale: float, out: Tensor
     ) -> None:
         count = out.shape[1]
-        *arrays, margin = _pointers(output, table, batch.triples, out)
+        *arrays, margin = self._pointers(output, table, batch.triples, out)
         self._call("nb_bpr_loss", *arrays, margin, margin + 4 * count, count, table.shape[1], scale)
 
     def _bpr_gradient(
         self, output: Tensor, batch: Batch, margin: Tensor, scale: float, out: Tensor
     ) -> None:
-        arrays = _pointers(output, batch.triples, batch.order, margin, out)
+        arrays = self._pointers(output, batch.triples, batch.order, margin, out)
         self._call("nb_bpr_gradient", *arrays, margin.shape[0], out.shape[1], scale)
 
     def _sample(self, population: Population, seed: int, first: int, count: int) -> Tensor:
         seen, users = population.seen, population.users
         triples = torch.empty((count, 3), dtype=torch.int32, device=self.device)
-        arrays = *self._csr(seen), *_pointers(users, triples)
+        arrays = *self._csr(seen), *self._pointers(users, triples)
         self._call("nb_sample", *arrays, len(users), seen.cols, seed, first, count)
         return triples
 
     def _top_k(self, scores: Tensor, seen: Graph, users: Tensor, k: int) -> Tensor:
         best = torch.empty((len(users), k), dtype=torch.int32, device=self.device)
-        arrays = *self._csr(seen), *_pointers(scores, users, best)
+        arrays = *self._csr(seen), *self._pointers(scores, users, best)
         self._call("nb_top_k", *arrays, len(users), seen.cols, scores.stride(0), k)
         return best
 
-    @staticmethod
-    def _csr(graph: Graph, scheduled: bool = False) -> tuple[int, ...]:
+    def _pointers(self, *tensors: Tensor | None) -> list[int]:
+        return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
+
+    def _csr(self, graph: Graph, scheduled: bool = False) -> tuple[int, ...]:
         schedule, heavy_rows = graph.schedule if scheduled else (None, 0)
-        arrays = _pointers(graph.offsets, graph.columns, graph.weights, schedule)
+        arrays = self._pointers(graph.offsets, graph.columns, graph.weights, schedule)
         return *arrays, graph.rows, heavy_rows
 
     def _call(self, name: str, *fields: float) -> None:
@@ -92,7 +96,3 @@ class Native(Kernels):
                 "toolkit.",
                 error=f"{self._library.nb_error(status).decode()} ({status})",
             )
-
-
-def _pointers(*tensors: Tensor | None) -> list[int]:
-    return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]

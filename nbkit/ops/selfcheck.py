@@ -16,7 +16,7 @@ from nbkit.ops.native import Native
 from nbkit.ops.operands import Adam, Batch, Population
 from nbkit.ops.reference import Reference
 
-WIDTHS = (3, 16, 64, 255)  # between them, every panel of the CPU and both packs of the GPU
+WIDTHS = (3, 7, 13, 16, 24, 64, 132, 255)  # between them, every variant of the CPU and the GPU
 
 
 def check_library(library: str, kind: str, arch: str) -> None:
@@ -46,7 +46,7 @@ def _answers(kernels: Kernels) -> Iterator[tuple[str, Tensor]]:
     def put(values: object, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.tensor(values, dtype=dtype, device=kernels.device)
 
-    density = np.r_[0.0, 0.95, np.full(users - 2, 0.05)][:, None]  # an empty row and a heavy one
+    density = np.r_[0, 1, 0.9, np.full(users - 3, 0.05)][:, None]  # empty, full, heavy, light
     weights = rng.normal(size=(users, items)) * (rng.random((users, items)) < density)
     graph = Graph(sp.csr_matrix(weights), kernels.device)
 
@@ -54,7 +54,7 @@ def _answers(kernels: Kernels) -> Iterator[tuple[str, Tensor]]:
     yield "sample", triples
     (batch,) = Batch.split(triples, 32, users + items)
     ties = put(rng.integers(40, size=(3, items)))
-    yield "top_k", kernels.top_k(ties, graph, put([0, 1, 2], torch.int32), 20)
+    yield "top_k", kernels.top_k(ties, graph, put([0, 2, 3], torch.int32), 20)
 
     for width in WIDTHS:
         table = put(rng.normal(size=(users + items, width)))

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test lint
+
+run: $(VENV)/has-nbkit
+	$(BIN)/nbkit install
+	$(BIN)/nbkit train --dataset demo --epochs 30 --lr 0.01
+
+test lint: export NBKIT_INDEX ?= pip
+
+test: $(VENV)/has-tools
+	$(BIN)/nbkit install
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/has-tools
+	$(BIN)/nbkit install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/has-nbkit: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/has-tools: $(VENV)/has-nbkit
+	$(BIN)/python -m pip install --quiet --editable ".[notebook,dev]"
+	touch $@

@@ -1,0 +1,101 @@
+import os
+import platform
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import nbkit
+from nbkit import errors
+from nbkit.host import Host
+from nbkit.ops.backend import kernels_for
+from nbkit.ops.native import Native
+from nbkit.ops.reference import Reference
+from nbkit.vendors import cpu
+from support import need
+from support.libraries import CPU, Emulated, UnderQemu, compile_cpu, compile_emulated
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+BACK_ENDS = ["reference", "native", "sse2", "avx2", "aarch64", "emulated", "card"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache_and_no_outside_host(tmp_path_factory):
+    os.environ.pop("NBKIT_STRICT", None)
+    os.environ.pop("NBKIT_DATA_URL", None)
+    os.environ.update(NBKIT_CACHE=str(tmp_path_factory.mktemp("cache")), NBKIT_INDEX="pip")
+    os.environ["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1"]))
+
+
+@pytest.fixture(autouse=True)
+def _nothing_announced_yet():
+    errors._announced.clear()
+
+
+@pytest.fixture(scope="session")
+def demo():
+    return nbkit.load_dataset("demo")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    return Reference(CPU)
+
+
+@pytest.fixture(scope="session")
+def native():
+    need("c++")
+    kernels = kernels_for(CPU)
+    assert kernels.name == "native-cpu"
+    return kernels
+
+
+def _for_x86(folder, feature):
+    if platform.machine() != "x86_64" or feature not in cpu.instruction_set(Host()).split():
+        pytest.skip(f"this processor has no {feature}")
+    flags = ["-shared", "-fPIC", f"-m{feature}"]
+    return Native(compile_cpu(folder.mktemp(feature) / "kernels.so", *flags), "cpu", CPU)
+
+
+@pytest.fixture(scope="session")
+def sse2(tmp_path_factory):
+    return _for_x86(tmp_path_factory, "sse2")
+
+
+@pytest.fixture(scope="session")
+def avx2(tmp_path_factory):
+    return _for_x86(tmp_path_factory, "avx2")
+
+
+@pytest.fixture(scope="session")
+def aarch64(tmp_path_factory):
+    if platform.machine() == "aarch64":
+        pytest.skip("the native build covers it")
+    return UnderQemu(tmp_path_factory.mktemp("aarch64"))
+
+
+@pytest.fixture(scope="session")
+def emulated(tmp_path_factory):
+    return Emulated(compile_emulated(tmp_path_factory.mktemp("emulated") / "kernels.so"))
+
+
+@pytest.fixture(scope="session")
+def card():
+    if not torch.cuda.is_available():
+        pytest.skip("there is no NVIDIA card")
+    return kernels_for(torch.device("cuda", 0))
+
+
+@pytest.fixture(scope="session", params=BACK_ENDS)
+def kernels(request):
+    """Every back end that can be executed here."""
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,73 @@
+"""The kernel sources, built in ways that a user's machine would not: emulated, for other
+processors, and with sanitizers."""
+
+import ctypes
+import struct
+import subprocess
+
+import torch
+
+from nbkit.ext.recipe import CPU_FLAGS, SOURCES
+from nbkit.ops import abi
+from nbkit.ops.native import Native
+from support import ROOT, need
+
+CPU = torch.device("cpu")
+EMULATOR = ROOT / "tests/emulator"
+STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Werror"]
+
+
+def compile_cpu(output, *flags, compiler="g++"):
+    sources = sorted(SOURCES.glob("cpu/*.cpp"))
+    subprocess.run(
+        [need(compiler), *STRICT, *CPU_FLAGS, *sources, *flags, "-o", output], check=True
+    )
+    return output
+
+
+def compile_emulated(output, *flags, sources=SOURCES):
+    command = [need("g++"), *STRICT, "-Wno-unknown-pragmas", "-Wno-clobbered", "-O1", *flags]
+    command += ["-fno-strict-aliasing", "-fcf-protection=none", "-shared", "-fPIC", f"-I{EMULATOR}"]
+    command += ["-x", "c++", sources / "gpu/kernels.cu", sources / "gpu/host.cpp", "-o", output]
+    subprocess.run(command, check=True)
+    return output
+
+
+class Emulated(Native):
+    def __init__(self, library):
+        super().__init__(library, "cuda", CPU)
+        self.reverse = self._library.emulator_reverse
+
+
+class UnderQemu(Native):
+    """Sends each call, with the memory that it names, to tests/emulator/one_call.cpp."""
+
+    def __init__(self, folder):
+        self.device, self.name, self._scheduled = CPU, "native-aarch64", False
+        extra = [EMULATOR / "one_call.cpp", f"-I{SOURCES}", "-static"]
+        program = compile_cpu(folder / "one_call", *extra, compiler="aarch64-linux-gnu-g++")
+        self._command = [need("qemu-aarch64"), program]
+        self._memory = {}
+
+    def _pointers(self, *tensors):
+        for storage in (tensor.untyped_storage() for tensor in tensors if tensor is not None):
+            self._memory[storage.data_ptr()] = storage.nbytes()
+        return super()._pointers(*tensors)
+
+    def _call(self, name, *fields):
+        memory, self._memory = self._memory, {}
+        image, places = b"", {}
+        for address, size in memory.items():
+            places[address] = len(image)
+            image += ctypes.string_at(address, size).ljust(-(-size // 8) * 8, b"\0")
+        layout = abi.ARGUMENTS[name]
+        words = struct.unpack(f"{len(fields)}q", layout.pack(*fields))
+        message = [len(words)]
+        for code, word in zip(layout.format.replace(" ", ""), words):
+            start = max(a for a in memory if a <= word) if code == "P" and word else None
+            message += [0, word] if start is None else [1, places[start] + word - start]
+        request = struct.pack(f"{len(message) + 1}q", *message, len(image)) + image
+        reply = subprocess.check_output([*self._command, name], input=request)
+        assert len(reply) == len(image)
+        for address, size in memory.items():
+            ctypes.memmove(address, reply[places[address] :], size)

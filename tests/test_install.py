@@ -39,7 +39,7 @@ class cuda:
     def init():
         assert _cuda, "Torch not compiled with CUDA enabled"
 """
-BORROWED = "nbkit pip packaging platformdirs requests urllib3 idna certifi charset_normalizer"
+BORROWED = "nbkit pip filelock packaging platformdirs requests urllib3 idna certifi"
 
 
 def wheel(folder, name, version, cuda=None, requires=()):

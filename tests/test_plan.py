@@ -144,7 +144,7 @@ def test_a_login_node_is_not_taken_for_a_cpu_machine():
         (machine(), {"torch": "1.13"}, "2.1 or later"),
         (machine(), {"index": "--pre"}, "not a known name"),
         (machine(python="3.9.1"), {"torch": "2.13.0"}, "Python 3.10 to 3.14"),
-        (machine(["5090"], "570.1"), {"torch": "2.13.0"}, "no kernels.*needs driver 580"),
+        (machine(["5090"], "570.1"), {"torch": "2.13.0"}, "needs driver 580.*no kernels"),
         (machine(["T4"], "418.1"), {}, "No torch release fits"),
         (machine(programs={"nvidia-smi": Outcome(18, "version mismatch")}), {}, "Reboot"),
     ],

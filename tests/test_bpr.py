@@ -33,7 +33,7 @@ def test_loss_and_gradient_match_autograd_in_float64(kernels, nodes, count, widt
     (batch,) = Batch.split(triples.int().to(kernels.device), count, nodes)
     output, table = output.to(kernels.device), table.to(kernels.device)
     terms, gradient = output.new_empty(2, count), torch.full_like(output, 7)
-    kernels.bpr_loss(output, table, batch, 0.25, terms)
+    kernels.bpr_loss(output, table, batch, 0.25, *terms)
     kernels.bpr_gradient(output, batch, terms[0], 0.25 / count, gradient)
 
     squares = table.cpu().double()[triples].square().sum((1, 2))

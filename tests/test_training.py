@@ -7,9 +7,9 @@ import torch
 
 import nbkit
 from nbkit import Dataset, LightGCN, NbkitError
-from nbkit.ops.operands import Batch
 from nbkit.recsys import fused
 from nbkit.recsys.fused import FusedTrainer
+from nbkit.recsys.locality import by_community
 from nbkit.recsys.metrics import Judge
 from nbkit.recsys.settings import Settings
 from support import nbkit_json, shared
@@ -32,8 +32,8 @@ def small():
 def update_error(data, settings, kernels, steps=20):
     """How far the fused steps end from autograd's, relative to how far those went."""
     trainer = FusedTrainer(data, settings, kernels)
-    triples = kernels.sample(trainer.population, 1, 0, steps * settings.batch)
-    losses = trainer.run(Batch.split(triples, settings.batch, data.nodes))
+    triples = kernels.sample(trainer.population, 1, 0, steps * settings.batch - 3)
+    losses = trainer.run(triples)
 
     model = LightGCN(
         data, recdim=settings.recdim, layer=settings.layer, seed=settings.seed
@@ -49,7 +49,7 @@ def update_error(data, settings, kernels, steps=20):
     with torch.no_grad():
         vectors = trainer.vectors().cpu().double()
         torch.testing.assert_close(vectors, torch.cat(model()), atol=1e-4, rtol=1e-4)
-        return float((trainer.table.cpu() - model.table).norm() / (model.table - start).norm())
+        return float((trainer.table().cpu() - model.table).norm() / (model.table - start).norm())
 
 
 def test_the_readable_model_is_the_papers(small):
@@ -87,7 +87,7 @@ def test_a_seed_gives_the_same_bits_with_any_number_of_threads(request, back_end
             small if back_end == "emulated" else demo, Settings(seed=seed), kernels
         )
         trainer.epoch()
-        return trainer.table
+        return trainer.table()
 
     try:
         first, again, other = (table_after_an_epoch(*run) for run in [(1, 1), (1, 3), (2, 1)])
@@ -97,6 +97,27 @@ def test_a_seed_gives_the_same_bits_with_any_number_of_threads(request, back_end
     assert not torch.equal(first, other)
 
 
+def test_the_order_of_the_nodes_changes_no_bit(demo, native, monkeypatch):
+    plain = FusedTrainer(demo, Settings(), native)
+    monkeypatch.setattr(fused, "CACHED_FLOATS", 0)
+    ordered = FusedTrainer(demo, Settings(), native)
+
+    assert not torch.equal(plain._row_of, ordered._row_of)
+    assert plain.epoch() == ordered.epoch()
+    assert torch.equal(plain.vectors(), ordered.vectors())
+
+
+def test_nodes_of_one_community_end_up_together():
+    rng = np.random.default_rng(0)
+    user_town, item_town = rng.integers(4, size=(2, 1000))
+    train = (user_town[:, None] == item_town) & (rng.random((1000, 1000)) < 0.1)
+
+    order = by_community(dataset(train, train).adjacency(), 1000)
+
+    assert sorted(order[:1000]) == list(range(1000))
+    assert np.count_nonzero(np.diff(np.r_[user_town, item_town][order])) < 20  # of 1,500 by chance
+
+
 @pytest.mark.parametrize("batch", [7, 100, 10**6])
 def test_an_epoch_is_one_triple_a_pair_however_it_is_drawn(small, native, monkeypatch, batch):
     whole, in_parts = (FusedTrainer(small, Settings(batch=batch), native) for _ in range(2))
@@ -104,7 +125,7 @@ def test_an_epoch_is_one_triple_a_pair_however_it_is_drawn(small, native, monkey
     monkeypatch.setattr(fused, "SAMPLED_AT_ONCE", 50)
 
     assert [in_parts.epoch() for _ in range(2)] == pytest.approx(losses)
-    assert torch.equal(whole.table, in_parts.table)
+    assert torch.equal(whole.table(), in_parts.table())
     assert (whole.drawn, whole.steps) == (2 * small.train.nnz, 2 * whole.steps_per_epoch)
 
 

@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nbkit.ops.kernels import Kernels
-from nbkit.ops.operands import Batch
 from nbkit.recsys.dataset import Dataset
 from nbkit.recsys.fused import FusedTrainer
 from nbkit.recsys.lightgcn import LightGCN, initial_table
@@ -19,17 +18,14 @@ from nbkit.recsys.settings import Settings
 
 
 class Contender(NamedTuple):
-    table: Tensor
+    table: Callable[[], Tensor]
     run: Callable[[Tensor], object]  # takes a step for each batch of these triples
 
 
 def fused(data: Dataset, settings: Settings, kernels: Kernels) -> Contender:
     """nbkit. Only this way needs its batches sorted, so the sort is timed with it."""
     trainer = FusedTrainer(data, settings, kernels)
-    return Contender(
-        trainer.table,
-        lambda triples: trainer.run(Batch.split(triples, settings.batch, data.nodes, trusted=True)),
-    )
+    return Contender(trainer.table, trainer.run)
 
 
 def tuned_torch(data: Dataset, settings: Settings, kernels: Kernels) -> Contender:
@@ -63,7 +59,7 @@ def tuned_torch(data: Dataset, settings: Settings, kernels: Kernels) -> Contende
         optimiser = torch.optim.Adam([table], settings.lr, fused=True)
     except RuntimeError:  # torch before 2.4 fuses it on CUDA only
         optimiser = torch.optim.Adam([table], settings.lr, foreach=True)
-    return Contender(table, _descent(loss, optimiser, settings.batch))
+    return Contender(table.detach, _descent(loss, optimiser, settings.batch))
 
 
 def authors_coo(data: Dataset, settings: Settings, kernels: Kernels) -> Contender:
@@ -77,7 +73,7 @@ def authors_coo(data: Dataset, settings: Settings, kernels: Kernels) -> Contende
         return model.loss(user, positive, negative, settings.decay)
 
     optimiser = torch.optim.Adam(model.parameters(), settings.lr)
-    return Contender(model.table, _descent(loss, optimiser, settings.batch))
+    return Contender(model.table.detach, _descent(loss, optimiser, settings.batch))
 
 
 def _descent(

@@ -50,11 +50,9 @@ def race(
     contenders = {name: make(data, settings, kernels) for name, make in CONTENDERS.items()}
     for contender in contenders.values():
         timed(contender.run, CHECKED_STEPS)  # which also warms it up
-    ours = contenders["nbkit"].table
+    ours = contenders["nbkit"].table()
     update = (ours - initial_table(data, settings).to(ours.device)).norm()
-    errors = {
-        name: float((c.table.detach() - ours).norm() / update) for name, c in contenders.items()
-    }
+    errors = {name: float((c.table() - ours).norm() / update) for name, c in contenders.items()}
     if not all(value < TOLERANCE for value in errors.values()):
         raise error(
             "bench-disagrees",

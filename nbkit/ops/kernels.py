@@ -60,17 +60,24 @@ class Kernels(ABC):
         self._spmm(graph, x, out, z, masks, adam)
 
     def bpr_loss(
-        self, output: Tensor, table: Tensor, batch: Batch, scale: float, out: Tensor
+        self,
+        output: Tensor,
+        table: Tensor,
+        batch: Batch,
+        scale: float,
+        margin: Tensor,
+        squares: Tensor,
     ) -> None:
-        """The two terms of each triple's loss, softplus(margin) + decay / 2 * squares.
+        """Set the two terms of each triple's loss, softplus(margin) + decay / 2 * squares.
 
-        out[0] = margin = scale * <user, negative - positive>, with the rows of `output`
-        out[1] = squares = the sum of squares of the triple's three rows of `table`
+        margin = scale * <user, negative - positive>, with the rows of `output`
+        squares = the sum of squares of the triple's three rows of `table`
         """
         width = self._expect_batch(output, batch)
         self._expect("table", table, (batch.nodes, width))
-        self._expect("out", out, (2, batch.triples.shape[0]))
-        self._bpr_loss(output, table, batch, scale, out)
+        self._expect("margin", margin, (batch.triples.shape[0],))
+        self._expect("squares", squares, margin.shape)
+        self._bpr_loss(output, table, batch, scale, margin, squares)
 
     def bpr_gradient(
         self, output: Tensor, batch: Batch, margin: Tensor, scale: float, out: Tensor
@@ -91,7 +98,7 @@ class Kernels(ABC):
         Each is a uniform user, one of their items and one that they lack, as rows of a table
         that holds the users and then the items.
         """
-        self._expect_graph(population.seen)
+        self._expect_graph(population.seen, searched=True)
         if first < 0 or count < 0 or first + count >= 2**61:
             raise ValueError(f"cannot draw {count} triples from position {first}")
         return self._sample(population, seed % 2**64, first, count)
@@ -102,7 +109,7 @@ class Kernels(ABC):
         Ties go to the lower column. NaN and -inf are never chosen, and a short list is padded
         with -1. `scores` may be one row, expanded.
         """
-        self._expect_graph(seen)
+        self._expect_graph(seen, searched=True)
         self._expect("users", users, (users.numel(),), torch.int32)
         if k < 1:
             raise ValueError(f"k must be at least 1, not {k}")
@@ -128,7 +135,13 @@ class Kernels(ABC):
 
     @abstractmethod
     def _bpr_loss(
-        self, output: Tensor, table: Tensor, batch: Batch, scale: float, out: Tensor
+        self,
+        output: Tensor,
+        table: Tensor,
+        batch: Batch,
+        scale: float,
+        margin: Tensor,
+        squares: Tensor,
     ) -> None: ...
 
     @abstractmethod
@@ -164,7 +177,9 @@ class Kernels(ABC):
         self._expect(name, tensor, (rows, width))
         return width
 
-    def _expect_graph(self, graph: Graph) -> None:
+    def _expect_graph(self, graph: Graph, searched: bool = False) -> None:
+        if searched and not graph.columns_rise:
+            raise ValueError("a renumbered graph cannot be searched for seen items")
         if graph.device != self.device:
             raise ValueError(f"the graph must be on {self.device}, not {graph.device}")
 

@@ -46,11 +46,16 @@ class Native(Kernels):
         )
 
     def _bpr_loss(
-        self, output: Tensor, table: Tensor, batch: Batch, scale: float, out: Tensor
+        self,
+        output: Tensor,
+        table: Tensor,
+        batch: Batch,
+        scale: float,
+        margin: Tensor,
+        squares: Tensor,
     ) -> None:
-        count = out.shape[1]
-        *arrays, margin = self._pointers(output, table, batch.triples, out)
-        self._call("nb_bpr_loss", *arrays, margin, margin + 4 * count, count, table.shape[1], scale)
+        arrays = self._pointers(output, table, batch.triples, margin, squares)
+        self._call("nb_bpr_loss", *arrays, margin.shape[0], table.shape[1], scale)
 
     def _bpr_gradient(
         self, output: Tensor, batch: Batch, margin: Tensor, scale: float, out: Tensor

@@ -54,10 +54,8 @@ class Batch:
         if not trusted and bool(((triples < 0) | (triples >= nodes)).any()):
             raise ValueError(f"triples must name rows 0 to {nodes - 1}")
         triples = triples.contiguous()
-        whole = len(triples) // size * size
-        orders = [*triples[:whole].view(-1, 3 * size).argsort(dim=1, stable=True).int()]
-        if whole < len(triples):
-            orders.append(triples[whole:].view(-1).argsort(stable=True).int())
+        groups = in_rows_of(triples.view(-1), 3 * size)
+        orders = [order for group in groups for order in group.argsort(dim=1, stable=True).int()]
         return [cls(part, order, nodes) for part, order in zip(triples.split(size), orders)]
 
 
@@ -71,3 +69,9 @@ class Population:
         self.users = ((seen.degrees > 0) & (seen.degrees < seen.cols)).nonzero()[:, 0].int()
         if len(self.users) == 0:
             raise ValueError("no user both has an item and lacks one")
+
+
+def in_rows_of(values: Tensor, size: int) -> list[Tensor]:
+    """A matrix of the whole batches and one of the short last batch, where there are any."""
+    whole = len(values) // size * size
+    return [part for part in (values[:whole].view(-1, size), values[None, whole:]) if part.numel()]

@@ -50,11 +50,17 @@ class Reference(Kernels):
         out.copy_(_where(masks.out, total, out))
 
     def _bpr_loss(
-        self, output: Tensor, table: Tensor, batch: Batch, scale: float, out: Tensor
+        self,
+        output: Tensor,
+        table: Tensor,
+        batch: Batch,
+        scale: float,
+        margin: Tensor,
+        squares: Tensor,
     ) -> None:
         user, positive, negative = output[batch.triples].unbind(1)
-        out[0] = scale * (user * (negative - positive)).sum(1)
-        out[1] = table[batch.triples].square().sum((1, 2))
+        margin[:] = scale * (user * (negative - positive)).sum(1)
+        squares[:] = table[batch.triples].square().sum((1, 2))
 
     def _bpr_gradient(
         self, output: Tensor, batch: Batch, margin: Tensor, scale: float, out: Tensor

@@ -70,7 +70,7 @@ def _answers(kernels: Kernels) -> Iterator[tuple[str, Tensor]]:
         yield f"spmm with Adam at width {width}", torch.cat([out, adam.mean, adam.variance])
 
         terms, gradient = put(np.zeros((2, 32))), torch.ones_like(table)
-        kernels.bpr_loss(table, table, batch, 0.25, terms)
+        kernels.bpr_loss(table, table, batch, 0.25, *terms)
         yield f"bpr_loss at width {width}", terms
         kernels.bpr_gradient(table, batch, terms[0], 0.25, gradient)
         yield f"bpr_gradient at width {width}", gradient

@@ -16,7 +16,7 @@ struct Place {
 
 struct Csr {
   const int64_t* offsets;  // [rows + 1]
-  const int32_t* columns;  // rising within a row, which has fewer than 2^31
+  const int32_t* columns;  // fewer than 2^31 a row; in a `seen` graph they rise
   const float* weights;
   const int32_t* schedule;  // GPU only: the rows in order of falling degree
   int64_t rows;

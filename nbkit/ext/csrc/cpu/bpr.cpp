@@ -4,14 +4,25 @@
 // adds the whole run. So the bits do not depend on the number of threads.
 #include <algorithm>
 
-#include "../formulas.h"
+#include "simd.h"
 
 using namespace nb;
+
+constexpr int64_t kTriplesAhead = 2;
+
+static void prefetch_row(const float* matrix, int64_t row, int64_t width) {
+  for (int64_t f = 0; f < width; f += kLine) prefetch<kLine>(matrix + row * width + f);
+}
 
 int nb_bpr_loss(const BprLossArgs* args, const Place* on) {
   const BprLossArgs a = *args;
 #pragma omp parallel for schedule(static) num_threads(on->threads) firstprivate(a)
   for (int64_t t = 0; t < a.count; t++) {
+    const int32_t* soon = a.triples + 3 * std::min(t + kTriplesAhead, a.count - 1);
+    for (int role = 0; role < 3; role++) {
+      prefetch_row(a.output, soon[role], a.width);
+      prefetch_row(a.table, soon[role], a.width);
+    }
     float margin = 0.0f, squares = 0.0f;
 #pragma omp simd reduction(+ : margin, squares)
     for (int64_t f = 0; f < a.width; f++) {

@@ -34,9 +34,11 @@ NB_INLINE void store(float* to, Vector value) {
   memcpy(to, &value, sizeof value);
 }
 
+constexpr int kLine = 16;  // floats in a cache line
+
 template <int kFloats>
 NB_INLINE void prefetch(const float* from) {
-  for (int f = 0; f < kFloats; f += 16) __builtin_prefetch(from + f);
+  for (int f = 0; f < kFloats; f += kLine) __builtin_prefetch(from + f);
 }
 
 }  // namespace nb

@@ -12,7 +12,7 @@
 
 namespace nb {
 
-constexpr int64_t kAhead = 12;         // edges between a prefetch and its use
+constexpr int64_t kAhead = 24;         // edges between a prefetch and its use
 constexpr int64_t kRowsPerTask = 256;  // threads take rows in tasks of this many
 constexpr int kSieve = 256;            // edges sifted through x_mask at a time
 

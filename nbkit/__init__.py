@@ -54,6 +54,6 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
     """Called by `%load_ext nbkit`."""
-    from nbkit._ipython import accel
+    from nbkit._ipython import register
 
-    shell.register_magic_function(accel, magic_kind="line")
+    register(shell)

@@ -61,8 +61,9 @@ def fall_back(cause: Finding, instead: str) -> None:
 
 
 def without_secrets(text: str) -> str:
-    """`text` with the credentials of any URL in it hidden."""
-    return re.sub(r"(?<=://)[^/\s]+@", "****@", text)
+    """`text` with the credentials and the query of any URL in it hidden."""
+    text = re.sub(r"(?<=://)[^/\s]+@", "****@", text)
+    return re.sub(r"(://[^\s?]+\?)[^\s'\"]+", r"\1****", text)
 
 
 @contextmanager

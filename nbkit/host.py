@@ -21,6 +21,10 @@ from typing import Any
 from nbkit.machine import Python, System
 
 _ANSWER = "nbkit-answer "
+_BUILD_ERROR = re.compile(
+    r"^.*(\berror( #\S+)?\s*:|\bfatal\s*:|undefined reference|cannot find -l|CMake Error).*$",
+    re.MULTILINE,
+)
 
 # The child sees the modules that its parent sees, whatever a notebook did to sys.path. It
 # leaves by _exit because unloading torch takes half a second.
@@ -49,6 +53,12 @@ class Outcome:
         return json.loads(found[1]) if found else None
 
     @property
+    def first_error(self) -> str:
+        """Of a build, where all that follows the first error is noise."""
+        found = _BUILD_ERROR.search(self.output)
+        return found[0].strip() if found else self.last_words
+
+    @property
     def last_words(self) -> str:
         if self.status is None:
             return "it did not finish in time"
@@ -68,8 +78,14 @@ class Host:
         found = shutil.which(program)
         return os.path.abspath(found) if found else None
 
-    def glob(self, pattern: str) -> list[str]:
-        return sorted(glob.glob(pattern))
+    def glob(self, pattern: str, under: str = "") -> list[str]:
+        return sorted(glob.glob(os.path.join(glob.escape(under), pattern)))
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(path)
+
+    def resolve(self, path: str) -> str:
+        return os.path.realpath(path)
 
     def read(self, path: str) -> str | None:
         try:
@@ -78,9 +94,15 @@ class Host:
             return None
 
     def run(
-        self, argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None
+        self,
+        argv: Sequence[str],
+        timeout: float,
+        env: Mapping[str, str] | None = None,
+        activation: str = "",
     ) -> Outcome:
         """Run a program. On a timeout or an interrupt it is killed with all that it started."""
+        if activation:
+            argv = ["bash", "-c", after_activation(activation), "nbkit", *argv]
         try:
             process = _start(argv, env)
         except OSError as failure:
@@ -94,10 +116,17 @@ class Host:
             if process.returncode is None:
                 _kill(process)
 
-    def stream(self, argv: Sequence[str], on_line: Callable[[str], None]) -> Outcome:
+    def stream(
+        self,
+        argv: Sequence[str],
+        on_line: Callable[[str], None],
+        env: Mapping[str, str] | None = None,
+    ) -> Outcome:
         """Run a program that must not be killed halfway. An interrupt lets it clean up."""
+        if self.which(argv[0]) is None:
+            return Outcome(127, f"{argv[0]} is not installed")
         lines = []
-        with _start(argv, {"PYTHONUNBUFFERED": "1"}) as process:
+        with _start(argv, {"PYTHONUNBUFFERED": "1", **(env or {})}) as process:
             try:
                 for line in process.stdout or ():
                     lines.append(line.decode(errors="replace"))
@@ -109,11 +138,24 @@ class Host:
         return Outcome(process.returncode, "".join(lines))
 
     def call(
-        self, function: str, timeout: float, env: Mapping[str, str] | None = None, **arguments: Any
+        self,
+        function: str,
+        timeout: float,
+        env: Mapping[str, str] | None = None,
+        activation: str = "",
+        **arguments: Any,
     ) -> Outcome:
         """Call "module:function" in a new Python, where a broken torch can crash harmlessly."""
-        call = [*function.split(":"), json.dumps(arguments)]
-        return self.run([sys.executable, "-c", _CHILD, *call, *map(str, sys.path)], timeout, env)
+        call = [*function.split(":"), json.dumps(arguments), *map(str, sys.path)]
+        return self.run([sys.executable, "-c", _CHILD, *call], timeout, env, activation)
+
+    def env_at_start(self, name: str) -> str:
+        """What the loader saw, whatever os.environ has been told since."""
+        block = self.read("/proc/self/environ")
+        if block is None:
+            return self.env.get(name, "")
+        entries = (entry.partition("=") for entry in block.split("\0"))
+        return next((value for key, _, value in entries if key == name), "")
 
     def system(self) -> System:
         libc, libc_version = platform.libc_ver()
@@ -133,13 +175,19 @@ class Host:
             platform.python_version(), sys.executable, marked and sys.prefix == sys.base_prefix
         )
 
-    def package_version(self, name: str) -> str | None:
-        from importlib import metadata
-
-        try:
-            return metadata.version(name)
-        except metadata.PackageNotFoundError:
-            return None
+    def packages(self) -> dict[str, str]:
+        """Every installed distribution's version, by its normalised name."""
+        found: dict[str, str] = {}
+        for folder in sys.path:  # their folders' names say it; parsing hundreds of files is slow
+            for info in self.glob("*.*-info", under=folder or "."):
+                name, _, version = Path(info).stem.partition("-")
+                if info.endswith(".egg-info") or not version or "_" in version:
+                    text = self.read(f"{info}/METADATA") or self.read(f"{info}/PKG-INFO")
+                    stated = re.search(r"^Version: (\S+)", text or self.read(info) or "", re.M)
+                    version = stated[1] if stated else ""
+                if version and not name.startswith("~"):  # ~ marks what pip was about to remove
+                    found.setdefault(normalised(name), version)
+        return found
 
     def package_file(self, name: str, path: str) -> str | None:
         """The text of a file of an installed distribution, without importing it."""
@@ -163,6 +211,16 @@ class Host:
         import platformdirs
 
         return Path(platformdirs.user_cache_dir("nbkit"))
+
+
+def normalised(package: str) -> str:
+    return re.sub(r"[-_.]+", "-", package).lower()
+
+
+def after_activation(activation: str) -> str:
+    """Bash that activates a toolkit and then becomes the command in its arguments."""
+    # A sourced script sees the arguments as its own options, so they are put aside first.
+    return f'nbkit_command=("$@")\nset --\n{activation}\nexec "${{nbkit_command[@]}}"\n'
 
 
 def _start(argv: Sequence[str], env: Mapping[str, str] | None) -> subprocess.Popen[bytes]:

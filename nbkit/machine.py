@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import dataclasses
+import json
 import re
-from dataclasses import asdict, dataclass
-from typing import Any
+import shlex
+import typing
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Optional
 
 from nbkit.errors import Finding, error
 
 FORMAT = 1  # of Machine.to_json
 
-DEVICE_KINDS = ("auto", "cpu", "cuda")
-_RESERVED_KINDS = ("rocm", "dcu", "npu", "gcu")
+DEVICE_KINDS = ("auto", "cpu", "cuda", "rocm", "dcu", "npu", "gcu")
+
+# Optional is spelt out in these classes because Python 3.9 must evaluate their annotations.
+# ruff: noqa: UP045
 
 
 @dataclass(frozen=True)
 class System:
     os: str
     arch: str
-    glibc: str | None
+    glibc: Optional[str]
     cpu: str
     cores: int
 
@@ -35,16 +42,40 @@ class Device:
     kind: str  # as --device spells it
     index: int
     name: str
-    driver: str
-    arch: str | None  # "sm_89"; None where the driver is too old to say
-    memory_mib: int | None
+    driver: Optional[str] = None
+    arch: Optional[str] = None  # "sm_89", "gfx942", "910b"; None where no tool would say
+    memory_mib: Optional[int] = None
+    details: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Toolkit:
+    kind: str
     name: str
-    compiler: str
-    version: str | None
+    version: Optional[str]
+    compiler: Optional[str] = None
+    root: Optional[str] = None
+    script: Optional[str] = None  # the vendor's own, which sets its environment up
+    libraries: tuple[str, ...] = ()  # what must be on LD_LIBRARY_PATH where there is no script
+    arch: Optional[str] = None  # the processor that it says it is for
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version or '(version unknown)'}"
+
+    def activation(self) -> str:
+        """Bash that lets the programs after it find the toolkit; empty if they need none.
+
+        The loader reads its paths when a process starts, so no running Python can do this.
+        """
+        if self.script:
+            return f"source {shlex.quote(self.script)}"
+        if not self.libraries:
+            return ""
+        folders = shlex.quote(":".join(self.libraries))
+        return (
+            f"export ROCM_PATH={shlex.quote(self.root or '')}\n"
+            f'export LD_LIBRARY_PATH={folders}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
+        )
 
 
 @dataclass(frozen=True)
@@ -55,13 +86,45 @@ class Machine:
     system: System
     python: Python
     packages: dict[str, str]
-    torch_build: str | None  # "cpu", "cu128", "rocm6.4"; None without torch
+    torch_build: Optional[str]  # "cpu", "cu128", "rocm6.4", "dtk25.04.2"; None without torch
     devices: tuple[Device, ...]
-    toolkits: tuple[Toolkit, ...]
-    findings: tuple[Finding, ...]  # the probes that failed
+    toolkits: tuple[Toolkit, ...]  # newest first within a kind
+    variables: dict[str, str]  # only those known to steer a device, so never a token
+    findings: tuple[Finding, ...]  # the probes that failed; evidence["device"] says whose
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self)}
+
+    @classmethod
+    def load(cls, path: str) -> Machine:
+        """Read what `nbkit info --json` printed."""
+        remedy = "Make it on the machine in question with `nbkit info --json > machine.json`."
+        try:
+            data = json.loads(Path(path).read_bytes())  # in UTF-8 or, from PowerShell, UTF-16
+            if _typed(int, data["format"], "format") > FORMAT:
+                raise error("newer-format", f"{path} is from a newer nbkit.", "Upgrade this one.")
+            machine: Machine = _typed(cls, data, "the file")
+            return machine
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as failure:
+            summary = f"{path} is not a machine's description."
+            raise error("bad-machine-file", summary, remedy, error=repr(failure)) from None
+
+
+def _typed(kind: Any, value: Any, name: str) -> Any:
+    """`value`, from JSON, as the type `kind`. Unknown fields are passed over."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is typing.Union:
+        return None if value is None else _typed(arguments[0], value, name)
+    if origin is tuple:
+        return tuple(_typed(arguments[0], entry, name) for entry in _typed(list, value, name))
+    if origin is dict:
+        return {key: _typed(str, entry, key) for key, entry in _typed(dict, value, name).items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        given, hints = _typed(dict, value, name), typing.get_type_hints(kind)
+        return kind(**{key: _typed(hints[key], given[key], key) for key in hints if key in given})
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} should be of type {kind.__name__}")
+    return value
 
 
 @dataclass(frozen=True)
@@ -77,17 +140,26 @@ class DeviceChoice:
     """A parsed --device."""
 
     kind: str
-    index: int | None = None
+    index: Optional[int] = None
 
     @classmethod
     def parse(cls, text: str) -> DeviceChoice:
         match = re.fullmatch(r"([a-z]+)(?::([0-9]{1,2}))?", text.strip().lower())
-        remedy = f"Use one of {', '.join(DEVICE_KINDS)}; cuda:1 names the second card."
-        if match and match[1] in _RESERVED_KINDS:
-            raise error("unsupported-device", f"This release cannot use {match[1]}.", remedy)
         if not match or match[1] not in DEVICE_KINDS:
+            remedy = f"Use one of {', '.join(DEVICE_KINDS)}; cuda:1 names the second card."
             raise error("bad-option", f"{text!r} is not a device.", remedy)
         return cls(match[1], int(match[2]) if match[2] else None)
 
     def __str__(self) -> str:
         return self.kind if self.index is None else f"{self.kind}:{self.index}"
+
+
+def numbers(version: Optional[str]) -> tuple[int, ...]:
+    """The numbers in a version, for comparing. Vendors' versions often break PEP 440."""
+    return tuple(int(part) for part in re.findall(r"[0-9]{1,9}", version or ""))
+
+
+def release_of(version: Optional[str]) -> str:
+    """2.9.0 for 2.9.0+cpu and for 2.9.0.post2."""
+    found = re.match(r"[0-9]+(\.[0-9]+)*", version or "")
+    return found[0] if found else ""

@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -25,7 +24,7 @@ from nbkit.host import Host
 from nbkit.machine import Target
 from nbkit.ops.native import Native
 from nbkit.ops.selfcheck import compare
-from support import nbkit_command, nbkit_json, need, script, shell
+from support import interruptible, nbkit_command, nbkit_json, need, script, shell, wait_for
 from support.libraries import CPU
 
 BUILD = [sys.executable, "-m", "nbkit", "build", "--device", "cpu", "--json"]
@@ -55,14 +54,6 @@ def edited(recipe, file, old, new):
     assert old in recipe.sources[file]
     sources = {**recipe.sources, file: recipe.sources[file].replace(old, new)}
     return dataclasses.replace(recipe, sources=sources)
-
-
-def wait_for(condition):
-    for _ in range(12_000):
-        if condition():
-            return
-        time.sleep(0.01)
-    pytest.fail("it never happened")
 
 
 def test_a_cache_hit_starts_no_program(warm_cache, monkeypatch):
@@ -143,7 +134,7 @@ def test_only_long_abandoned_workspaces_are_swept(tmp_path):
 
 
 def test_an_interrupted_build_stops_its_compiler_and_cleans_up(cache):
-    process = subprocess.Popen(BUILD, stderr=subprocess.PIPE, text=True)
+    process = interruptible(BUILD, stderr=subprocess.PIPE, text=True)
     wait_for(lambda: list(cache.glob("building-*/build.ninja")))
     process.send_signal(signal.SIGINT)
 
@@ -292,5 +283,4 @@ def test_a_card_newer_than_nvcc_gets_ptx():
 
 
 def test_an_architecture_cannot_smuggle_in_a_path_or_a_flag():
-    with pytest.raises(NbkitError, match="not a CUDA architecture"):
-        recipe_for(Target("cuda", "sm_90/../x -o y"), Host())
+    assert "not an architecture" in nbkit_command("build", "--arch", "sm_90/../x -o y").stderr

@@ -10,26 +10,19 @@ import pytest
 import torch
 
 from nbkit import NbkitError
-from nbkit.commands import COMMANDS, run
+from nbkit.commands import COMMANDS
 from nbkit.display.report import Report, Table
-from support import nbkit_command, nbkit_json, script, shell, write_dataset
-from support.machines import smi_table
-
-IN_IPYTHON = """
-import sys
-from IPython.core.interactiveshell import InteractiveShell
-shell = InteractiveShell.instance()
-print("success", [shell.run_cell(cell).success for cell in ["%load_ext nbkit", *sys.argv[1:]]])
-print("imported", [name for name in ("torch", "numpy", "scipy") if name in sys.modules])
-"""
-
-
-def in_ipython(*cells):
-    return shell(sys.executable, "-c", IN_IPYTHON, *cells).stdout
-
-
-def here(*words):
-    return run("nbkit", list(map(str, words)), show=print)
+from support import (
+    ROOT,
+    here,
+    in_ipython,
+    interruptible,
+    nbkit_command,
+    nbkit_json,
+    script,
+    write_dataset,
+)
+from support.machines import EFSMI, smi_table
 
 
 def test_setting_up_imports_neither_torch_nor_numpy():
@@ -100,7 +93,7 @@ def test_topks_is_read_however_it_is_spelt(native, words):
 
 def test_ctrl_c_scores_the_model_so_far(native):
     command = [sys.executable, "-m", "nbkit", "train", "--epochs", "100000"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with interruptible(command, stdout=subprocess.PIPE, text=True) as process:
         next(line for line in process.stdout if line.startswith("Epoch 2/"))
         process.send_signal(signal.SIGINT)
         output = process.stdout.read()
@@ -123,6 +116,28 @@ def test_a_card_that_torch_cannot_use_is_never_passed_over_in_silence(
     assert "cannot use the Tesla T4" in result["warnings"][0]["summary"]
     with pytest.raises(NbkitError, match="nbkit install"):
         here("train", "--device", "cuda")
+
+
+def test_check_adds_vectors_through_torch_and_through_our_kernel(native):
+    (device,) = nbkit_json("check", "--device", "cpu")["devices"]
+    assert device["passed"] == ["addition", "matrix product", "addition on nbkit's kernel"]
+
+
+def test_with_torch_gcu_training_runs_on_reference_and_says_so(native, tmp_path, monkeypatch):
+    registration = pytest.importorskip("torch.utils.backend_registration")
+    if not hasattr(registration, "_setup_privateuseone_for_python_backend"):
+        pytest.skip("this torch cannot make a device in Python")
+    expected = here("train", "--epochs", 2, "--device", "cpu")
+    script(tmp_path / "efsmi", f"echo '{EFSMI}'")
+    (tmp_path / "torch_gcu.py").write_text((ROOT / "tests/support/pretend_gcu.py").read_text())
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+
+    result = nbkit_json("train", "--epochs", 2, "--device", "gcu", PYTHONPATH=tmp_path)
+
+    assert (result["device"], result["backend"]) == ("gcu:0", "reference")
+    assert "no compiled kernels for the Enflame GCU" in result["warnings"][0]["summary"]
+    assert result["epochs"][1]["loss"] == pytest.approx(expected["epochs"][1]["loss"], rel=1e-5)
+    assert result["metrics"] == pytest.approx(expected["metrics"], abs=1e-3)
 
 
 def test_bench_times_contenders_that_agree(native, tmp_path):

@@ -1,126 +1,49 @@
-"""`nbkit install` with real pip in real environments. Only the index and the card are stand-ins."""
+"""`nbkit install` with real pip in real environments. Only the indexes and cards are stand-ins."""
 
-import importlib
 import json
 import os
+import platform
 import shutil
+import signal
+import subprocess
 import sys
-import venv
-import zipfile
-from importlib import metadata
-from pathlib import Path
 
 import pytest
 
-from nbkit.install import index
-from support import nbkit_command, script, shell
-from support.machines import smi_table
-from support.web import dead_server, serving
+from nbkit.install import reach
+from nbkit.survey import CANN_NEEDS
+from support import ROOT, environment, interruptible, need, script, shell, wait_for
+from support.environments import TORCH, Environment, stand_in_cann, wheel
+from support.machines import ascend, rocminfo
+from support.web import Proxy, dead_server, serving
 
-# Just enough of torch for the device check, in plain Python.
-TORCH = """
-from torch.version import __version__, cuda as _cuda
-float32 = None
-
-class tensor:
-    def __init__(self, rows, dtype=None, device=None):
-        self.rows, self.device = rows, device
-    def __add__(self, other):
-        return tensor([[x + y for x, y in zip(*pair)] for pair in zip(self.rows, other.rows)])
-    def __matmul__(self, other):
-        columns = list(zip(*other.rows))
-        return tensor([[sum(map(int.__mul__, r, c)) for c in columns] for r in self.rows])
-    def tolist(self):
-        return self.rows
-
-class cuda:
-    device_count = lambda: 1
-    get_device_name = lambda place: "a card"
-    def init():
-        assert _cuda, "Torch not compiled with CUDA enabled"
-"""
-BORROWED = "nbkit pip filelock packaging platformdirs requests urllib3 idna certifi"
-
-
-def wheel(folder, name, version, cuda=None, requires=()):
-    folder = folder / name
-    folder.mkdir(parents=True, exist_ok=True)
-    info = f"{name}-{version}.dist-info"
-    files = {
-        f"{name}/__init__.py": TORCH if name == "torch" else "",
-        f"{name}/version.py": f"__version__ = {version!r}\ncuda = {cuda!r}\n",
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-        + "".join(f"Requires-Dist: {other}\n" for other in requires),
-    }
-    files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
-    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as archive:
-        for file, text in files.items():
-            archive.writestr(file, text)
+# The default torch for this Python, and the release before it.
+NEW, OLD = ("2.13.0", "2.12.1") if sys.version_info >= (3, 10) else ("2.8.0", "2.7.1")
+PYPI_CUDA = "13.0" if sys.version_info >= (3, 10) else "12.8"
+NPU = "2.9.0.post2" if sys.version_info >= (3, 10) else "2.7.1.post8"
 
 
 @pytest.fixture
 def server(tmp_path):
     site = tmp_path / "site"
-    for name in ("numpy", "scipy", "matplotlib"):
+    for name in {"numpy", "matplotlib", "helper", *CANN_NEEDS}:
         wheel(site / "simple", name, "1.0")
     wheel(site / "simple", "numpy", "2.0")
     wheel(site / "simple", "scipy", "2.0", requires=["numpy>=2"])
-    wheel(site / "simple", "torch", "2.13.0", cuda="13.0")
-    wheel(site / "whl/cpu", "torch", "2.13.0+cpu")
-    wheel(site / "whl/cpu", "torch", "2.12.1+cpu")
-    wheel(site / "whl/cu126", "torch", "2.13.0+cu126", cuda="12.6")
+    wheel(site / "simple", "torch", NEW, cuda=PYPI_CUDA)
+    wheel(site / "simple", "torch_npu", NPU, requires=[f"torch=={NPU[:5]}+cpu"])
+    for version in (NEW, OLD, NPU[:5]):
+        wheel(site / "whl/cpu", "torch", f"{version}+cpu", extra={f"torch/only_{version}.py": ""})
+    wheel(site / "whl/cu126", "torch", f"{NEW}+cu126", cuda="12.6", requires=["cuda-libs"])
+    wheel(site / "whl/cu126", "cuda-libs", "1.0")
     with serving(site) as running:
         running.site = site
         yield running
 
 
-class Environment:
-    """An environment with nbkit and pip, whose own sources are the local server's."""
-
-    def __init__(self, folder, server):
-        venv.create(folder, symlinks=True)
-        self.bin, self.torch_index = folder / "bin", f"{server.url}/whl"
-        (self.site,) = folder.glob("lib/*/site-packages")
-        for name in BORROWED.split():
-            (self.site / name).symlink_to(Path(importlib.import_module(name).__file__).parent)
-        pip = self.site / f"pip-{metadata.version('pip')}.dist-info"
-        pip.mkdir()
-        (pip / "METADATA").write_text(f"Name: pip\nVersion: {metadata.version('pip')}\n")
-        self.variables = {
-            **{name: None for name in os.environ if name.startswith(("PIP_", "PYTHONPATH"))},
-            "PATH": self.bin,
-            "PIP_CONFIG_FILE": os.devnull,
-            "PIP_INDEX_URL": f"{server.url}/simple",
-            "PIP_DISABLE_PIP_VERSION_CHECK": 1,
-            "PIP_NO_CACHE_DIR": 1,
-        }
-
-    def add_card(self, card):
-        script(self.bin / "nvidia-smi", f"echo '{smi_table([card], '580.82.07')}'")
-
-    def python(self, *words, **changes):
-        return shell(self.bin / "python", *words, **{**self.variables, **changes})
-
-    def install(self, *words, index=None, **changes):
-        changes["NBKIT_INDEX"] = index or self.torch_index
-        done = self.python("-m", "nbkit", "install", "--json", *words, **changes)
-        assert "Traceback" not in done.stderr
-        result = json.loads(done.stdout)
-        assert (done.returncode != 0) == ("error" in result)
-        return result
-
-    @property
-    def versions(self):
-        found = metadata.distributions(path=[str(self.site)])
-        return {d.metadata["Name"]: d.version for d in found if d.metadata["Name"] != "pip"}
-
-
 @pytest.fixture
 def env(tmp_path, server):
-    if not (3, 10) <= sys.version_info < (3, 15):
-        pytest.skip("the stand-in index holds only the default torch, which this Python lacks")
-    return Environment(tmp_path / "env", server)
+    return Environment(tmp_path / "env", server.url)
 
 
 def test_a_fresh_install_is_verified_and_a_second_does_nothing(env, server):
@@ -129,72 +52,192 @@ def test_a_fresh_install_is_verified_and_a_second_does_nothing(env, server):
     second = env.install()
 
     assert env.versions == {
-        "torch": "2.13.0+cpu",
+        "torch": f"{NEW}+cpu",
         "numpy": "2.0",
         "scipy": "2.0",
         "matplotlib": "1.0",
     }
-    assert first["check"]["torch"] == second["check"]["torch"] == "2.13.0+cpu"
-    assert (second["steps"], second["restart_needed"], server.requests) == ([], False, [])
+    assert first["check"]["devices"][0]["framework"] == f"torch {NEW}+cpu"
+    assert (second["steps"], second["next"], server.requests) == ([], "continue", [])
 
 
 def test_a_dry_run_contacts_nothing(env, server):
     result = env.install("--dry-run")
 
-    assert result["steps"][0]["requirements"] == ["torch==2.13.0"]
+    assert result["steps"][0]["requirements"] == [f"torch=={NEW}"]
     assert (result["applied"], env.versions, server.requests) == (False, {}, [])
 
 
-def test_what_the_notebook_has_does_not_move(env):
-    env.python("-m", "pip", "install", "numpy==1.0")
+def test_what_the_notebook_has_does_not_move_even_if_no_index_has_it(env, tmp_path):
+    env.python("-m", "pip", "install", wheel(tmp_path, "numpy", "1.5+vendor"))
     env.install()
-    assert (env.versions["numpy"], env.versions["scipy"]) == ("1.0", "1.0")
+    assert (env.versions["numpy"], env.versions["scipy"]) == ("1.5+vendor", "1.0")
 
 
 @pytest.mark.parametrize(
-    ("card", "source", "wanted"), [("P100", None, "+cu126"), ("H100", "pip", "")]
+    ("card", "index", "build"), [("P100", None, "+cu126"), ("H100", "pip", "")]
 )
-def test_a_cpu_torch_is_replaced_when_a_card_appears(env, card, source, wanted):
+def test_a_cpu_torch_is_replaced_when_a_card_appears_and_undo_restores_it(env, card, index, build):
     env.install()
     env.add_card(card)
-    failed = env.python("-m", "nbkit", "check")
+    failed, before = env.refusal("check"), env.files
 
-    result = env.install(index=source)
+    result = env.install("--index", index or env.torch_index)
 
-    assert "not compiled with CUDA" in failed.stderr
-    assert env.versions["torch"] == f"2.13.0{wanted}"
+    assert "a CPU build" in failed["summary"]
+    assert env.versions["torch"] == f"{NEW}{build}"
     assert result["check"]["devices"][0]["device"] == "cuda:0"
+    assert env.nbkit("undo", PIP_INDEX_URL="nowhere")["restored"]["torch"] == f"{NEW}+cpu"
+    assert env.files == before
+    assert env.refusal("undo")["code"] == "nothing-to-undo"
+
+
+def test_another_build_under_the_same_version_is_really_replaced(env, tmp_path):
+    env.python("-m", "pip", "install", wheel(tmp_path, "torch", NEW))
+    env.add_card("H100")
+    before = env.files
+
+    assert env.install("--index", "pip")["next"] == "continue"
+    env.nbkit("undo")
+    assert env.files == before
+
+
+def test_a_conda_package_with_no_list_of_its_files_comes_back_too(env, tmp_path):
+    env.python(
+        "-m", "pip", "install", wheel(tmp_path, "torch", "2.1.0", extra={"torch/a/b.so": "x"})
+    )
+    info = next(env.site.glob("torch-*")).rename(env.site / "torch-2.1.0-py3.9.egg-info")
+    (info / "RECORD").unlink()
+    (info / "METADATA").rename(info / "PKG-INFO")
+    (info / "top_level.txt").write_text("torch\n")
+    (info / "SOURCES.txt").write_text("setup.py\n")
+    before = env.files
+
+    env.install("--torch", NEW)
+
+    assert not (env.site / "torch/a/b.so").exists()
+    env.nbkit("undo")
+    assert env.files == before
 
 
 def test_a_torch_that_computes_is_kept_whatever_the_tables_say(env):
-    env.install(index="pip")
+    env.install("--index", "pip")
     env.add_card("P100")
     assert env.install()["steps"] == []
 
 
-def test_replacing_an_imported_torch_asks_for_a_restart(env):
+def test_replacing_a_torch_that_the_kernel_imported_asks_for_a_restart(env):
     env.install()
-    program = "import torch; from nbkit.__main__ import main; main()"
+    (env.site / "IPython.py").touch()
+    program = "import IPython, torch; from nbkit.__main__ import main; main()"
 
-    done = env.python("-c", program, "install", "--torch", "2.12", "--index", env.torch_index)
+    done = env.python("-c", program, "install", "--torch", OLD)
 
     assert "Restart the kernel: it still holds the old torch" in done.stdout
 
 
-def test_a_failed_install_keeps_the_old_torch_and_quotes_pip(env):
+def test_nothing_is_removed_until_everything_is_downloaded(env, server):
+    env.python("-m", "pip", "install", "--index-url", f"{env.torch_index}/cpu", f"torch=={OLD}")
+    shutil.rmtree(server.site / "simple/matplotlib")
+
+    finding = env.refusal("install", "--torch", NEW)
+
+    assert "matplotlib" in finding["evidence"]["pip"]
+    assert any(f"torch-{NEW}" in request for request in server.requests)
+
+
+STALL = """
+import os, sys, time
+def hook(event, arguments):
+    if event == "open" and str(arguments[0]).endswith("site-packages/torch/version.py"):
+        if "w" in str(arguments[1]):
+            with open(os.environ["STALLED"], "w") as file:
+                file.write(str(os.getpid()))
+            if os.environ.get("DISK_FULL"):
+                raise OSError(28, "No space left on device")
+            time.sleep(600)
+sys.addaudithook(hook)
+"""
+
+
+@pytest.fixture
+def halfway(env, tmp_path):
+    """Starts replacing torch, and returns when the old one is gone and the new one half there."""
     env.install()
+    (tmp_path / "hook").mkdir()
+    (tmp_path / "hook/sitecustomize.py").write_text(STALL)
+    stalled = tmp_path / "stalled"
+    env.hooked = {"PYTHONPATH": tmp_path / "hook", "STALLED": stalled}
 
-    finding = env.install("--torch", "2.10.0")["error"]
+    def start():
+        command = [env.bin / "python", "-m", "nbkit", "install", "--torch", OLD]
+        variables = environment(**{**env.variables, **env.hooked})
+        process = interruptible(command, env=variables, cwd=env.tools, stdout=subprocess.PIPE)
+        wait_for(lambda: stalled.exists() and stalled.read_text())
+        assert env.python("-c", "import torch").returncode != 0
+        return process, int(stalled.read_text())
 
-    assert "torch==2.10.0" in finding["evidence"]["pip"]
-    assert env.versions["torch"] == "2.13.0+cpu"
+    return start
+
+
+def test_an_install_killed_halfway_says_how_to_get_back(env, halfway):
+    before = env.files
+    process, pip = halfway()
+    assert env.refusal("undo")["code"] == "install-running"
+
+    process.kill()
+    os.kill(pip, signal.SIGKILL)
+
+    assert b"nbkit undo" in process.communicate()[0]
+    assert "nbkit undo" in env.refusal("install")["remedy"]
+    assert env.nbkit("doctor")["findings"][0]["code"] == "install-interrupted"
+    env.nbkit("undo")
+    assert env.files == before
+
+
+def test_ctrl_c_halfway_puts_the_old_stack_back(env, halfway):
+    before = env.files
+    process, _ = halfway()
+
+    process.send_signal(signal.SIGINT)
+
+    process.communicate()
+    assert process.returncode == 130
+    assert env.files == before
+
+
+def test_a_full_disk_halfway_puts_the_old_stack_back_and_keeps_the_last_undo(env, halfway):
+    finding = env.refusal("install", "--torch", OLD, DISK_FULL=1, **env.hooked)
+
+    assert "No space left" in finding["evidence"]["pip"]
+    env.nbkit("undo")
+    assert env.versions == {}
+
+
+def test_undo_will_not_mix_two_versions(env):
+    env.install()
+    env.python("-m", "pip", "install", "numpy==1.0")
+    assert env.refusal("undo")["code"] == "changed-since"
+
+
+def test_an_install_record_of_format_1_is_undone(env, tmp_path):
+    env.python("-m", "pip", "install", wheel(tmp_path, "torch", "2.0"))
+    record = (ROOT / "tests/formats/install-record-1.json").read_text()
+    latest = env.site / ".nbkit-undo/latest"
+    latest.mkdir(parents=True)
+    (latest / "record.json").write_text(record.replace("SITE", str(env.site)))
+    (latest / "torch-0").write_text("the old one")
+
+    assert env.nbkit("undo")["restored"] == {"torch": "1.0"}
+    assert (env.site / "torch/__init__.py").read_text() == "the old one"
+    assert not (env.site / "torch/version.py").exists()
 
 
 def test_an_unreachable_index_gives_way_to_pips_sources_and_says_so(env):
     with dead_server(listening=False) as url:
-        result = env.install(index=url.replace("//", "//me:s3cret@") + "/whl")
+        result = env.install("--index", url.replace("//", "//me:s3cret@") + "/whl")
 
-    assert env.versions["torch"] == "2.13.0"
+    assert env.versions["torch"] == NEW
     assert "pip's own sources" in result["warnings"][0]["summary"]
     assert "s3cret" not in json.dumps(result)
 
@@ -205,41 +248,85 @@ def test_an_unreachable_index_gives_way_to_pips_sources_and_says_so(env):
 def test_it_does_not_give_way_if_the_result_would_not_fit_or_under_strict(env, card, strict, words):
     env.add_card(card)
     with dead_server(listening=False) as url:
-        finding = env.install(index=f"{url}/whl", NBKIT_STRICT=strict)["error"]
+        finding = env.refusal("install", "--index", f"{url}/whl", NBKIT_STRICT=strict)
 
     assert finding["code"] == "index-unreachable"
     assert words in json.dumps(finding)
-    assert env.versions == {}
 
 
 def test_an_index_that_never_answers_is_given_up(monkeypatch):
-    monkeypatch.setattr(index, "PROBE_SECONDS", 0.2)
+    monkeypatch.setattr(reach, "PROBE_SECONDS", 0.2)
     with dead_server(listening=True) as url:
-        assert "no answer" in index.why_unreachable(url)
+        assert "no answer" in reach.why_unreachable(url, None)
 
 
-def test_a_folder_of_wheels_needs_no_network(env, server, tmp_path):
-    folder = tmp_path / "my wheels"
-    folder.mkdir()
-    for file in server.site.glob("simple/*/*.whl"):
-        shutil.copy(file, folder)
+def test_pips_proxy_carries_both_the_probe_and_the_download(env, server):
+    with dead_server(listening=False) as url, serving(server.site, Proxy) as proxy:
+        direct = dict.fromkeys(("no_proxy", "NO_PROXY"))
+        result = env.install("--index", f"{url}/whl", PIP_PROXY=proxy.url, **direct)
 
-    env.install(index=folder)
-
-    assert (len(env.versions), server.requests) == (4, [])
+    assert (result["warnings"], env.versions["torch"]) == ([], f"{NEW}+cpu")
 
 
-def test_an_environment_without_pip_is_told_how_to_get_it(env):
-    shutil.rmtree(next(env.site.glob("pip-*")))
-    assert "ensurepip" in env.install()["error"]["remedy"]
+def test_download_here_and_install_offline_there(env, server, tmp_path):
+    offline, folder = Environment(tmp_path / "offline", server.url), tmp_path / "my wheels"
+    offline.add_card("P100")
+    (tmp_path / "there.json").write_text(json.dumps(offline.nbkit("info")))
+
+    result = env.install("--machine", tmp_path / "there.json", "--download", folder)
+    server.requests.clear()
+    offline.install("--index", folder)
+
+    assert (env.versions, server.requests) == ({}, [])
+    assert result["downloaded"] == sorted(os.listdir(folder))
+    assert offline.versions["torch"] == f"{NEW}+cu126"
+    assert "cuda-libs" in offline.versions
+
+
+def test_a_download_is_for_the_other_machines_python_and_processor(env, server, tmp_path):
+    theirs = "cp310-cp310-manylinux_2_28_aarch64"
+    for tag in (theirs, "cp310-cp310-manylinux_2_28_x86_64", "cp312-cp312-manylinux2014_aarch64"):
+        wheel(server.site / "whl/cpu", "torch", "2.9.0+cpu", tag=tag)
+    wheel(server.site / "simple", "torch_npu", "2.9.0.post2", requires=["torch==2.9.0"])
+    (tmp_path / "there.json").write_text(json.dumps(ascend().to_json()))
+
+    result = env.install("--machine", tmp_path / "there.json", "--download", tmp_path / "wheels")
+
+    assert [name for name in result["downloaded"] if name.startswith("torch-")] == [
+        f"torch-2.9.0+cpu-{theirs}.whl"
+    ]
+
+
+def test_an_environment_without_pip_works_and_stays_without(tmp_path, server):
+    env = Environment(tmp_path / "env", server.url, with_pip=False)
+    env.install()
+    assert set(env.versions) == {"torch", "numpy", "scipy", "matplotlib"}
+
+
+def test_a_system_python_is_changed_only_with_consent(env):
+    managed = (
+        "from nbkit import host; real = host.Python; host.Python = lambda v, e, m: real(v, e, True)"
+    )
+    program = ["-c", f"{managed}; from nbkit.__main__ import main; main()", "install"]
+
+    refused = env.python(*program)
+    assert (env.versions, "PEP 668" in refused.stderr) == ({}, True)
+    assert "Ready." in env.python(*program, "--break-system-packages").stdout
+
+
+def test_debians_python_is_seen_to_be_externally_managed():
+    if not list(
+        filter(os.path.exists, [f"/usr/lib/python3.{n}/EXTERNALLY-MANAGED" for n in range(20)])
+    ):
+        pytest.skip("the system's Python is not marked so")
+    done = shell("/usr/bin/python3", "-m", "nbkit", "info", "--json", cwd=ROOT)
+    assert json.loads(done.stdout)["python"]["externally_managed"]
 
 
 @pytest.mark.parametrize("command", ["check", "build", "train"])
 def test_before_the_install_other_commands_point_to_it(env, command):
-    done = env.python("-m", "nbkit", command, PATH=os.environ["PATH"], NBKIT_CACHE=env.site / "c")
-
-    assert "is not installed" in done.stderr
-    assert "nbkit install" in done.stderr
+    finding = env.refusal(command, "--device", "cpu", CXX=need("c++"))
+    assert (finding["code"], "nbkit install" in finding["remedy"]) == ("not-installed", True)
 
 
 @pytest.mark.parametrize(
@@ -252,8 +339,107 @@ def test_before_the_install_other_commands_point_to_it(env, command):
 def test_the_check_survives_a_torch_that_crashes_or_miscounts(env, fault, words):
     env.install()
     (env.site / "torch/__init__.py").write_text(f"{TORCH}\n{fault}\n")
-    assert words in env.install()["error"]["evidence"]["error"]
+    assert words in env.refusal("install")["evidence"]["error"]
 
 
-def test_the_real_torch_passes_the_check():
-    assert "addition and matrix product are right" in nbkit_command("check").stdout
+def test_ascend_from_nothing_to_a_new_kernel(env, tmp_path):
+    home = stand_in_cann(tmp_path / "it's CANN", need("c++"))
+    env.add_card("npu")
+    env.variables["ASCEND_HOME_PATH"] = home
+
+    result = env.install()
+
+    assert (env.versions["torch"], env.versions["torch-npu"]) == (f"{NPU[:5]}+cpu", NPU)
+    assert set(CANN_NEEDS) < {*env.versions, "requests"}
+    assert result["next"] == "new-kernel"
+    assert "%accel kernel" in env.refusal("check")["remedy"]
+    again = env.install(LD_LIBRARY_PATH=home / "lib64")
+    assert (again["steps"], again["next"]) == ([], "continue")
+
+
+def test_a_dcu_takes_only_a_wheel_for_its_dtk_and_then_keeps_it(env, server, tmp_path):
+    (tmp_path / "dtk/.info").mkdir(parents=True)
+    (tmp_path / "dtk/.info/rocm_version").write_text("25.04.2\n")
+    script(env.tools / "rocminfo", f"echo '{rocminfo('hygon', 'gfx928')}'")
+    env.variables["ROCM_PATH"] = tmp_path / "dtk"
+    ours = f"cp3{sys.version_info[1]}-cp3{sys.version_info[1]}-linux_{platform.machine()}"
+    right, wrong = (
+        wheel(
+            server.site,
+            "torch",
+            f"2.5.1+das.opt1.dtk{dtk}",
+            hip="6.3.2",
+            requires=["helper"],
+            tag=ours,
+        )
+        for dtk in (25042, 2604)
+    )
+
+    assert env.refusal("install")["code"] == "wheel-needed"
+    assert "DTK 26.04" in env.refusal("install", "--wheel", wrong)["summary"]
+    env.install("--wheel", f"{server.url}/torch/{right.name.replace('+', '%2B')}")
+    assert env.install()["steps"] == env.install("--wheel", right)["steps"] == []
+    assert env.refusal("install", "--device", "cpu", "--torch", NEW)["code"] == "vendor-torch"
+    assert (env.versions["torch"], env.versions["helper"]) == ("2.5.1+das.opt1.dtk25042", "1.0")
+
+
+@pytest.fixture
+def gcu(env, server):
+    packages = server.site / "packages"
+    for channel, version in (("stable", "3.3.0"), ("nightly", "3.4.0.dev20261201")):
+        wheel(packages / channel / "cpu", "paddlepaddle", version, requires=["helper"])
+        wheel(packages / channel / "gcu", "paddle-custom-gcu", version)
+    wheel(packages / "nightly/cpu", "paddlepaddle", "3.4.0.dev20261224")
+    for version in ("3.3.0+stranger", "99.0"):
+        wheel(server.site / "simple", "paddle-custom-gcu", version)
+    env.add_card("gcu")
+    env.variables["NBKIT_INDEX"] = f"{server.url}/packages"
+    env.variables["PIP_EXTRA_INDEX_URL"] = f"{server.url}/simple"
+    return env
+
+
+@pytest.mark.parametrize(
+    ("words", "version"), [([], "3.3.0"), (["--paddle", "nightly"], "3.4.0.dev20261201")]
+)
+def test_paddle_and_its_plug_in_come_together_and_never_from_pypi(gcu, server, words, version):
+    result = gcu.install(*words)
+
+    assert gcu.versions["paddlepaddle"] == gcu.versions["paddle-custom-gcu"] == version
+    assert "Paddle's run_check" in result["check"]["devices"][0]["passed"]
+    assert not [request for request in server.requests if request.startswith("/simple/paddle")]
+    assert gcu.install(*words)["steps"] == []
+
+
+def test_the_plug_in_is_built_from_source_against_the_downloaded_paddle(gcu, tmp_path):
+    backend = tmp_path / "repository/backends/gcu"
+    built = wheel(backend, "paddle-custom-gcu", "0.0.0")
+    rules = """
+        cmake_minimum_required(VERSION 3.10)
+        project(gcu NONE)
+        if(NOT EXISTS $ENV{PADDLE_CUSTOM_PATH}/version.py OR NOT PY_VERSION OR "$ENV{BREAK}")
+          message(FATAL_ERROR "no TopsRider")
+        endif()
+        add_custom_target(wheel ALL ${CMAKE_COMMAND} -E copy_directory
+                          ${CMAKE_SOURCE_DIR}/%s ${CMAKE_BINARY_DIR}/dist)
+    """
+    (backend / "CMakeLists.txt").write_text(rules % built.parent.name)
+    git = [need("git"), "-c", "user.name=tests", "-c", "user.email=", "-c", "commit.gpgsign=false"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "A stand-in"]):
+        shell(*git, *words, cwd=tmp_path / "repository")
+    path = {"PATH": os.pathsep.join([str(gcu.tools), os.path.dirname(need("cmake")), os.defpath])}
+    words = ["--device", "gcu", "--from-source", tmp_path / "repository"]
+
+    failed = gcu.refusal("install", *words, BREAK=1, **path)
+    gcu.install(*words, **path)
+
+    assert "CMake Error" in failed["evidence"]["error"]
+    assert gcu.versions["paddle-custom-gcu"] == "0.0.0"
+
+
+def test_a_supplied_torch_gcu_brings_its_torch(gcu, tmp_path):
+    supplied = wheel(tmp_path, "torch_gcu", f"{OLD}+3.7.1.16", requires=[f"torch=={OLD}"])
+
+    result = gcu.install("--wheel", supplied, "--index", gcu.torch_index)
+
+    assert gcu.versions["torch"] == f"{OLD}+cpu"
+    assert result["check"]["devices"][0]["device"] == "gcu:0"

@@ -6,21 +6,19 @@ from nbkit import NbkitError
 from nbkit.host import Outcome
 from nbkit.install.index import parse_index
 from nbkit.install.plan import plan_install
+from nbkit.install.steps import Request, Wheel
 from nbkit.machine import DeviceChoice
-from support.machines import NUMERIC, machine
-
-COLAB = {
-    **NUMERIC,
-    "torch": "2.11.0+cu128",
-    "torchvision": "0.26.0+cu128",
-    "torchaudio": "2.11.0+cu128",
-    "ipykernel": "6.17.1",
-    "ipywidgets": "7.7.1",
-}
+from support.machines import NUMERIC, colab, kaggle, machine
 
 
-def plan(found, device="auto", index="pytorch", **options):
-    return plan_install(found, DeviceChoice.parse(device), parse_index(index), **options)
+def plan(found, device="auto", index="pytorch", wheels=(), **options):
+    wheels = tuple(map(Wheel.parse, wheels))
+    request = Request(DeviceChoice.parse(device), parse_index(index), wheels=wheels, **options)
+    return plan_install(found, request)
+
+
+def requirements(planned):
+    return [wanted for step in planned.steps for wanted in step.requirements]
 
 
 @pytest.mark.parametrize(
@@ -76,20 +74,23 @@ def test_the_build_shares_a_major_version_with_nvcc_where_it_can():
 
 @pytest.mark.parametrize("options", [{}, {"device": "cpu"}, {"torch": "2.11"}, {"torch": "2.11.0"}])
 def test_a_working_colab_is_left_alone(options):
-    assert plan(machine(["T4"], packages=COLAB, cuda="12.8"), **options).steps == ()
+    assert plan(colab(), **options).steps == ()
 
 
 def test_a_torch_without_kernels_for_the_card_is_replaced_with_its_companions():
-    kaggle = machine(["P100"], packages=COLAB, cuda="12.8")
-
-    planned = plan(kaggle)
+    planned = plan(kaggle())
 
     (step,) = planned.steps
     wanted = "torch==2.13.0+cu126", "torchvision==0.28.0+cu126", "torchaudio==2.11.0+cu126"
     assert step.requirements == wanted
     assert "no kernels for the Tesla P100" in step.reason
-    assert planned.held == {**NUMERIC, "ipykernel": "6.17.1", "ipywidgets": "7.7.1"}
-    assert plan(kaggle, torch_works=True).steps == ()
+    assert planned.held == {
+        **NUMERIC,
+        "ipython": "7.34.0",
+        "ipykernel": "6.17.1",
+        "ipywidgets": "7.7.1",
+    }
+    assert plan(kaggle(), works=True).steps == ()
 
 
 def test_a_cpu_build_beside_a_card_is_replaced_even_at_the_same_release():
@@ -115,7 +116,15 @@ def test_from_pips_sources_the_release_is_chosen_by_its_one_build(card, driver, 
 @pytest.mark.parametrize(
     ("index", "options"),
     [
-        ("aliyun", ("--find-links", "https://mirrors.aliyun.com/pytorch-wheels/cu130")),
+        (
+            "aliyun",
+            (
+                "--index-url",
+                "https://mirrors.aliyun.com/pypi/simple",
+                "--find-links",
+                "https://mirrors.aliyun.com/pytorch-wheels/cu130",
+            ),
+        ),
         ("https://mirror.example/whl/", ("--index-url", "https://mirror.example/whl/cu130")),
         ("https://mirror.example/whl/cu126", ("--index-url", "https://mirror.example/whl/cu126")),
         ("https://mirror.example/simple", ("--index-url", "https://mirror.example/simple")),
@@ -132,6 +141,14 @@ def test_a_login_node_is_not_taken_for_a_cpu_machine():
     with pytest.raises(NbkitError, match="--device cuda"):
         plan(login)
     assert plan(login, "cuda").steps[0].requirements == ("torch==2.13.0+cu126",)
+    assert requirements(plan(login, arch="sm_120"))[0] == "torch==2.13.0+cu130"
+
+
+def test_the_colab_of_the_dgl_guide_keeps_its_torch():
+    found = machine(
+        ["A100"], "525.85.12", packages={**NUMERIC, "torch": "2.0.1+cu118"}, cuda="11.8"
+    )
+    assert plan(found).steps == ()
 
 
 @pytest.mark.parametrize(
@@ -139,7 +156,7 @@ def test_a_login_node_is_not_taken_for_a_cpu_machine():
     [
         (machine(), {"device": "cuda"}, "no NVIDIA card"),
         (machine(["T4"]), {"device": "cuda:1"}, "has 1 card"),
-        (machine(), {"device": "npu"}, "cannot use npu"),
+        (machine(), {"device": "npu"}, "no Ascend NPU"),
         (machine(), {"torch": "2.13.0+cu130"}, "without a build tag"),
         (machine(), {"torch": "1.13"}, "2.1 or later"),
         (machine(), {"index": "--pre"}, "not a known name"),

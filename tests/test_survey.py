@@ -8,11 +8,24 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nbkit import NbkitError
 from nbkit.host import Host, Outcome
-from nbkit.survey import survey, torch_build
-from nbkit.vendors import nvidia
-from support import script, shared
-from support.machines import RecordedHost, machine, smi_table
+from nbkit.machine import DeviceChoice, Machine
+from nbkit.survey import select, survey
+from nbkit.vendors import vendor
+from support import ROOT, script
+from support.machines import (
+    EFSMI,
+    NPU_SMI,
+    RecordedHost,
+    ascend,
+    dcu,
+    gcu,
+    kaggle,
+    machine,
+    rocminfo,
+    smi_table,
+)
 
 
 def test_this_machine_is_read_as_torch_reads_it():
@@ -34,7 +47,7 @@ def test_this_machine_is_read_as_torch_reads_it():
 )
 def test_the_build_is_read_without_importing_torch(monkeypatch, source, build):
     monkeypatch.setattr(Host, "package_file", lambda *_: source)
-    assert torch_build(Host()) == build
+    assert survey(Host()).torch_build == build
 
 
 def test_cards_and_compilers_are_listed():
@@ -45,8 +58,8 @@ def test_cards_and_compilers_are_listed():
 
     assert [(card.index, card.arch) for card in found.devices] == [(0, "sm_75"), (1, "sm_120")]
     assert [(kit.name, kit.version) for kit in found.toolkits] == [
-        ("C++", "11.4.0"),
         ("CUDA", "12.8.93"),
+        ("C++", "11.4.0"),
     ]
 
 
@@ -61,17 +74,10 @@ def test_a_driver_too_old_to_know_compute_cap_is_asked_again():
     assert (card.driver, card.arch, card.memory_mib) == ("460.32.03", None, None)
 
 
-@given(st.sampled_from([0, 9, None, -11]), st.text(max_size=80), st.booleans())
-def test_whatever_nvidia_smi_prints_is_a_card_or_a_finding(status, text, with_header):
-    output = smi_table([], "") * with_header + text
-    found = machine(programs={"nvidia-smi": Outcome(status, output)})
-    assert len(found.devices) + len(found.findings) == 1
-
-
 def test_a_tool_that_hangs_is_stopped_with_its_children(tmp_path, monkeypatch):
     script(tmp_path / "nvidia-smi", "/bin/sleep 600 & wait")
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(nvidia, "SMI_SECONDS", 0.3)
+    monkeypatch.setattr(vendor, "TOOL_SECONDS", 0.3)
 
     (finding,) = survey(Host()).findings
 
@@ -92,7 +98,7 @@ def test_a_child_python_sees_its_parents_modules(tmp_path, monkeypatch):
         ({}, "local"),
         ({"variables": {"COLAB_RELEASE_TAG": "r"}}, "colab"),
         ({"variables": {"COLAB_RELEASE_TAG": "r", "KAGGLE_KERNEL_RUN_TYPE": "Batch"}}, "kaggle"),
-        ({"paths": ["/home/ma-user"]}, "modelarts"),
+        ({"files": {"/home/ma-user/work": ""}}, "modelarts"),
         ({"programs": {"sbatch": None}}, "slurm-login"),
         ({"programs": {"sbatch": None}, "variables": {"SLURM_JOB_ID": "1"}}, "slurm-job"),
     ],
@@ -101,19 +107,112 @@ def test_the_runtime_is_told_by_its_markers(facts, runtime):
     assert survey(RecordedHost(**facts)).runtime == runtime
 
 
-@pytest.mark.parametrize(
-    "probe", ["query_4090", "query_5060ti_wsl", "fail_no_driver", "fail_mismatch"]
+TOOLS = {
+    "nvidia-smi": smi_table(["T4"], "580.1"),
+    "npu-smi": NPU_SMI,
+    "efsmi": EFSMI,
+    "rocminfo": rocminfo("ROCk", "gfx90a"),
+    "rocm-smi": "ROCm System Management Interface\n0  2  0x74a1,  1  50C  86%\n",
+    "hy-smi": "HCU  Temp  VRAM%  HCU%\n0  49.0C  0%  0%\n",
+}
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+@given(
+    st.sampled_from([0, 9, None, -11]),
+    st.text(max_size=40),
+    st.integers(0, 600),
+    st.integers(0, 600),
 )
-def test_real_output_of_nvidia_smi(probe):
-    name = f"nvidia-smi_{probe}.txt"
-    expected = json.loads(shared("probes/expected.json").read_text())["probes"][name]["expected"]
-    outcome = Outcome(0 if expected["ok"] else 9, shared(f"probes/{name}").read_text())
+def test_whatever_a_tool_prints_is_a_card_or_a_finding(tool, status, noise, cut, resume):
+    output = TOOLS[tool][:cut] + noise + TOOLS[tool][cut + resume :]
 
-    found = machine(programs={"nvidia-smi": outcome})
+    found = machine(programs={tool: Outcome(status, output)})
 
-    if expected["ok"]:
-        (card,) = found.devices
-        assert [card.name, card.driver] == [*expected["names"], expected["driver"]]
-        assert card.arch == "sm_" + expected["compute_caps"][0].replace(".", "")
-    else:
-        assert found.findings[0].code == expected["problem"].replace("_", "-")
+    assert bool(found.devices) != bool(found.findings)
+    assert "Z999888777666" not in json.dumps(found.to_json())
+
+
+def test_a_busy_npu_with_a_large_id_and_a_process_table():
+    (chip,) = ascend().devices
+    assert (chip.name, chip.arch, chip.memory_mib, chip.driver) == (
+        "910B4",
+        "910b",
+        32768,
+        "25.2.0",
+    )
+
+
+def test_efsmi_with_stars_for_borders():
+    starred = "\n".join(f"*{line[1:-1]}*" for line in EFSMI.splitlines())
+    assert machine(programs={"efsmi": starred}).devices == gcu().devices
+
+
+def test_an_amd_card_is_found_with_no_rocm_installed():
+    nodes = "/sys/class/kfd/kfd/topology/nodes"
+    files = {
+        "/dev/kfd": "",
+        f"{nodes}/0/properties": "gfx_target_version 0\nvendor_id 0\n",
+        f"{nodes}/1/properties": "gfx_target_version 90010\nvendor_id 4098\n",
+    }
+    assert [(card.kind, card.arch) for card in machine(files=files).devices] == [("rocm", "gfx90a")]
+
+
+def test_a_dcu_is_told_from_the_amd_card_of_the_same_architecture():
+    amd = machine(programs={"rocminfo": rocminfo("ROCk", "gfx906")})
+
+    assert [card.kind for card in (*dcu().devices, *amd.devices)] == ["dcu", "rocm"]
+    assert [kit.version for kit in dcu().toolkits] == ["25.04.4", "24.04.1", "22.10.1"]
+
+
+@pytest.mark.parametrize(
+    ("ids", "kind"),
+    [
+        ("0x10de 0x2330 0x030200", "cuda"),
+        ("0x1d94 0x6210 0x0b4000", "dcu"),
+        ("0x19e5 0xd802 0x120000", "npu"),
+        ("0x1d94 0x1450 0x060000", None),  # a Hygon processor's chipset
+        ("0x19e5 0x1822 0x020000", None),  # a Huawei network card
+    ],
+)
+def test_a_card_with_no_driver_is_seen_on_the_bus(ids, kind):
+    names = (f"/sys/bus/pci/devices/0000:01:00.0/{name}" for name in ("vendor", "device", "class"))
+
+    selection = select(machine(files=zip(names, ids.split())), DeviceChoice("auto"))
+
+    assert selection.kind == "cpu"
+    assert (selection.passed_over and selection.passed_over.evidence["device"]) == kind
+
+
+def test_a_description_holds_no_token():
+    assert "s3cret" not in json.dumps(kaggle().to_json())
+
+
+@pytest.mark.parametrize("found", [kaggle(), ascend(), dcu(), machine(programs={"efsmi": "?"})])
+def test_a_description_is_read_back_whole(found, tmp_path):
+    (tmp_path / "m.json").write_text(json.dumps({**found.to_json(), "added later": 1}))
+    assert Machine.load(tmp_path / "m.json") == found
+
+
+def test_a_description_of_format_1_opens():
+    found = Machine.load(ROOT / "tests/formats/machine-1.json")
+    assert (found.devices[0].arch, found.toolkits[0].version) == ("910b", "9.1.0")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "not a machine's description"),
+        ("[]", "not a machine's description"),
+        ('{"format": 1}', "runtime"),
+        ('{"format": 2}', "newer nbkit"),
+        (
+            json.dumps({**kaggle().to_json(), "packages": {"torch": 2}}),
+            "torch should be of type str",
+        ),
+    ],
+)
+def test_a_bad_description_is_refused(tmp_path, text, words):
+    (tmp_path / "m.json").write_text(text)
+    with pytest.raises(NbkitError, match=words):
+        Machine.load(tmp_path / "m.json")

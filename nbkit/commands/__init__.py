@@ -13,10 +13,11 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import takewhile
 from typing import Any, NoReturn
 
 import nbkit
-from nbkit.commands import bench, build, check, info, install, train
+from nbkit.commands import bench, build, check, doctor, info, install, kernel, slurm, train, undo
 from nbkit.display.console import Console
 from nbkit.display.report import Report
 from nbkit.errors import FallbackWarning, Finding, NbkitError, error, needing_the_stack
@@ -24,8 +25,12 @@ from nbkit.errors import FallbackWarning, Finding, NbkitError, error, needing_th
 COMMANDS = {
     "info": info,
     "install": install,
+    "undo": undo,
+    "kernel": kernel,
     "check": check,
+    "doctor": doctor,
     "build": build,
+    "slurm": slurm,
     "train": train,
     "bench": bench,
 }
@@ -58,7 +63,7 @@ def run(program: str, words: Sequence[str], show: Callable[[Report], object]) ->
     """Run a command line, print its result, and return what --json would print."""
     if not words or list(words) == ["--json"]:
         words = ["info", *words]
-    as_json = "--json" in words
+    as_json = "--json" in takewhile(lambda word: word != "--", words)  # the rest is a job's own
     try:
         try:
             options = make_parser(program).parse_args(words)

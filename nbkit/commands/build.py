@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import argparse
 
-from nbkit.commands.options import Result, add_device
+from nbkit.commands.options import Result, add_arch, add_device
 from nbkit.display.console import Console
 from nbkit.display.report import Report, Table
-from nbkit.errors import error
+from nbkit.errors import error, fall_back
 from nbkit.ext.builder import build
-from nbkit.ext.recipe import cpu_target, recipe_for
+from nbkit.ext.recipe import KINDS, cpu_target, recipe_for
 from nbkit.host import Host
 from nbkit.machine import DeviceChoice, Target
 from nbkit.survey import select, survey
@@ -17,7 +17,7 @@ from nbkit.survey import select, survey
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_device(parser)
-    parser.add_argument("--arch", help="build for a card that is not here, such as sm_90")
+    add_arch(parser)
 
 
 def run(options: argparse.Namespace, console: Console) -> Result:
@@ -42,19 +42,15 @@ def run(options: argparse.Namespace, console: Console) -> Result:
 
 def _target(host: Host, choice: DeviceChoice, arch: str | None) -> tuple[Target, bool]:
     """What to build for, and whether such a device is here to try it on."""
-    if arch and choice.kind == "cpu":
-        raise error("bad-option", "--arch is for cards.", "The CPU build is for this processor.")
-    if arch:
-        return Target("cuda", arch), False
-    if choice.kind == "cpu":
+    if choice.kind == "cpu" and not arch:
         return cpu_target(), True
-    kind, cards = select(survey(host), choice, card_needed=False)
-    if kind == "cpu":
+    selection = select(survey(host), choice, card_needed=False, arch=arch)
+    if selection.passed_over:
+        fall_back(selection.passed_over, "Building for the CPU.")
+    if selection.kind == "cpu":
         return cpu_target(), True
-    if not cards or not cards[0].arch:
-        raise error(
-            "no-device",
-            "There is no card here to read the architecture from.",
-            "Name it, as in `--arch sm_90`.",
-        )
-    return Target(kind, cards[0].arch), True
+    found = next((card.arch for card in selection.cards), None)
+    if not (arch or found) and selection.kind in KINDS:
+        summary = "There is no card here to read the architecture from."
+        raise error("no-device", summary, "Name it, as in `--arch sm_90`.")
+    return Target(selection.kind, arch or found or ""), not arch

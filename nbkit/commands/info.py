@@ -1,4 +1,4 @@
-"""Show the runtime, devices, compilers and installed packages."""
+"""Show the runtime, devices, toolkits and installed packages."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from nbkit.display.console import Console
 from nbkit.display.report import Report, Table, plural
 from nbkit.host import Host
 from nbkit.machine import Device
-from nbkit.survey import survey
+from nbkit.survey import FRAMEWORKS, survey
 
-_SHOWN = ("numpy", "scipy", "matplotlib", "ipykernel", "ipywidgets")
+_SHOWN = (*FRAMEWORKS[1:], "dgl", "numpy", "scipy", "matplotlib", "ipykernel", "ipywidgets")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -28,12 +28,11 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         ("python", f"{machine.python.version}, {machine.python.executable}"),
         ("cpu", f"{system.cpu}, {plural(system.cores, 'core')}"),
         *((f"{card.kind}:{card.index}", _describe(card)) for card in machine.devices),
+        *([] if machine.devices else [("cards", "unknown" if machine.findings else "none")]),
         *(
-            []
-            if machine.devices
-            else [("cards", "unknown" if machine.findings else "none from NVIDIA")]
+            (kit.name, f"{kit.version or 'unknown'}, {kit.root or kit.compiler}")
+            for kit in machine.toolkits
         ),
-        *((kit.name, f"{kit.version or 'unknown'}, {kit.compiler}") for kit in machine.toolkits),
         ("torch", torch if "torch" in packages else "not installed; the install command brings it"),
         ("packages", ", ".join(f"{n} {packages[n]}" for n in _SHOWN if n in packages) or "none"),
     ]
@@ -44,5 +43,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
 def _describe(card: Device) -> str:
     memory = card.memory_mib and f"{card.memory_mib / 1024:.0f} GiB"
     return ", ".join(
-        str(fact) for fact in (card.name, card.arch, memory, f"driver {card.driver}") if fact
+        str(fact)
+        for fact in (card.name, card.arch, memory, card.driver and f"driver {card.driver}")
+        if fact
     )

@@ -1,4 +1,4 @@
-"""Install the torch that fits this machine, and check that it works."""
+"""Install the stack that fits this machine, and check that it works."""
 
 from __future__ import annotations
 
@@ -6,107 +6,155 @@ import argparse
 import contextlib
 import shlex
 import sys
+import tempfile
+from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from nbkit.commands import check
-from nbkit.commands.options import Result, add_device
+from nbkit.commands.options import Result, add_arch, add_device, add_machine
 from nbkit.display.console import Console
-from nbkit.display.report import Report
+from nbkit.display.report import Report, plural
 from nbkit.doctor.check import check_device
-from nbkit.errors import Finding, NbkitError, fall_back, without_secrets
+from nbkit.errors import NbkitError, fall_back, without_secrets
 from nbkit.host import Host
 from nbkit.install.apply import apply
-from nbkit.install.index import PIP, parse_index, why_unreachable
+from nbkit.install.fetch import download_for
+from nbkit.install.index import NAMED, parse_index
+from nbkit.install.journal import INTERRUPTED, Journal
+from nbkit.install.pip import Pip
 from nbkit.install.plan import Plan, plan_install
+from nbkit.install.reach import reachable_plan
+from nbkit.install.stacks.enflame import REPOSITORY
+from nbkit.install.steps import Request, Wheel
 from nbkit.machine import DeviceChoice, Machine
-from nbkit.survey import survey
+from nbkit.survey import select, survey
+
+_MODULES = {"paddlepaddle": "paddle", "pillow": "PIL", "pyyaml": "yaml", "attrs": "attr"}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add_device(parser)
-    parser.add_argument("--torch", metavar="VERSION", help="this release, even if another works")
-    parser.add_argument(
-        "--index",
-        help="pytorch (the default), aliyun, pip for pip's own sources, a URL or a folder of "
-        "wheels; also NBKIT_INDEX",
+    add("--torch", metavar="VERSION", help="this release, even if another works")
+    add("--index", help=f"{', '.join(NAMED)}, a URL or a folder of wheels; also NBKIT_INDEX")
+    add("--dry-run", action="store_true", help="show the plan; contact nothing")
+    add("--wheel", action="append", default=[], metavar="URL_OR_PATH", help="a vendor's wheel")
+    add("--paddle", metavar="VERSION", help="for a GCU: Paddle's version, or nightly")
+    add(
+        "--from-source",
+        nargs="?",
+        const=REPOSITORY,
+        metavar="REPOSITORY",
+        help="for a GCU: build Paddle's plug-in",
     )
-    parser.add_argument("--dry-run", action="store_true", help="show the plan; contact nothing")
+    add_arch(parser)
+    add_machine(parser)
+    add("--download", metavar="DIR", help="only download, for `--index DIR` on an offline machine")
+    add("--break-system-packages", action="store_true", help="change the system's own Python")
 
 
 def run(options: argparse.Namespace, console: Console) -> Result:
     host = Host()
-    machine = survey(host)
-    index = parse_index(options.index or host.env.get("NBKIT_INDEX") or "pytorch")
-    plan = plan_install(machine, options.device, index, options.torch)
-    device = (
-        DeviceChoice(plan.device, options.device.index) if machine.devices else DeviceChoice("cpu")
+    request = Request(
+        options.device,
+        parse_index(options.index or host.env.get("NBKIT_INDEX") or "pytorch"),
+        options.torch,
+        options.arch,
+        tuple(map(Wheel.parse, options.wheel)),
+        options.paddle,
+        options.from_source,
     )
-    if plan.torch and machine.devices and machine.torch_build not in (None, "cpu"):
-        # The tables describe PyTorch's own wheels, and this may be a container's or conda's.
-        with contextlib.suppress(NbkitError):
-            check_device(machine, device, host)
-            plan = plan_install(machine, options.device, index, options.torch, torch_works=True)
-    if options.dry_run:
+    if not options.machine and Journal(host).is_interrupted():
+        raise NbkitError(INTERRUPTED)
+    machine = Machine.load(options.machine) if options.machine else survey(host)
+    if not options.machine and _works_against_the_tables(machine, request, host):
+        request = replace(request, works=True)
+    plan = plan_install(machine, request)
+    if plan.selection.passed_over:
+        fall_back(plan.selection.passed_over, "Planning for the CPU.")
+    if options.dry_run or (options.machine and not options.download):
         return _summary(plan), Report(_describe(plan), "This was a dry run. Nothing was changed.")
 
-    url = plan.steps[0].pip_options[-1] if plan.steps and plan.steps[0].pip_options else ""
-    if problem := why_unreachable(url):
-        plan = _from_pip(plan, machine, options.device, without_secrets(f"{url}: {problem}"))
-    console.say(_describe(plan))
-    if plan.steps:
-        apply(plan, machine, host, console)
-    after = survey(host) if plan.steps else machine
-    result = check_device(after, device, host)
-    stale = [
-        n
-        for n, old in machine.packages.items()
-        if n in sys.modules and after.packages.get(n) != old
-    ]
-    verdict = (
-        f"Restart the kernel: it still holds the old {' and '.join(stale)}." if stale else "Ready."
-    )
-    summary = {**_summary(plan), "applied": True, "check": result, "restart_needed": bool(stale)}
-    return summary, Report(check.table(result), verdict)
+    with tempfile.TemporaryDirectory(prefix="nbkit-") as scratch:
+        pip = Pip(host, console, Path(scratch))
+        plan = reachable_plan(plan, machine, request, pip)
+        console.say(_describe(plan))
+        if options.download:
+            wheels = download_for(plan, machine, pip, Path(options.download), bool(options.machine))
+            advice = f"Copy that folder to the machine, and there add `--index {options.download}`."
+            report = Report(f"Downloaded {plural(len(wheels), 'wheel')}. {advice}")
+            return {**_summary(plan), "downloaded": wheels}, report
+        changes = apply(plan, machine, pip, options.break_system_packages) if plan.steps else []
+    return _verify(plan, [change.name for change in changes], host)
 
 
-def _from_pip(plan: Plan, machine: Machine, choice: DeviceChoice, problem: str) -> Plan:
-    """The same release from pip's own sources, if the build there still fits the device."""
-    cause = Finding(
-        "index-unreachable",
-        "The torch index cannot be reached.",
-        "Choose another with --index: aliyun, pip, a URL or a folder of wheels.",
-        {"tried": problem},
-    )
+def _works_against_the_tables(machine: Machine, request: Request, host: Host) -> bool:
+    """The tables know the makers' own wheels. This may be a container's, or a newer pairing."""
+    with contextlib.suppress(NbkitError):
+        if not plan_install(machine, request).changes_stack:
+            return False
     try:
-        other = plan_install(machine, choice, PIP, plan.torch, torch_works=plan.torch is None)
-    except NbkitError as misfit:
-        evidence = {
-            **cause.evidence,
-            **{f"PyPI's {k}": v for k, v in misfit.finding.evidence.items()},
-        }
-        remedy = f"Nothing was changed. {cause.remedy} With pip, an older torch that fits is taken."
-        raise NbkitError(replace(cause, evidence=evidence, remedy=remedy)) from None
-    fall_back(cause, "Using pip's own sources instead.")
-    return other
+        selection = select(machine, request.device)
+        return bool(selection.cards and check_device(machine, selection, host))
+    except NbkitError:
+        return False
+
+
+def _verify(plan: Plan, changed: list[str], host: Host) -> Result:
+    machine, wanted = survey(host), plan.selection
+    summary = {**_summary(plan), "applied": True}
+    if wanted.kind != "cpu" and not any(card.kind == wanted.kind for card in machine.devices):
+        advice = "There is no card here to try it on. Run `nbkit slurm --submit -- nbkit check`."
+        return {**summary, "next": "check-in-job"}, Report(advice)
+    selection = select(machine, DeviceChoice(wanted.kind, wanted.index))
+    try:
+        result = check_device(machine, selection, host)
+    except NbkitError as failure:
+        back = "\nThe packages are installed; `nbkit undo` puts the earlier ones back." * bool(
+            changed
+        )
+        raise NbkitError(replace(failure.finding, remedy=failure.finding.remedy + back)) from None
+    stale = stale_modules(changed)
+    step, advice = "restart" if stale else "continue", restart_advice(stale)
+    if result["needs_activation"]:
+        step, advice = "new-kernel", str(check.needs_new_kernel(selection))
+    return {**summary, "check": result, "next": step}, Report(*check.tables(result), advice)
+
+
+def stale_modules(packages: Iterable[str]) -> list[str]:
+    """Those that this kernel imported before they changed. A shell command ends anyway."""
+    names = [_MODULES.get(package, package.replace("-", "_")) for package in packages]
+    # torch looks for its plug-ins only when it is first imported.
+    names += ["torch"] if {"torch_npu", "torch_gcu"} & set(names) else []
+    in_kernel = "IPython" in sys.modules
+    return sorted({name for name in names if in_kernel and name in sys.modules})
+
+
+def restart_advice(stale: list[str]) -> str:
+    return f"Restart the kernel: it still holds the old {', '.join(stale)}." if stale else "Ready."
 
 
 def _summary(plan: Plan) -> dict[str, Any]:
     steps = [
         {
-            "requirements": list(step.requirements),
+            "requirements": list(map(without_secrets, step.requirements)),
             "pip_options": list(map(without_secrets, step.pip_options)),
             "reason": step.reason,
         }
         for step in plan.steps
     ]
-    state = {"applied": False, "check": None, "restart_needed": False}
-    return {"device": plan.device, "steps": steps, "notes": list(plan.notes), **state}
+    state = {"applied": False, "downloaded": [], "check": None, "next": None}
+    return {"device": plan.selection.kind, "steps": steps, "notes": list(plan.notes), **state}
 
 
 def _describe(plan: Plan) -> str:
-    lines = [f"Plan for {plan.device}:" if plan.steps else f"Nothing to install for {plan.device}."]
+    kind = plan.selection.kind
+    lines = [f"Plan for {kind}:" if plan.steps else f"Nothing to install for {kind}."]
     for number, step in enumerate(plan.steps, 1):
-        words = [*step.requirements, *map(without_secrets, step.pip_options)]
-        lines += [f"  {number}. pip install {shlex.join(words)}", f"     {step.reason}"]
+        words = shlex.join(map(without_secrets, [*step.requirements, *step.pip_options]))
+        if step.source:
+            words = f"{step.requirements[0]}, built from {without_secrets(step.source)}"
+        lines += [f"  {number}. {words}", f"     {step.reason}"]
     return "\n".join([*lines, *(f"  {note}" for note in plan.notes)])

@@ -28,8 +28,17 @@ def add_device(parser: argparse.ArgumentParser) -> None:
         "--device",
         type=DeviceChoice.parse,
         default="auto",
-        help=f"{', '.join(DEVICE_KINDS)} or cuda:N (default: auto)",
+        help=f"{', '.join(DEVICE_KINDS)}; :N names one card (default: auto)",
     )
+
+
+def add_arch(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--arch", help="of a card that is not here, such as sm_90 or gfx906")
+
+
+def add_machine(parser: argparse.ArgumentParser) -> None:
+    text = "for the machine whose `nbkit info --json` is in FILE, not this one"
+    parser.add_argument("--machine", metavar="FILE", help=text)
 
 
 def add_training(parser: argparse.ArgumentParser, *settings: str) -> None:

@@ -1,1 +1,1 @@
-"""Find out whether a device really works."""
+"""Find out whether a device works (check), what is wrong (symptoms), and what an error means."""

@@ -23,10 +23,6 @@ from nbkit.host import Host, Outcome
 BUILD_SECONDS = 600
 SELF_CHECK = "nbkit.ops.selfcheck"  # named, not imported: it runs in the worker and needs torch
 
-_COMPILER_ERROR = re.compile(
-    r"^.*(?:\berror(?: #\S+)?\s*:|\bfatal\s*:|undefined reference|cannot find -l).*$", re.MULTILINE
-)
-
 
 @dataclass(frozen=True)
 class Library:
@@ -112,14 +108,13 @@ def _failure(entry: Entry, recipe: Recipe, outcome: Outcome) -> NbkitError:
             error=outcome.last_words,
             log=log,
         )
-    first = _COMPILER_ERROR.search(outcome.output)
     return error(
         "build-failed",
         f"The {kind} kernels did not compile.",
         "They need a C++17 compiler with OpenMP, such as g++ 9 or newer: set CXX to one."
         if kind == "cpu"
         else "Set CUDA_HOME to a toolkit that supports this card, and CXX to a g++ it accepts.",
-        error=re.sub(r"^.*?/csrc/", "csrc/", first[0].strip()) if first else outcome.last_words,
+        error=re.sub(r"^.*?/csrc/", "csrc/", outcome.first_error),
         compiler=recipe.device_compiler or recipe.host_compiler,
         log=log,
     )

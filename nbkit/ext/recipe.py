@@ -6,16 +6,16 @@ import hashlib
 import json
 import os
 import platform
-import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from nbkit.errors import error
 from nbkit.host import Host
 from nbkit.machine import Target
-from nbkit.vendors import VENDORS, cpu
+from nbkit.vendors import VENDORS, cpu, nvidia
 
 SOURCES = Path(__file__).with_name("csrc")
+KINDS = ("cpu", "cuda")
 
 # No -ffast-math: infinities and the order of sums are part of the kernels' promises.
 CPU_FLAGS = ["-O3", "-fopenmp", "-fno-math-errno"]
@@ -49,6 +49,12 @@ def cpu_target() -> Target:
 
 
 def recipe_for(target: Target, host: Host) -> Recipe:
+    if target.kind not in KINDS:
+        raise error(
+            "no-kernels",
+            f"This release has no compiled kernels for the {VENDORS[target.kind].card}.",
+            "Nothing needs mending: plain torch gives the same results, more slowly.",
+        )
     if platform.system() != "Linux":
         raise error(
             "unsupported-system",
@@ -64,19 +70,13 @@ def recipe_for(target: Target, host: Host) -> Recipe:
             link_flags=[*LINK_FLAGS, "-fopenmp"],
             instruction_set=cpu.instruction_set(host),
         )
-    if not re.fullmatch(r"sm_[1-9][0-9]{1,2}", target.arch):
-        raise error(
-            "bad-option",
-            f"{target.arch!r} is not a CUDA architecture.",
-            "Write it as nvcc does: sm_75 for a T4, sm_80 for an A100, sm_90 for an H100.",
-        )
     return Recipe(
         target,
         _sources("gpu"),
         cpu.compiler(host),
         host_flags=["-O2"],
         link_flags=LINK_FLAGS,
-        device_compiler=VENDORS[target.kind].compiler(host),
+        device_compiler=nvidia.compiler(host),
         device_flags=NVCC_FLAGS,
     )
 

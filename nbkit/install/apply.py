@@ -1,66 +1,58 @@
-"""Carry out a Plan with pip, as a subprocess of the Python that asked."""
+"""Carry out a Plan: download all, put the old files aside, install, and go back on failure."""
 
 from __future__ import annotations
 
 import importlib
-import tempfile
-from pathlib import Path
 
-from nbkit.display.console import Console
-from nbkit.errors import error, without_secrets
-from nbkit.host import Host
+from nbkit.errors import NbkitError, error
+from nbkit.install.fetch import fetch
+from nbkit.install.journal import Change, Journal
+from nbkit.install.pip import Pip
 from nbkit.install.plan import Plan
+from nbkit.install.steps import name_of
 from nbkit.machine import Machine
 
-_NEWS = (
-    "Downloading",
-    "Processing",
-    "Installing",
-    "Uninstalling",
-    "Successfully",
-    "WARNING: Retry",
-)
 
-
-def apply(plan: Plan, machine: Machine, host: Host, console: Console) -> None:
-    """In each step pip fetches everything before it removes anything."""
-    _require_pip(machine, host)
-
-    def tell(line: str) -> None:
-        if line.lstrip().startswith(_NEWS):
-            console.say(f"  {without_secrets(line.strip())[:160]}")
-
-    with tempfile.TemporaryDirectory(prefix="nbkit-") as folder:
-        held = Path(folder, "held.txt")
-        held.write_text("".join(f"{name}==={version}\n" for name, version in plan.held.items()))
-        pip = [machine.python.executable, "-m", "pip", "install", "--constraint", str(held)]
-        for done, step in enumerate(plan.steps):
-            # Wheels only: a failed match must not turn into an hour of compiling.
-            options = ["--only-binary", ":all:", "--progress-bar", "off", *step.pip_options]
-            outcome = host.stream([*pip, *options, *step.requirements], tell)
-            importlib.invalidate_caches()
-            if outcome.status != 0:
-                errors = [line for line in outcome.output.splitlines() if line.startswith("ERROR")]
-                state = "The steps before it are done" if done else "No step is done"
-                raise error(
-                    "install-failed",
-                    f"pip could not install {' '.join(step.requirements)}.",
-                    f"{state}. Mend the cause or choose another --index, then install again.",
-                    pip=without_secrets(errors[0] if errors else outcome.last_words)[:400],
-                )
-
-
-def _require_pip(machine: Machine, host: Host) -> None:
-    python = machine.python.executable
-    if machine.python.externally_managed and not host.env.get("PIP_BREAK_SYSTEM_PACKAGES"):
+def apply(plan: Plan, machine: Machine, pip: Pip, break_system: bool) -> list[Change]:
+    consent = {"PIP_BREAK_SYSTEM_PACKAGES": "1"} if break_system else {}
+    if machine.python.externally_managed and not (consent or pip.setting("break-system-packages")):
         raise error(
             "externally-managed",
-            f"{python} belongs to the system's package manager, so pip will not change it.",
-            "Nothing was changed. Make an environment with `python3 -m venv .venv`, and use that.",
+            f"{machine.python.executable} belongs to the system's package manager (PEP 668).",
+            "Nothing was changed. Make an environment with `python3 -m venv .venv` and use that, "
+            "or add --break-system-packages; `nbkit undo` can reverse it.",
         )
-    if "pip" not in machine.packages:
-        raise error(
-            "no-pip",
-            f"{python} has no pip.",
-            "Nothing was changed. Add it with `python -m ensurepip` or `uv pip install pip`.",
-        )
+    journal, wheels, installed = Journal(pip.host), pip.scratch / "wheels", pip.host.packages()
+    wheels.mkdir()
+    with journal.locked():
+        got = fetch(plan, pip, wheels, installed)
+        named = [got[name_of(wanted)] for step in plan.steps for wanted in step.requirements]
+        # pip takes another build of the same version for the one that it has.
+        same = [wheel.name for wheel in named if installed.get(wheel.name) == wheel.version]
+        held = pip.scratch / "held.txt"
+        pins = [f"{name}==={version}" for name, version in plan.held.items()]
+        held.write_text("\n".join([*pins, *plan.limits]))
+        install = ["install", "--no-index", "--find-links", str(wheels), "--constraint", str(held)]
+        install += [f"{wheel.name}==={wheel.version}" for wheel in named]
+        # Only what was put aside may be installed, whatever else pip's configuration offers.
+        env = {**consent, "PIP_FIND_LINKS": wheels.as_uri()}
+
+        try:
+            journal.begin(
+                w for w in got.values() if w in named or installed.get(w.name) != w.version
+            )
+        except OSError as failure:
+            summary = f"The present packages could not be put aside: {failure}."
+            raise error("read-only", summary, "Nothing was changed. Is the disk full?") from None
+        pip.console.say("All is downloaded. If what follows is cut short, run `nbkit undo`.")
+        try:
+            state = "The earlier packages have been put back."
+            if same:
+                pip.run(["uninstall", "--yes", *same], f"remove {' '.join(same)}", state, env)
+            pip.run(install, "install what it had downloaded", state, env)
+            return journal.commit(same)
+        except (NbkitError, KeyboardInterrupt):
+            journal.undo()
+            raise
+        finally:
+            importlib.invalidate_caches()

@@ -4,52 +4,77 @@ from __future__ import annotations
 
 import os
 import re
-import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
 
 from nbkit.errors import error, without_secrets
 
-PROBE_SECONDS = 4
+PADDLE = "https://www.paddlepaddle.org.cn/packages"
+
+Options = tuple[str, ...]  # for pip; they end in the address, if there is one
 
 
 @dataclass(frozen=True)
 class Index:
-    """With no address, pip's own configured sources."""
-
-    address: str = ""
-    option: tuple[str, ...] = ()  # what pip needs before the address
-    has_builds: bool = False  # a folder for each build of torch, and little besides torch
+    general: Options = ()  # for ordinary packages; none means pip's own sources
+    torch_tree: Options = ()  # a place with a folder for each build of torch
     only_build: str | None = None
+    paddle_tree: str | None = None  # one with a folder for each channel and device
+    like_pypi: bool = False  # torch comes from PyPI or a copy, with its one build a release
 
-    def url(self, build: str) -> str:
-        return f"{self.address}/{build}" if self.has_builds else self.address
+    @property
+    def has_builds(self) -> bool:
+        return bool(self.torch_tree)
 
-    def pip_options(self, build: str) -> tuple[str, ...]:
-        return (*self.option, self.url(build)) if self.address else ()
+    def for_torch(self, build: str) -> Options:
+        if not self.torch_tree:
+            return self.general
+        return (*self.torch_tree[:-1], f"{self.torch_tree[-1]}/{build}")
+
+    def for_paddle(self, channel: str, device: str) -> Options | None:
+        """None where that would mean PyPI."""
+        if self.paddle_tree:
+            return "--index-url", f"{self.paddle_tree}/{channel}/{device}"
+        return None if self.like_pypi else self.general
+
+    def without_torch_tree(self) -> Index:
+        return replace(self, torch_tree=(), only_build=None, like_pypi=True)
 
 
-PIP = Index()
+PIP = Index(like_pypi=True)
+PYTORCH = Index((), ("--index-url", "https://download.pytorch.org/whl"), paddle_tree=PADDLE)
+
+# Copies of PyPI in China. They have no +cpu or +cuNNN wheels, so torch comes from Aliyun's copy
+# of PyTorch's index, a flat list. The last three addresses are unverified.
+PYPI_MIRRORS = {
+    "aliyun": "https://mirrors.aliyun.com/pypi/simple",
+    "tsinghua": "https://pypi.tuna.tsinghua.edu.cn/simple",
+    "huawei": "https://repo.huaweicloud.com/repository/pypi/simple",
+    "ustc": "https://mirrors.ustc.edu.cn/pypi/simple",
+    "tencent": "https://mirrors.cloud.tencent.com/pypi/simple",
+}
+ALIYUN_TORCH = "https://mirrors.aliyun.com/pytorch-wheels"
+
 NAMED = {
-    "pytorch": Index("https://download.pytorch.org/whl", ("--index-url",), has_builds=True),
-    "aliyun": Index(
-        "https://mirrors.aliyun.com/pytorch-wheels", ("--find-links",), has_builds=True
-    ),
+    "pytorch": PYTORCH,
     "pip": PIP,
+    **{
+        name: Index(
+            ("--index-url", url), ("--index-url", url, "--find-links", ALIYUN_TORCH), None, PADDLE
+        )
+        for name, url in PYPI_MIRRORS.items()
+    },
 }
 
 
 def parse_index(text: str) -> Index:
     if text in NAMED:
         return NAMED[text]
-    if re.match(r"(https?|file)://\S+$", text):
-        url = text.rstrip("/")
-        if tree := re.fullmatch(r"(.*/(?:whl|pytorch-wheels))(?:/(cpu|cu[0-9]+))?", url):
-            like = next((known for known in NAMED.values() if known.address == tree[1]), None)
-            return Index(tree[1], like.option if like else ("--index-url",), True, tree[2])
-        return Index(url, ("--index-url",))
+    if re.match(r"(https?|file)://[^\s\[\]]+$", text):
+        return _from_url(text.rstrip("/"))
     folder = os.path.abspath(os.path.expanduser(text))
     if os.path.isdir(folder):
-        return Index(folder, ("--no-index", "--find-links"))
+        return Index(("--no-index", "--find-links", folder))
     raise error(
         "bad-option",
         f"The index {without_secrets(text)!r} is not a known name, a URL or a folder.",
@@ -57,28 +82,11 @@ def parse_index(text: str) -> Index:
     )
 
 
-def why_unreachable(url: str) -> str | None:
-    """None if a server answers at `url`. pip would retry for minutes before saying the same."""
-    if not url.startswith("http"):
-        return None
-    import requests
-
-    verdict: list[str | None] = []
-
-    def ask() -> None:
-        try:
-            status = requests.head(url, timeout=PROBE_SECONDS).status_code
-            # 501 only means that it takes no HEAD request.
-            verdict.append(f"it answered {status}" if status >= 500 and status != 501 else None)
-        except requests.exceptions.SSLError:
-            verdict.append(None)  # pip may well be set up to trust this certificate
-        except requests.Timeout:
-            pass
-        except (OSError, ValueError):
-            verdict.append("no connection could be made")
-
-    # A name look-up knows no timeout, so it happens in a thread that can be left behind.
-    thread = threading.Thread(target=ask, daemon=True)
-    thread.start()
-    thread.join(PROBE_SECONDS)
-    return verdict[0] if verdict else f"no answer in {PROBE_SECONDS} s"
+def _from_url(url: str) -> Index:
+    if tree := re.fullmatch(r"(.*/(?:whl|pytorch-wheels))(?:/(cpu|cu[0-9]+|rocm[0-9.]+))?", url):
+        option = "--find-links" if tree[1] == ALIYUN_TORCH else "--index-url"
+        return replace(PYTORCH, torch_tree=(option, tree[1]), only_build=tree[2])
+    if url.endswith("/packages"):
+        return replace(PYTORCH, paddle_tree=url)
+    parts = urlsplit(url)
+    return Index(("--index-url", url), like_pypi="pypi" in f"{parts.hostname}{parts.path}".lower())

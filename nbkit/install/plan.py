@@ -1,182 +1,117 @@
-"""What to install and why: a pure function of a Machine and the options."""
+"""What to install and why: a pure function of a Machine and a Request."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from nbkit.errors import error
-from nbkit.install import releases
-from nbkit.install.index import PIP, Index
-from nbkit.install.releases import Release
+from nbkit.errors import Finding, NbkitError, error
+from nbkit.install.stacks import STACKS
+from nbkit.install.steps import Request, Step, name_of
 from nbkit.machine import Device, DeviceChoice, Machine
-from nbkit.survey import select
-from nbkit.vendors import VENDORS
+from nbkit.survey import FRAMEWORKS, NOTEBOOK_STACK, Selection, select
 
 NUMERIC = ("numpy", "scipy", "matplotlib")
-COMPANIONS = ("torchvision", "torchaudio")  # compiled against one torch, so they move with it
-
-
-@dataclass(frozen=True)
-class Step:
-    requirements: tuple[str, ...]
-    pip_options: tuple[str, ...]
-    reason: str
 
 
 @dataclass(frozen=True)
 class Plan:
     """No steps means that all is well."""
 
-    device: str
+    selection: Selection
     steps: tuple[Step, ...]
     notes: tuple[str, ...]
     held: dict[str, str]  # installed versions that no step may move
+    limits: tuple[str, ...]
+    general: tuple[str, ...]  # pip's options for ordinary packages
     torch: str | None  # the release that a step installs
+    changes_stack: bool  # more than adding the numeric packages
 
 
-def plan_install(
-    machine: Machine,
-    choice: DeviceChoice,
-    index: Index,
-    torch: str | None = None,
-    torch_works: bool = False,
-) -> Plan:
-    """`torch_works` says that the installed torch was seen to compute, whatever the tables say."""
-    if choice.kind == "auto" and machine.runtime == "slurm-login" and not machine.devices:
-        raise error(
-            "login-node",
-            "This is a cluster's login node, so its lack of a card says nothing about the jobs.",
-            "Say what they will have: `--device cuda` or `--device cpu`.",
-        )
-    kind, cards = select(machine, choice, card_needed=machine.runtime != "slurm-login")
-    asked = releases.named(torch) if torch else None
-    installed = machine.packages.get("torch")
-    steps, notes, chosen = [], [], None
+def plan_install(machine: Machine, request: Request) -> Plan:
+    selection = _select(machine, request)
+    for wheel in request.wheels:
+        wheel.require_fit(machine)
+    if (request.paddle or request.source) and selection.kind != "gcu":
+        raise error("bad-option", "--paddle and --from-source are for a GCU.", "Add --device gcu.")
+    try:
+        stack = STACKS[selection.kind](machine, _for_cards(selection, request), request)
+    except NbkitError as refusal:
+        # Many of AMD's processors have a graphics part that no build of torch supports.
+        if request.device.kind != "auto" or refusal.finding.code != "unsupported-card":
+            raise
+        selection = Selection("cpu", passed_over=refusal.finding)
+        stack = STACKS["cpu"](machine, selection, request)
 
-    problem = _why_replace(machine, kind, cards, torch, torch_works)
-    if problem is None:
-        notes.append(f"torch {installed} suits this machine, so it is left alone.")
-    else:
-        chosen, build, passed_over = _choose(machine, kind, cards, index, asked)
-        steps.append(_torch_step(machine, chosen, build, index, f"{problem} {_fit(cards, build)}"))
-        notes += _caveats(machine, kind, chosen, build, index, passed_over)
-
-    if missing := tuple(name for name in NUMERIC if name not in machine.packages):
-        options = () if index.has_builds else index.pip_options("")
-        steps.append(Step(missing, options, "Training and its plots need these."))
-    moving = ("pip", *(("torch", *COMPANIONS) if chosen else ()))
-    held = {name: version for name, version in machine.packages.items() if name not in moving}
-    return Plan(kind, tuple(steps), tuple(notes), held, chosen.version if chosen else None)
-
-
-def _why_replace(
-    machine: Machine, kind: str, cards: Sequence[Device], asked: str | None, works: bool
-) -> str | None:
-    installed = machine.packages.get("torch")
-    if installed is None:
-        return "torch is not installed."
-    if asked and not re.match(rf"{re.escape(asked)}(?![0-9])", installed):
-        return f"torch {asked} was asked for, and {installed} is installed."
-    misfit = VENDORS[kind].misfit(
-        machine.torch_build or "cpu", _line(installed), cards, machine.system.arch
-    )
-    return None if works or misfit is None else f"torch {installed} must go: {misfit}."
-
-
-def _choose(
-    machine: Machine, kind: str, cards: Sequence[Device], index: Index, asked: Release | None
-) -> tuple[Release, str, str | None]:
-    """The best release and build, and why the first choice was passed over if it was."""
-    refusals: dict[str, str] = {}
-    for release in [asked] if asked else releases.by_preference():
-        builds = _builds(machine, kind, release, index)
-        why = [VENDORS[kind].misfit(b, release.line, cards, machine.system.arch) for b in builds]
-        refusal = _why_not_installable(machine, release)
-        if refusal is None and None in why:
-            return release, builds[why.index(None)], next(iter(refusals.values()), None)
-        refusals[release.version] = refusal or "; ".join(map(str, why)) or "that index lacks it"
-    first, refusal = next(iter(refusals.items()))
-    raise error(
-        "no-fitting-torch",
-        f"{f'torch {first} does not fit' if asked else 'No torch release fits'} this machine"
-        f"{' from the sources of pip' if index == PIP else ''}.",
-        "Nothing was changed. "
-        + ("Leave out --torch to get the newest that fits" if asked else "Update what is too old")
-        + ", or try another --index or --device.",
-        **{f"torch {first}": refusal},
+    changes_stack = bool(stack.steps)
+    named = {name_of(wanted) for step in stack.steps for wanted in step.requirements}
+    steps = [*stack.steps, *_other_steps(machine, request, named)]
+    moving = {name_of(wanted) for step in steps for wanted in step.requirements}
+    _protect_vendor_torch(machine, selection, moving)
+    kept = [name for name in (*FRAMEWORKS, *NOTEBOOK_STACK) if name not in moving]
+    held = {name: machine.packages[name] for name in kept if name in machine.packages}
+    return Plan(
+        selection,
+        tuple(steps),
+        tuple(stack.notes),
+        held,
+        stack.limits,
+        request.index.general,
+        stack.torch,
+        changes_stack,
     )
 
 
-def _builds(machine: Machine, kind: str, release: Release, index: Index) -> list[str]:
-    """What `index` can be expected to hold, best first."""
-    if index == PIP:
-        return [release.pypi_build(machine.system.arch) if machine.system.os == "Linux" else "cpu"]
-    offered = ["cpu", *release.cuda_builds.split()]
-    if index.only_build:
-        return [build for build in offered if build == index.only_build]
-    if kind == "cpu":
-        return ["cpu"]
-    # Other people's extensions build only where nvcc and torch share a major version. Within a
-    # major version the oldest build asks least of the driver, as it does when that is unknown.
-    nvcc = next((kit.version for kit in machine.toolkits if kit.name == "CUDA"), None) or ""
-    newest = 1 if machine.devices else 0
-    return sorted(offered[1:], key=lambda b: (b[2:4] != nvcc[:2], -newest * int(b[2:4]), b))
+def _select(machine: Machine, request: Request) -> Selection:
+    on_login_node = machine.runtime == "slurm-login"
+    selection = select(machine, request.device, not (on_login_node or request.arch), request.arch)
+    undecided = request.device == DeviceChoice("auto") and selection.kind == "cpu"
+    if on_login_node and undecided and "torch" not in machine.packages:
+        raise NbkitError(LOGIN_NODE)
+    return selection
 
 
-def _why_not_installable(machine: Machine, release: Release) -> str | None:
-    first, last = release.pythons
-    if not first <= _line(machine.python.version)[1] <= last:
-        return f"it is built for Python 3.{first} to 3.{last}, and this is {machine.python.version}"
-    oldest, glibc = release.oldest_glibc(machine.system.arch), machine.system.glibc
-    if glibc and _line(glibc) < oldest:
-        return f"it needs glibc {oldest[0]}.{oldest[1]}, and this system has {glibc}"
-    return None
+LOGIN_NODE = Finding(
+    "login-node",
+    "This is a cluster's login node, so its lack of a card says nothing about the jobs.",
+    "Say what they will have, as in `--device cuda --arch sm_80` or `--device cpu`.",
+)
 
 
-def _torch_step(machine: Machine, release: Release, build: str, index: Index, why: str) -> Step:
-    versions = {name: release.companion(name) for name in COMPANIONS if name in machine.packages}
-
-    def requirement(name: str, version: str | None) -> str:
-        if version is None:
-            return name
-        if index.has_builds and build != "cpu":
-            return f"{name}=={version}+{build}"
-        # To pip, 2.13.0+cpu satisfies ==2.13.0. Only === makes it change the build.
-        same_release = machine.packages.get(name, "").startswith(f"{version}+")
-        return f"{name}{'===' if same_release and index == PIP else '=='}{version}"
-
-    wanted = {"torch": release.version, **versions}
-    requirements = tuple(requirement(*pair) for pair in wanted.items())
-    return Step(requirements, index.pip_options(build), why.strip())
+def _for_cards(selection: Selection, request: Request) -> Selection:
+    """--arch stands for a card that is elsewhere, or fills in what no tool here would say."""
+    if not request.arch:
+        return selection
+    driver = selection.cards[0].driver if selection.cards else None
+    return replace(selection, cards=(Device(selection.kind, 0, "card", driver, request.arch),))
 
 
-def _fit(cards: Sequence[Device], build: str) -> str:
-    if not cards:
-        return ""
-    names = ", ".join(dict.fromkeys(f"{card.name} ({card.arch or 'unknown'})" for card in cards))
-    return f"{build} fits {names} on driver {cards[0].driver}."
+def _other_steps(machine: Machine, request: Request, named: set[str]) -> list[Step]:
+    steps = []
+    supplied = [
+        wheel.location
+        for wheel in request.wheels
+        if wheel.name not in named and machine.packages.get(wheel.name) != wheel.version
+    ]
+    if supplied:
+        steps.append(Step(tuple(supplied), "You supplied these.", request.index.general))
+    named = {*named, *map(name_of, supplied)}
+    if missing := tuple(name for name in NUMERIC if name not in {*machine.packages, *named}):
+        steps.append(Step(missing, "Training and its plots need these.", request.index.general))
+    return steps
 
 
-def _caveats(
-    machine: Machine, kind: str, release: Release, build: str, index: Index, passed_over: str | None
-) -> list[str]:
-    notes = []
-    if passed_over:
-        notes.append(f"Not the default torch {releases.by_preference()[0].version}: {passed_over}.")
-    if not release.verified:
-        notes.append(f"What builds torch {release.version} has is unverified.")
-    if kind == "cpu" and build != "cpu":
-        notes.append("This may bring a CUDA build of several GB. It runs on the CPU too.")
-    if kind != "cpu" and not machine.devices:
-        notes.append(f"No card is here to check {build} against. Run `nbkit check` in a job.")
-    elif kind != "cpu" and index != PIP and not index.has_builds:
-        notes.append(f"That index must hold a build like {build}; the final check will tell.")
-    return notes
-
-
-def _line(version: str) -> tuple[int, int]:
-    """Major and minor, also of a vendor's version that breaks PEP 440."""
-    major, minor = [*map(int, re.findall(r"[0-9]+", version)), 0, 0][:2]
-    return major, minor
+def _protect_vendor_torch(machine: Machine, selection: Selection, moving: set[str]) -> None:
+    """A torch that a vendor's card depends on is replaced only for that card."""
+    owners = {
+        "dcu": (machine.torch_build or "").startswith("dtk"),
+        "npu": "torch-npu" in machine.packages,
+        "gcu": "torch-gcu" in machine.packages,
+    }
+    for kind, depends in owners.items():
+        if depends and "torch" in moving and selection.kind != kind:
+            raise error(
+                "vendor-torch",
+                f"The {kind} depends on the installed torch {machine.packages.get('torch')}, and "
+                f"a build for {selection.kind} would break it.",
+                f"Nothing was changed. Use --device {kind}, or another environment.",
+            )

@@ -9,12 +9,13 @@ import re
 from dataclasses import dataclass, replace
 
 from nbkit.errors import error
+from nbkit.machine import Machine, numbers
 
 
 @dataclass(frozen=True)
 class Release:
     version: str
-    cuda_builds: str  # on PyTorch's own index, beside "cpu"
+    builds: str  # on PyTorch's own index, beside "cpu"; oldest first
     on_pypi: str  # the one build there, for x86-64
     pythons: tuple[int, int]  # the first and last minor version of Python 3
     verified: bool = True
@@ -27,8 +28,14 @@ class Release:
     def pypi_build(self, cpu_arch: str) -> str:
         return self.on_pypi if cpu_arch == "x86_64" or self.line >= (2, 11) else "cpu"
 
-    def oldest_glibc(self, cpu_arch: str) -> tuple[int, int]:
-        return (2, 28) if self.line >= ((2, 7) if cpu_arch == "x86_64" else (2, 6)) else (2, 17)
+    def why_not_on(self, machine: Machine) -> str | None:
+        (first, last), python, glibc = self.pythons, machine.python.version, machine.system.glibc
+        if not (3, first) <= numbers(python)[:2] <= (3, last):
+            return f"it is built for Python 3.{first} to 3.{last}, and this is {python}"
+        oldest = 28 if self.line >= ((2, 7) if machine.system.arch == "x86_64" else (2, 6)) else 17
+        if glibc and numbers(glibc) < (2, oldest):
+            return f"it needs glibc 2.{oldest}, and this system has {glibc}"
+        return None
 
     def companion(self, package: str) -> str | None:
         """The torchvision or torchaudio that goes with this torch; None leaves it to pip."""
@@ -42,20 +49,20 @@ class Release:
 RELEASES = (  # newest first; the last patch of each line
     Release("2.16.0", "cu132", "cu132", (11, 15), verified=False),
     Release("2.15.0", "cu130 cu132", "cu132", (11, 15), verified=False),
-    Release("2.14.1", "cu126 cu130 cu132", "cu130", (10, 14), verified=False),
-    Release("2.13.0", "cu126 cu130 cu132", "cu130", (10, 14)),
-    Release("2.12.1", "cu126 cu130 cu132", "cu130", (10, 14)),
-    Release("2.11.0", "cu126 cu128 cu130", "cu130", (10, 14)),
-    Release("2.10.0", "cu126 cu128 cu130", "cu128", (10, 14)),
-    Release("2.9.1", "cu126 cu128 cu130", "cu128", (10, 14)),
-    Release("2.8.0", "cu126 cu128 cu129", "cu128", (9, 13)),
-    Release("2.7.1", "cu118 cu126 cu128", "cu126", (9, 13)),
-    Release("2.6.0", "cu118 cu124 cu126", "cu124", (9, 13)),
-    Release("2.5.1", "cu118 cu121 cu124", "cu124", (9, 13)),
-    Release("2.4.1", "cu118 cu121 cu124", "cu121", (8, 12)),
-    Release("2.3.1", "cu118 cu121", "cu121", (8, 12)),
-    Release("2.2.2", "cu118 cu121", "cu121", (8, 12)),
-    Release("2.1.2", "cu118 cu121", "cu121", (8, 11)),
+    Release("2.14.1", "cu126 cu130 cu132 rocm7.2 rocm7.14", "cu130", (10, 14), verified=False),
+    Release("2.13.0", "cu126 cu130 cu132 rocm7.1 rocm7.2", "cu130", (10, 14)),
+    Release("2.12.1", "cu126 cu130 cu132 rocm7.1 rocm7.2", "cu130", (10, 14)),
+    Release("2.11.0", "cu126 cu128 cu130 rocm7.1 rocm7.2", "cu130", (10, 14)),
+    Release("2.10.0", "cu126 cu128 cu130 rocm7.0 rocm7.1", "cu128", (10, 14)),
+    Release("2.9.1", "cu126 cu128 cu130 rocm6.3 rocm6.4", "cu128", (10, 14)),
+    Release("2.8.0", "cu126 cu128 cu129 rocm6.3 rocm6.4", "cu128", (9, 13)),
+    Release("2.7.1", "cu118 cu126 cu128 rocm6.2.4 rocm6.3", "cu126", (9, 13)),
+    Release("2.6.0", "cu118 cu124 cu126 rocm6.1 rocm6.2.4", "cu124", (9, 13)),
+    Release("2.5.1", "cu118 cu121 cu124 rocm6.1 rocm6.2", "cu124", (9, 13)),
+    Release("2.4.1", "cu118 cu121 cu124 rocm6.0 rocm6.1", "cu121", (8, 12)),
+    Release("2.3.1", "cu118 cu121 rocm5.7 rocm6.0", "cu121", (8, 12)),
+    Release("2.2.2", "cu118 cu121 rocm5.6 rocm5.7", "cu121", (8, 12)),
+    Release("2.1.2", "cu118 cu121 rocm5.5 rocm5.6", "cu121", (8, 11)),
 )
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+
 import torch
 
 from nbkit.display.console import SILENT, Console
@@ -13,7 +15,8 @@ from nbkit.machine import DeviceChoice, Target
 from nbkit.ops.kernels import Kernels
 from nbkit.ops.native import Native
 from nbkit.ops.reference import Reference
-from nbkit.vendors import nvidia
+from nbkit.survey import Selection, select, survey
+from nbkit.vendors import VENDORS, hygon
 
 _built: dict[tuple[torch.device, str], Native | Finding] = {}  # a failed build is not run twice
 
@@ -22,47 +25,66 @@ def choose_device(text: str) -> torch.device:
     choice = DeviceChoice.parse(text)
     if choice.kind == "cpu":
         return torch.device("cpu")
-    if torch.cuda.is_available():
-        index = torch.cuda.current_device() if choice.index is None else choice.index
-        if index >= torch.cuda.device_count():
-            raise error(
-                "no-device",
-                f"There is no cuda:{index}; torch sees {torch.cuda.device_count()} card(s).",
-                "Cards count from 0. CUDA_VISIBLE_DEVICES may hide some.",
-            )
-        return torch.device("cuda", index)
-    if choice.kind == "cuda":
-        raise NbkitError(_why_no_card() or nvidia.NO_CARD)
-    if Host().env.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and (cause := _why_no_card()):
+    # AMD's and Hygon's torch call their cards "cuda", and so may the user.
+    if torch.cuda.is_available() and choice.kind in ("auto", "cuda", _cuda_kind()):
+        return _numbered("cuda", choice)
+    host = Host()
+    try:
+        selection = select(survey(host), choice)
+        if selection.kind != "cpu":
+            return _through_plugin(selection, choice)
+        cause = selection.passed_over
+    except NbkitError as failure:
+        if choice.kind != "auto":
+            raise
+        cause = failure.finding
+    if cause and host.env.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
         fall_back(cause, "The work runs on the CPU.")
     return torch.device("cpu")
 
 
-def _why_no_card() -> Finding | None:
-    """Why torch cannot use the card that is here; None if there is none."""
-    try:
-        cards = nvidia.devices(Host())
-    except NbkitError as failure:
-        return failure.finding
-    if not cards:
-        return None
-    return Finding(
+def _through_plugin(selection: Selection, choice: DeviceChoice) -> torch.device:
+    vendor, evidence = VENDORS[selection.kind], {}
+    if vendor.plugin:
+        try:
+            importlib.import_module(vendor.plugin)
+            return _numbered(vendor.torch_device, choice)
+        except (ImportError, OSError, RuntimeError) as failure:
+            evidence["error"] = str(failure).strip().split("\n")[0]
+    raise error(
         "torch-cannot-use-device",
-        f"torch {torch.__version__} cannot use the {cards[0].name}.",
-        "Run `nbkit install` (in a notebook, `%accel install`), or choose `--device cpu`.",
+        f"torch {torch.__version__} cannot use the {selection.cards[0].name}.",
+        "Run `nbkit install` (in a notebook, `%accel install`), or choose `--device cpu`."
+        + " Training on a GCU needs torch_gcu, given by --wheel." * (selection.kind == "gcu"),
+        **evidence,
     )
+
+
+def _numbered(name: str, choice: DeviceChoice) -> torch.device:
+    module = getattr(torch, name)
+    index = module.current_device() if choice.index is None else choice.index
+    if index >= module.device_count():
+        raise error(
+            "no-device",
+            f"There is no {name}:{index}; torch sees {module.device_count()} card(s).",
+            "Cards count from 0. A *_VISIBLE_DEVICES variable may hide some.",
+        )
+    return torch.device(name, index)
+
+
+def _cuda_kind() -> str:
+    if not torch.version.hip:
+        return "cuda"
+    return "dcu" if hygon.is_likely(Host()) else "rocm"
 
 
 def target_of(device: torch.device) -> Target:
     if device.type == "cpu":
         return cpu_target()
-    if torch.version.hip:
-        raise error(
-            "unsupported-device",
-            "This release has no kernels for ROCm cards.",
-            "Results are the same, only slower.",
-        )
-    return Target("cuda", "sm_{}{}".format(*torch.cuda.get_device_capability(device)))
+    kind = _cuda_kind() if device.type == "cuda" else device.type
+    if kind != "cuda":
+        return Target(kind, "")
+    return Target(kind, "sm_{}{}".format(*torch.cuda.get_device_capability(device)))
 
 
 def kernels_for(device: torch.device, console: Console = SILENT) -> Kernels:

@@ -32,6 +32,16 @@ def check_library(library: str, kind: str, arch: str) -> None:
     compare(Native(library, kind, device))
 
 
+def add_vectors(library: str, kind: str, place: str) -> bool:
+    """x + z, as a product with the identity, on one device of several that share a library."""
+    device = torch.device(place)
+    x, z = torch.arange(2 * 4096.0).view(2, 1024, 4)
+    out = torch.empty_like(x, device=device)
+    identity = Graph(sp.identity(len(x)), device)
+    Native(library, kind, device).spmm(identity, x.to(device), out, z.to(device))
+    return torch.equal(out.cpu(), x + z)
+
+
 def compare(kernels: Kernels) -> None:
     answers = zip(_answers(kernels), _answers(Reference(torch.device("cpu"))))
     for (name, actual), (_, expected) in answers:

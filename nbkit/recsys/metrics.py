@@ -16,7 +16,7 @@ from nbkit.ops.kernels import Kernels
 from nbkit.recsys.dataset import Dataset
 
 NAMES = ("recall", "ndcg", "precision")
-SCORES_AT_ONCE = {"cpu": 2**23, "cuda": 2**26}
+SCORES_ON_CPU, SCORES_ON_CARD = 2**23, 2**26  # held at once
 
 
 class Judge:
@@ -24,7 +24,9 @@ class Judge:
         self._data, self._kernels, self._topks = data, kernels, topks
         self._seen = Graph(data.train, kernels.device)
         self._users = np.flatnonzero(np.diff(data.test.indptr)).astype(np.int32)
-        at_once = SCORES_AT_ONCE[kernels.device.type] // len(data.items)
+        at_once = (SCORES_ON_CPU if kernels.device.type == "cpu" else SCORES_ON_CARD) // len(
+            data.items
+        )
         self._rows = min(max(1, at_once), len(self._users))
 
     def vectors(self, users: Tensor, items: Tensor) -> dict[str, float]:

@@ -70,7 +70,7 @@ def prepare(
 
     kernels = kernels_for(place, console)
     card = f" ({torch.cuda.get_device_name(place)})" if place.type == "cuda" else ""
-    threads = "" if card else f" ({plural(torch.get_num_threads(), 'thread')})"
+    threads = f" ({plural(torch.get_num_threads(), 'thread')})" if place.type == "cpu" else ""
     console.say(f"device: {place}{card}")
     console.say(f"backend: {kernels.name}{threads}")
     return data, kernels

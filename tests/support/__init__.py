@@ -3,11 +3,15 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
+
+from nbkit.commands import run
 
 ROOT = Path(__file__).parents[2]
 SHARED = Path(os.environ.get("NBKIT_SHARED", ROOT.parent / "shared"))
@@ -33,10 +37,11 @@ def environment(**changes):
     return {name: str(value) for name, value in merged.items() if value is not None}
 
 
-def shell(*argv, cwd=None, **changes):
+def shell(*argv, cwd=None, input="", **changes):
     return subprocess.run(
         list(map(str, argv)),
         cwd=cwd,
+        input=input,
         env=environment(**changes),
         capture_output=True,
         text=True,
@@ -52,6 +57,39 @@ def nbkit_json(*words, **changes):
     done = nbkit_command(*words, "--json", **changes)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+def interruptible(argv, **options):
+    """A shell's background jobs ignore SIGINT, and pass that on; this process will not."""
+    return subprocess.Popen(
+        argv, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **options
+    )
+
+
+def wait_for(condition):
+    for _ in range(12_000):
+        if condition():
+            return
+        time.sleep(0.01)
+    pytest.fail("it never happened")
+
+
+IN_IPYTHON = """
+import sys
+from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance()
+print("success", [shell.run_cell(cell).success for cell in ["%load_ext nbkit", *sys.argv[1:]]])
+print("imported", [name for name in ("torch", "numpy", "scipy") if name in sys.modules])
+"""
+
+
+def in_ipython(*cells):
+    done = shell(sys.executable, "-c", IN_IPYTHON, *cells)
+    return done.stdout + done.stderr
+
+
+def here(*words):
+    return run("nbkit", list(map(str, words)), show=print)
 
 
 def script(path, body):

@@ -1,6 +1,7 @@
 """Machines that cannot be had here, as a Host would see them."""
 
 import fnmatch
+import posixpath
 
 from nbkit.host import Host, Outcome
 from nbkit.machine import Python, System
@@ -11,15 +12,41 @@ CARDS = {
     "P100": ("Tesla P100-PCIE-16GB", "6.0"),
     "V100": ("Tesla V100-SXM2-16GB", "7.0"),
     "T4": ("Tesla T4", "7.5"),
+    "A100": ("NVIDIA A100-SXM4-40GB", "8.0"),
     "4090": ("NVIDIA GeForce RTX 4090", "8.9"),
     "H100": ("NVIDIA H100 80GB HBM3", "9.0"),
     "5090": ("NVIDIA GeForce RTX 5090", "12.0"),
 }
 
+NPU_SMI = """\
+| npu-smi 25.2.0        Version: 25.2.0                                          |
+| NPU   Name     | Health        | Power(W)    Temp(C)      Hugepages-Usage(page)|
+| Chip           | Bus-Id        | AICore(%)   Memory-Usage(MB)  HBM-Usage(MB)   |
+| 32800 910B4    | OK            | 88.1        41           0    / 0             |
+| 0              | 0000:42:00.0  | 97          0    / 0          31183/ 32768    |
+| NPU     Chip   | Process id    | Process name             | Process memory(MB) |
+| 32800   0      | 4711          | python                   | 28000              |
+"""
+EFSMI = """\
+|EFSMI    V1.2.0.301       Driver Ver: 1.2.0.301                           |
+| 0      S60                 | 33.6.2          | 00:01:00.0  Disable       |
+| 39 C   Sleep    105W  300W | 49120MiB Disable|   0.0%      Z999888777666 |
+"""
+
 
 def smi_table(cards, driver):
     rows = [f"{CARDS[card][0]}, {driver}, {CARDS[card][1]}, 15360 MiB" for card in cards]
     return "\n".join(["name, driver_version, compute_cap, memory.total [MiB]", *rows, ""])
+
+
+def rocminfo(module, *archs):
+    vendor = "AMD" if module == "ROCk" else "HYGON"
+    agents = [
+        f"Agent {n}\n  Marketing Name: Card {n}\n  Vendor Name: {vendor}\n  Device Type: GPU\n"
+        f"      Name: amdgcn-amd-amdhsa--{arch}:xnack-\n"
+        for n, arch in enumerate(archs, 2)
+    ]
+    return f"{module} module is loaded\nAgent 1\n  Device Type: CPU\n{''.join(agents)}"
 
 
 class RecordedHost(Host):
@@ -30,20 +57,27 @@ class RecordedHost(Host):
         *,
         programs=(),
         variables=(),
-        paths=(),
+        files=(),
         packages=(),
         cuda=None,
+        hip=None,
         python="3.12.1",
         glibc="2.35",
         arch="x86_64",
     ):
-        """`programs` maps a name to its Outcome, or to a function of the arguments."""
+        """`programs` maps a name to its output, its Outcome, or a function of the arguments."""
         self.programs = dict(programs)
         if cards:
-            self.programs["nvidia-smi"] = Outcome(0, smi_table(cards, driver))
-        self.variables, self.paths = dict(variables), paths
-        self.packages = {"pip": "24.1.2", **dict(packages)}
-        self.facts = cuda, python, glibc, arch
+            self.programs["nvidia-smi"] = smi_table(cards, driver)
+        self.variables, self.files = dict(variables), dict(files)
+        self.installed = {"pip": "24.1.2", **dict(packages)}
+        self.torch_version_file = f"cuda: Optional[str] = {cuda!r}\nhip: Optional[str] = {hip!r}\n"
+        self.facts = System("Linux", arch, glibc, "Some CPU", 2), Python(python, "python3", False)
+        self.paths = set()
+        for path in [*self.files, *self.programs]:
+            while path.strip("/"):
+                self.paths.add(path)
+                path = posixpath.dirname(path)
 
     @property
     def env(self):
@@ -52,26 +86,106 @@ class RecordedHost(Host):
     def which(self, program):
         return program if program in self.programs else None
 
-    def glob(self, pattern):
-        return fnmatch.filter(self.paths, pattern)
+    def glob(self, pattern, under=""):
+        pattern = posixpath.join(under, pattern)
+        return sorted(
+            p for p in fnmatch.filter(self.paths, pattern) if p.count("/") == pattern.count("/")
+        )
 
-    def run(self, argv, timeout, env=None):
+    def exists(self, path):
+        return path in self.paths
+
+    def resolve(self, path):
+        return path
+
+    def read(self, path):
+        return self.files.get(path)
+
+    def run(self, argv, timeout, env=None, activation=""):
         recorded = self.programs[argv[0]]
-        return recorded(argv) if callable(recorded) else recorded
+        recorded = recorded(argv) if callable(recorded) else recorded
+        return Outcome(0, recorded) if isinstance(recorded, str) else recorded
 
     def system(self):
-        return System("Linux", self.facts[3], self.facts[2], "Some CPU", 2)
+        return self.facts[0]
 
     def python(self):
-        return Python(self.facts[1], "/usr/bin/python3", False)
+        return self.facts[1]
 
-    def package_version(self, name):
-        return self.packages.get(name)
+    def packages(self):
+        return self.installed
 
     def package_file(self, name, path):
-        text = f"cuda: Optional[str] = {self.facts[0]!r}\nhip: Optional[str] = None\n"
-        return text if name in self.packages else None
+        return self.torch_version_file if name in self.installed else None
 
 
 def machine(*args, **facts):
     return survey(RecordedHost(*args, **facts))
+
+
+def colab(card="T4", **changes):
+    """As of August 2026."""
+    packages = {
+        **NUMERIC,
+        **{"torch": "2.11.0+cu128", "torchvision": "0.26.0+cu128", "torchaudio": "2.11.0+cu128"},
+        **{"ipython": "7.34.0", "ipykernel": "6.17.1", "ipywidgets": "7.7.1"},
+    }
+    facts = {
+        "packages": packages,
+        "cuda": "12.8",
+        "python": "3.13.15",
+        "programs": {"nvcc": "release 12.8, V12.8.93\n", "g++": "g++ (Ubuntu) 11.4.0\n"},
+        "variables": {"COLAB_RELEASE_TAG": "release"},
+    }
+    return machine([card], **{**facts, **changes})
+
+
+def kaggle():
+    variables = {
+        "COLAB_RELEASE_TAG": "release",
+        "KAGGLE_KERNEL_RUN_TYPE": "Interactive",
+        "KAGGLE_USER_SECRETS_TOKEN": "s3cret",
+    }
+    return colab("P100", python="3.12.12", variables=variables)
+
+
+def ascend(cann="9.1.0", files=(), **facts):
+    """By default Huawei's CANN 9.1.0 image on an Atlas 900 A2."""
+    facts = {"python": "3.10.12", "arch": "aarch64", "programs": {"npu-smi": NPU_SMI}, **facts}
+    home = "/usr/local/Ascend/ascend-toolkit"
+    toolkit = {
+        f"{home}/set_env.sh": "",
+        f"{home}/latest/aarch64-linux/ascend_toolkit_install.info": (
+            f"innerversion=V100R001\nversion={cann}\n"
+        ),
+    }
+    return machine(files={**(toolkit if cann else {}), **dict(files)}, **facts)
+
+
+def old_modelarts(**packages):
+    stack = {**NUMERIC, "numpy": "1.22.4", "torch": "2.1.0", **packages}
+    files = {"/home/ma-user/work": ""}
+    return ascend("8.0.RC2", files, python="3.9.10", glibc="2.28", packages=stack)
+
+
+CLUSTER = "/public/software/compiler/rocm"
+
+
+def dcu(login=False, arch="gfx906", **facts):
+    """A cluster with three DTKs and no env.sh, from a job or from its login node."""
+    programs = {f"{CLUSTER}/dtk-{v}/hip/bin/hipcc": "" for v in ("24.04.1", "25.04.4", "22.10.1")}
+    programs["sbatch"] = ""
+    files, variables = {}, dict(facts.pop("variables", {}))
+    if not login:
+        programs[f"{CLUSTER}/dtk-25.04.4/bin/rocminfo"] = rocminfo("hygon", arch)
+        files, variables = {"/dev/kfd": ""}, {"SLURM_JOB_ID": "7", **variables}
+    facts = {"python": "3.11.7", **facts}
+    return machine(programs=programs, files=files, variables=variables, **facts)
+
+
+def gcu(**facts):
+    return machine(programs={"efsmi": EFSMI}, files={"/opt/tops/lib": ""}, python="3.10.4", **facts)
+
+
+def radeon(*archs, **facts):
+    return machine(programs={"rocminfo": rocminfo("ROCk", *archs)}, **facts)

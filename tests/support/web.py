@@ -5,11 +5,20 @@ import functools
 import http.server
 import socket
 import threading
+import urllib.parse
 
 
 class Files(http.server.SimpleHTTPRequestHandler):
     def log_message(self, *args):
         self.server.requests.append(self.path)
+
+
+class Proxy(Files):
+    """Answers for any host from its own folder."""
+
+    def send_head(self):
+        self.path = urllib.parse.urlsplit(self.path).path
+        return super().send_head()
 
 
 @contextlib.contextmanager

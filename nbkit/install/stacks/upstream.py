@@ -1,0 +1,167 @@
+"""The CPU, NVIDIA and AMD: one of PyTorch's own builds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nbkit.errors import error
+from nbkit.install import releases
+from nbkit.install.index import Index
+from nbkit.install.releases import Release
+from nbkit.install.steps import Request, Stack, Step
+from nbkit.machine import Device, Machine, numbers, release_of
+from nbkit.survey import Selection
+from nbkit.vendors import builds
+
+COMPANIONS = ("torchvision", "torchaudio")  # compiled against one torch, so they move with it
+
+
+def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
+    if request.wheel("torch"):
+        return Stack()  # supplied wheels are installed as they are
+    asked = releases.named(request.torch) if request.torch else None
+    notes: list[str] = []
+    if selection.kind == "rocm" and not (request.works and is_as_asked(machine, request)):
+        selection = replace(selection, cards=_supported(selection.cards, machine, notes))
+    problem = _why_replace(machine, selection, request)
+    if problem is None:
+        return Stack(notes=[f"torch {machine.packages['torch']} suits this machine and stays."])
+    release, build, passed_over = _choose(machine, selection, request, asked)
+    step = torch_step(machine, release, build, request.index, f"{problem} {_fit(selection, build)}")
+    if passed_over:
+        notes.append(f"Not the default torch {releases.by_preference()[0].version}: {passed_over}.")
+    notes += _caveats(selection, release, build, request.index)
+    return Stack([step], notes, torch=release.version)
+
+
+def is_as_asked(machine: Machine, request: Request) -> bool:
+    """Whether torch is installed, and is the release that --torch names if it names one."""
+    installed, asked = numbers(release_of(machine.packages.get("torch"))), numbers(request.torch)
+    return "torch" in machine.packages and installed[: len(asked)] == asked
+
+
+def torch_step(machine: Machine, release: Release, build: str, index: Index, why: str) -> Step:
+    versions = {name: release.companion(name) for name in COMPANIONS if name in machine.packages}
+    on_pypi = build == release.pypi_build(machine.system.arch) or machine.system.os != "Linux"
+
+    def requirement(name: str, version: str | None) -> str:
+        if version is None:
+            return name
+        if index.has_builds:  # older CPU wheels for Arm carry no tag
+            return f"{name}=={version}" if build == "cpu" else f"{name}=={version}+{build}"
+        if index.like_pypi and not on_pypi:
+            return f"{name}=={version}+{build}"
+        # To pip, 2.13.0+cpu satisfies ==2.13.0. Only === makes it change the build.
+        same_release = machine.packages.get(name, "").startswith(f"{version}+")
+        return f"{name}{'===' if same_release and index.like_pypi else '=='}{version}"
+
+    wanted = {"torch": release.version, **versions}
+    requirements = tuple(requirement(*pair) for pair in wanted.items())
+    return Step(requirements, why.strip(), index.for_torch(build))
+
+
+def _supported(cards: Sequence[Device], machine: Machine, notes: list[str]) -> tuple[Device, ...]:
+    overridden = numbers(machine.variables.get("HSA_OVERRIDE_GFX_VERSION"))
+    if len(overridden) == 3:
+        cards = [replace(card, arch="gfx{}{:x}{:x}".format(*overridden)) for card in cards]
+    usable = tuple(card for card in cards if card.arch in (None, *builds.FIRST_ROCM))
+    others = ", ".join(f"{card.name} ({card.arch})" for card in cards if card not in usable)
+    if others and not usable:
+        raise error(
+            "unsupported-card",
+            f"No build of torch has kernels for the {others}.",
+            "A close relative's may work: for gfx103x, set HSA_OVERRIDE_GFX_VERSION=10.3.0 and "
+            "install again. Otherwise use `--device cpu`.",
+        )
+    if others:
+        notes.append(f"No build has kernels for the {others}; hide it with HIP_VISIBLE_DEVICES.")
+    return usable
+
+
+def _why_replace(machine: Machine, selection: Selection, request: Request) -> str | None:
+    installed = machine.packages.get("torch")
+    if installed is None:
+        return "torch is not installed."
+    if not is_as_asked(machine, request):
+        return f"torch {request.torch} was asked for, and {installed} is installed."
+    misfit = _misfit(machine, selection, machine.torch_build or "cpu", numbers(installed))
+    return None if request.works or misfit is None else f"torch {installed} must go: {misfit}."
+
+
+def _misfit(
+    machine: Machine, selection: Selection, build: str, line: tuple[int, ...]
+) -> str | None:
+    return builds.misfit(selection.kind, build, line, selection.cards, machine.system.arch)
+
+
+def _choose(
+    machine: Machine, selection: Selection, request: Request, asked: Release | None
+) -> tuple[Release, str, str | None]:
+    """The best release and build, and why the first choice was passed over if it was."""
+    refusals: dict[str, str] = {}
+    for release in [asked] if asked else releases.by_preference():
+        offered = _offered(machine, selection, release, request)
+        why = [_misfit(machine, selection, build, release.line) for build in offered]
+        refusal = release.why_not_on(machine)
+        if refusal is None and None in why:
+            return release, offered[why.index(None)], next(iter(refusals.values()), None)
+        refusals[release.version] = refusal or "; ".join(map(str, why)) or "that index lacks it"
+    first, refusal = next(iter(refusals.items()))
+    raise error(
+        "no-fitting-torch",
+        f"{f'torch {first} does not fit' if asked else 'No torch release fits'} this machine"
+        f"{', as PyPI has it' if request.index.like_pypi else ''}.",
+        "Nothing was changed. "
+        + ("Leave out --torch to get the newest that fits" if asked else "Update what is too old")
+        + ", or try another --index or --device.",
+        **{f"torch {first}": refusal},
+    )
+
+
+def _offered(
+    machine: Machine, selection: Selection, release: Release, request: Request
+) -> list[str]:
+    """What the index can be expected to hold, best first."""
+    index, kind = request.index, selection.kind
+    # PyPI has no ROCm build, but pip's sources may have been set up to.
+    if index.like_pypi and (kind != "rocm" or request.pypi_only):
+        return [release.pypi_build(machine.system.arch) if machine.system.os == "Linux" else "cpu"]
+    offered = ["cpu", *release.builds.split()]
+    if index.only_build:
+        return [build for build in offered if build == index.only_build]
+    prefix = {"cpu": "cpu", "cuda": "cu", "rocm": "rocm"}[kind]
+    offered = [build for build in offered if build.startswith(prefix)]
+    if kind != "cuda":
+        return offered[::-1]
+    # Other people's extensions build only where nvcc and torch share a major version. Within a
+    # major version the oldest build asks least of the driver, and is the safest for unknown cards.
+    nvcc = (selection.toolkit.version if selection.toolkit else None) or ""
+    known = bool(selection.cards) and all(card.driver and card.arch for card in selection.cards)
+    return sorted(offered, key=lambda b: (known and b[2:4] != nvcc[:2], -known * int(b[2:4]), b))
+
+
+def _fit(selection: Selection, build: str) -> str:
+    cards = selection.cards
+    names = ", ".join(dict.fromkeys(f"{card.name} ({card.arch or 'unknown'})" for card in cards))
+    driver = f" on driver {cards[0].driver}" if cards and cards[0].driver else ""
+    return f"{build} fits the {names}{driver}." if cards else ""
+
+
+def _caveats(selection: Selection, release: Release, build: str, index: Index) -> list[str]:
+    oldest, newest = builds.VERIFIED_ROCM
+    on_card = selection.kind != "cpu"
+    conditions = {
+        f"Which builds torch {release.version} has is unverified.": not release.verified,
+        f"Which cards {build} supports is unverified.": (build, release.line) == ("cu128", (2, 7))
+        or build == "cu129"
+        or (selection.kind == "rocm" and not oldest <= numbers(build) <= newest),
+        "This may bring a CUDA build of several GB. It runs on the CPU too.": not on_card
+        and build != "cpu",
+        f"The card's architecture is unknown, so {build} is a guess; --arch settles it.": on_card
+        and not (selection.cards and all(card.arch for card in selection.cards)),
+        f"That index must hold a {build} build.": on_card
+        and not index.has_builds
+        and (selection.kind == "rocm" or not index.like_pypi),
+    }
+    return [note for note, applies in conditions.items() if applies]

@@ -1,0 +1,65 @@
+"""A Slurm job script. Whatever the user typed stays one word of one command."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+
+from nbkit.errors import error
+from nbkit.survey import Selection
+
+MARK = "# Written by `nbkit slurm`."
+
+# hipcc without --offload-arch succeeds, and the program then sees no device.
+_HIP = """\
+export PYTORCH_ROCM_ARCH="$arch"
+export HIPCC_COMPILE_FLAGS_APPEND="--offload-arch=$arch ${HIPCC_COMPILE_FLAGS_APPEND:-}\""""
+_ASK_THE_CARD = """\
+arch=$(rocminfo | grep -o 'amdhsa--gfx[0-9a-f]\\{3,\\}' | head -n 1 | sed 's/.*--//')
+[ -n "$arch" ] || { echo "rocminfo lists no card; give nbkit slurm --arch." >&2; exit 1; }"""
+
+
+def job_script(
+    directives: Mapping[str, object],
+    selection: Selection,
+    arch: str | None,
+    python: str,
+    command: Sequence[str],
+) -> str:
+    """`directives` are sbatch's long options; one whose value is None is left out."""
+    lines = ["#!/bin/bash"]
+    for option, value in directives.items():
+        if value is None:
+            continue
+        if not re.fullmatch(r"[\w.,:=+@-]+", str(value)):  # sbatch has quoting rules of its own
+            summary = f"{value!r} cannot be a job's {option}."
+            raise error("bad-option", summary, "Use letters, digits and . , : = + @ - _ only.")
+        lines.append(f"#SBATCH --{option}={value}")
+    lines += [MARK, ""]
+    if selection.activation:
+        lines.append(selection.activation)
+    lines += _architecture(selection, arch)
+    compiler = selection.toolkit.compiler if selection.toolkit else None
+    folders = [os.path.dirname(program) for program in (python, compiler) if program]
+    lines.append(f'export PATH={shlex.quote(":".join(folders))}:"$PATH"')
+    launcher = ["srun", "--"] if directives.get("nodes") != 1 else ["exec", "--"]
+    return "\n".join([*lines, "", shlex.join([*launcher, *command]), ""])
+
+
+def _architecture(selection: Selection, arch: str | None) -> list[str]:
+    arch = arch or next((card.arch for card in selection.cards), None)
+    if selection.kind in ("dcu", "rocm"):
+        return [f"arch={shlex.quote(arch)}" if arch else _ASK_THE_CARD, _HIP]
+    if selection.kind == "cuda" and arch:
+        return [f"export TORCH_CUDA_ARCH_LIST={shlex.quote(f'{arch[3:-1]}.{arch[-1]}')}"]
+    return []
+
+
+def notebook_command(python: str, notebook: str, parameters: Sequence[str]) -> list[str]:
+    """papermill, on this Python's own kernel: the job has the vendor's environment already."""
+    source = os.path.abspath(notebook)
+    result = f"{source.removesuffix('.ipynb')}.out.ipynb"
+    options = ["--kernel", "python3", "--cwd", os.path.dirname(source), "--log-output"]
+    return [python, "-m", "papermill", source, result, *options, *parameters]

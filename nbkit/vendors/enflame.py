@@ -1,0 +1,53 @@
+"""Enflame GCUs and TopsRider."""
+
+from __future__ import annotations
+
+import re
+
+from nbkit.host import Host
+from nbkit.machine import Device, Toolkit
+from nbkit.vendors.vendor import Vendor, ask, first_program, search, table_rows, tool_failure
+
+SDK = "/opt/tops"
+
+
+def devices(host: Host) -> list[Device]:
+    smi = first_program(host, ("efsmi", "/usr/sbin/efsmi"))
+    if smi is None:  # the driver and its tool often stay outside a container
+        return [Device("gcu", n, "Enflame GCU") for n in range(len(host.glob("/dev/gcu[0-9]*")))]
+    outcome = ask(host, smi)
+    cards = read_smi(outcome.output)
+    if not cards:
+        raise tool_failure("efsmi", outcome)
+    return cards
+
+
+def read_smi(text: str) -> list[Device]:
+    """A card takes two rows. The second begins with a number too, and ends in a serial number."""
+    driver, rows = search(r"Driver Ver: *([0-9.]+)", text), table_rows(text)
+    cards: list[Device] = []
+    for first, second in zip(rows, rows[1:]):
+        named = re.fullmatch(r"[0-9]+\s+([A-Za-z].*)", first[0])
+        if named and re.search(r"\w+:\w+:\w+\.\w", " ".join(first[1:])):
+            memory = search(r"([0-9]{1,9}) *MiB", " ".join(second))
+            size = int(memory) if memory else None
+            cards.append(Device("gcu", len(cards), named[1], driver, memory_mib=size))
+    return cards
+
+
+def toolkits(host: Host) -> list[Toolkit]:
+    """TopsRider is not known to leave a version file."""
+    return [Toolkit("gcu", "TopsRider", None, root=SDK)] if host.exists(SDK) else []
+
+
+VENDOR = Vendor(
+    "gcu",
+    "Enflame GCU",
+    "gcu",
+    devices,
+    toolkits,
+    plugin="torch_gcu",
+    gres="gcu",
+    variables=("TOPS_VISIBLE_DEVICES", "CUSTOM_DEVICE_ROOT"),
+    pci=r"1e36:",
+)

@@ -1,0 +1,98 @@
+"""Hygon DCU. DTK is Hygon's own ROCm, so torch calls these devices "cuda"."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from nbkit.host import Host
+from nbkit.machine import Device, Toolkit, numbers
+from nbkit.vendors import hsa, pci
+from nbkit.vendors.vendor import Vendor, ask, first_program, search
+
+DTK_PLACES = ("/opt/dtk*", "/public/software/compiler/rocm/dtk-*")  # the second is on clusters
+DRIVER_TOOLS = "/opt/hyhal/bin"
+PCI = r"1d94:\w+ (0380|0b40)"  # 1d94 alone is also the chipset of every Hygon processor
+
+# For when rocminfo cannot say. gfx940 and gfx942, which some guides give, are AMD's MI300.
+# Sources: a public DCU set-up guide; gpustack/runtime. The K100's row has only the first.
+BY_PCI_ID = {"55b7": ("Z100L", "gfx906"), "62b7": ("K100", "gfx926"), "6210": ("K100_AI", "gfx928")}
+
+
+def roots(host: Host) -> list[str]:
+    found = [root for pattern in DTK_PLACES for root in host.glob(pattern)]
+    chosen = host.env.get("ROCM_PATH", "").rstrip("/")
+    if chosen and ("dtk" in host.resolve(chosen).lower() or _stated_version(host, chosen)):
+        found.insert(0, chosen)
+    marks = ("env.sh", "bin/hipcc", "hip/bin/hipcc", ".info/rocm_version")
+    real = dict.fromkeys(map(host.resolve, found))  # /opt/dtk is usually a link
+    return [root for root in real if any(host.exists(f"{root}/{mark}") for mark in marks)]
+
+
+def toolkits(host: Host) -> list[Toolkit]:
+    found = [_toolkit(host, root) for root in roots(host)]
+    return sorted(found, key=lambda toolkit: numbers(toolkit.version), reverse=True)
+
+
+def _toolkit(host: Host, root: str) -> Toolkit:
+    version = _stated_version(host, root) or search(r"dtk-?([0-9]+\.[0-9.]*[0-9])", root)
+    if version is None and (
+        dcc := first_program(host, [f"{root}/llvm/bin/dcc", f"{root}/bin/dcc"])
+    ):
+        # The compilers' own versions are not DTK's, but they say where they were installed.
+        version = search(r"InstalledDir:.*dtk-([0-9.]*[0-9])", ask(host, dcc, "--version").output)
+    return Toolkit(
+        "dcu",
+        "DTK",
+        version,
+        compiler=first_program(host, [f"{root}/bin/hipcc", f"{root}/hip/bin/hipcc"]),
+        root=root,
+        script=f"{root}/env.sh" if host.exists(f"{root}/env.sh") else None,
+        libraries=tuple(f"{root}/{folder}" for folder in ("lib", "lib64", "hip/lib")),
+    )
+
+
+def _stated_version(host: Host, root: str) -> str | None:
+    """Despite its name the file holds DTK's version, which is a year and a month."""
+    return search(r"^(2[0-9]\.[0-9]{2}[0-9.]*)", host.read(f"{root}/.info/rocm_version"))
+
+
+def is_likely(host: Host) -> bool:
+    """Whether a ROCm tool that does not name its vendor is Hygon's."""
+    return bool(
+        roots(host) or host.exists("/dev/mkfd") or host.which("hy-smi") or pci.matching(host, PCI)
+    )
+
+
+def devices(host: Host) -> list[Device]:
+    newest = toolkits(host)[:1] if host.exists("/dev/kfd") else []
+    folders = [DRIVER_TOOLS, *(f"{toolkit.root}/bin" for toolkit in newest)]
+    activation = "".join(toolkit.activation() for toolkit in newest)
+    cards = hsa.cards(host, "dcu", "dcu" if is_likely(host) else "rocm", folders, activation)
+    on_bus = [BY_PCI_ID.get(function[5:9]) for function in pci.matching(host, PCI)]
+    if len(set(on_bus)) == 1:  # a job may see only some of the bus's cards
+        on_bus = on_bus[:1] * len(cards)
+    if len(on_bus) != len(cards):
+        return cards
+    return [
+        replace(card, name=known[0], arch=known[1]) if known and not card.arch else card
+        for card, known in zip(cards, on_bus)
+    ]
+
+
+def built_with(version: str) -> str | None:
+    """The DTK in a wheel's version: 25.04.2 for 2.5.1+das.opt1.dtk25042."""
+    found = re.search(r"dtk([0-9]{2})\.?([0-9]{2})([0-9])?", version)
+    return ".".join(filter(None, found.groups())) if found else None
+
+
+VENDOR = Vendor(
+    "dcu",
+    "Hygon DCU",
+    "cuda",
+    devices,
+    toolkits,
+    gres="dcu",
+    variables=("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"),
+    pci=PCI,
+)

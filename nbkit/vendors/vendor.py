@@ -1,0 +1,67 @@
+"""What a vendor module provides, and how it asks the vendor's tools."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from nbkit.errors import NbkitError, error
+from nbkit.host import Host, Outcome
+from nbkit.machine import Device, Toolkit
+
+TOOL_SECONDS = 15  # without persistence mode, waking eight cards takes several seconds
+
+
+@dataclass(frozen=True)
+class Vendor:
+    kind: str  # as --device spells it
+    card: str  # what to call one in a sentence
+    torch_device: str
+    # Raises NbkitError where a card may be present and cannot be described.
+    devices: Callable[[Host], list[Device]]
+    toolkits: Callable[[Host], list[Toolkit]]  # newest first; needs no card
+    plugin: str | None = None  # the module that teaches torch this device
+    gres: str | None = None  # Slurm's usual name for it
+    variables: tuple[str, ...] = ()  # the environment variables that steer it
+    pci: str | None = None  # matches "vendor:device class" of its cards on the PCI bus
+
+
+def first_program(host: Host, places: Iterable[str]) -> str | None:
+    return next(filter(None, map(host.which, places)), None)
+
+
+def ask(host: Host, *argv: str, activation: str = "") -> Outcome:
+    return host.run(argv, TOOL_SECONDS, activation=activation)
+
+
+def tool_failure(
+    tool: str, outcome: Outcome, known: Sequence[tuple[str, str, str]] = ()
+) -> NbkitError:
+    """`known` holds a pattern of the tool's words, our code for it, and the remedy."""
+    code, remedy = next(
+        ((code, remedy) for words, code, remedy in known if re.search(words, outcome.output)),
+        ("probe-failed", f"Run {tool} yourself, and mend the driver until it lists the card."),
+    )
+    said = " ".join(outcome.output.split()) if outcome.status is not None else ""
+    # Some tools print serial numbers and UUIDs, and this text ends up in bug reports.
+    said = re.sub(r"[A-Za-z0-9-]*[0-9][A-Za-z0-9-]*", _unless_serial, said[:600])[:300]
+    summary = f"{tool} is installed but lists no card."
+    return error(code, summary, remedy, said=said or outcome.last_words)
+
+
+def _unless_serial(word: re.Match[str]) -> str:
+    return "****" if len(word[0]) >= 10 else word[0]
+
+
+def search(pattern: str, text: str | None) -> str | None:
+    """The first group of the first match, with ^ and $ at every line."""
+    found = re.search(pattern, text or "", re.MULTILINE)
+    return found[1].strip() if found else None
+
+
+def table_rows(text: str) -> list[list[str]]:
+    """The cells of each line of a table drawn with | or * down its sides."""
+    lines = (line.strip() for line in text.splitlines())
+    inside = (line[1:-1] for line in lines if len(line) > 2 and {line[0], line[-1]} <= set("|*"))
+    return [[cell.strip() for cell in line.split("|")] for line in inside]

@@ -1,0 +1,164 @@
+"""Real virtual environments, and small stand-in wheels for them."""
+
+import importlib
+import json
+import os
+import shutil
+import venv
+import zipfile
+from importlib import metadata
+from pathlib import Path
+
+from support import script, shell
+from support.machines import EFSMI, NPU_SMI, smi_table
+
+# Just enough of torch, and of Paddle, for the device check, in plain Python.
+TENSOR = """
+class tensor:
+    def __init__(self, rows, dtype=None, device=None):
+        self.rows = rows
+    def __add__(self, other):
+        return tensor([[x + y for x, y in zip(*pair)] for pair in zip(self.rows, other.rows)])
+    def __matmul__(self, other):
+        columns = list(zip(*other.rows))
+        return tensor([[sum(map(int.__mul__, r, c)) for c in columns] for r in self.rows])
+    def tolist(self):
+        return self.rows
+"""
+TORCH = f"""{TENSOR}
+from torch.version import __version__, cuda as _cuda, hip as _hip
+float32 = None
+class cuda:
+    device_count = lambda: 1
+    def init():
+        assert _cuda or _hip, "Torch not compiled with CUDA enabled"
+npu = gcu = cuda
+"""
+PADDLE = f"""{TENSOR}
+from importlib.util import find_spec
+from paddle.version import __version__
+to_tensor, set_device = tensor, print
+class device:
+    get_all_custom_device_type = lambda: find_spec("paddle_custom_device") and ["gcu"]
+    get_available_custom_device = lambda: ["gcu:0"]
+class utils:
+    run_check = print
+"""
+MODULES = {
+    "torch": ("torch", TORCH),
+    "torch_npu": ("torch_npu", "import ctypes; ctypes.CDLL('libhccl.so')"),
+    "paddlepaddle": ("paddle", PADDLE),
+    "paddle_custom_gcu": ("paddle_custom_device", "class gcu: version = print"),
+}
+BORROWED = "nbkit filelock packaging platformdirs requests urllib3 idna certifi"
+
+
+def wheel(index, name, version, cuda=None, hip=None, requires=(), extra=(), tag="py3-none-any"):
+    """Write a wheel where a package index would have it."""
+    folder, name = index / name.replace("_", "-"), name.replace("-", "_")
+    folder.mkdir(parents=True, exist_ok=True)
+    info, (module, code) = f"{name}-{version}.dist-info", MODULES.get(name, (name, ""))
+    files = {
+        **dict(extra),
+        f"{module}/__init__.py": code,
+        f"{module}/version.py": f"__version__ = {version!r}\ncuda = {cuda!r}\nhip = {hip!r}\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+        f"{info}/entry_points.txt": f"[console_scripts]\n{name}-tool = {module}:main\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        + "".join(f"Requires-Dist: {other}\n" for other in requires),
+    }
+    files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
+    path = folder / f"{name}-{version}-{tag}.whl"
+    with zipfile.ZipFile(path, "w") as archive:
+        for file, text in files.items():
+            archive.writestr(file, text)
+    return path
+
+
+def stand_in_cann(home, compiler, version="9.1.0"):
+    """A CANN whose one library can be loaded only after its script has been sourced."""
+    (home / "lib64").mkdir(parents=True)
+    (home / "x86_64-linux").mkdir()
+    (home / "x86_64-linux/ascend_toolkit_install.info").write_text(f"version={version}\n")
+    (home / "hccl.c").write_text("int answer(void) { return 42; }")
+    shell(compiler, "-x", "c", "-shared", "-fPIC", home / "hccl.c", "-o", home / "lib64/libhccl.so")
+    (home / "set_env.sh").write_text(
+        '[ $# = 0 ] || exit 9\nexport LD_LIBRARY_PATH="$(dirname "${BASH_SOURCE[0]}")/lib64"\n'
+    )
+    return home
+
+
+class Environment:
+    """It has nbkit and pip, and pip's own sources are the local server's."""
+
+    def __init__(self, folder, url, with_pip=True):
+        venv.create(folder, symlinks=True)
+        self.folder, self.bin, self.torch_index = folder, folder / "bin", f"{url}/whl"
+        (self.site,) = folder.glob("lib/*/site-packages")
+        # The links lie outside site-packages, so that no install can write through them.
+        borrowed = folder / "borrowed"
+        (borrowed / "requests-2.32.0.dist-info").mkdir(parents=True)
+        (borrowed / "requests-2.32.0.dist-info/METADATA").write_text(
+            "Name: requests\nVersion: 2.32.0\n"
+        )
+        for name in [*BORROWED.split(), *["pip"] * with_pip]:
+            (borrowed / name).symlink_to(Path(importlib.import_module(name).__file__).parent)
+        (self.site / "borrowed.pth").write_text(str(borrowed))
+        self.tools = folder.with_name(f"{folder.name}-tools")
+        self.tools.mkdir()
+        self.add_tools("bash", "dirname")
+        self.variables = {
+            **{name: None for name in os.environ if name.startswith(("PIP_", "PYTHONPATH"))},
+            "PATH": self.tools,
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_INDEX_URL": f"{url}/simple",
+            "PIP_DISABLE_PIP_VERSION_CHECK": 1,
+            "PIP_NO_CACHE_DIR": 1,
+            "PYTHONDONTWRITEBYTECODE": 1,
+            "NBKIT_INDEX": self.torch_index,
+        }
+
+    def add_tools(self, *names):
+        for name in names:
+            (self.tools / name).symlink_to(shutil.which(name))
+
+    def add_card(self, card):
+        known = {"npu": ("npu-smi", NPU_SMI), "gcu": ("efsmi", EFSMI)}
+        tool, output = known.get(card) or ("nvidia-smi", smi_table([card], "580.82.07"))
+        script(self.tools / tool, f"echo '{output}'")
+
+    def python(self, *words, **changes):
+        return shell(self.bin / "python", *words, cwd=self.tools, **{**self.variables, **changes})
+
+    def nbkit(self, *words, **changes):
+        done = self.python("-m", "nbkit", *words, "--json", **changes)
+        assert "Traceback" not in done.stderr, done.stderr
+        result = json.loads(done.stdout)
+        assert (done.returncode != 0) == ("error" in result)
+        return result
+
+    def install(self, *words, **changes):
+        result = self.nbkit("install", *words, **changes)
+        assert "error" not in result, result
+        return result
+
+    def refusal(self, *words, **changes):
+        before = self.files
+        finding = self.nbkit(*words, **changes)["error"]
+        assert self.files == before
+        return finding
+
+    @property
+    def versions(self):
+        found = metadata.distributions(path=[str(self.site)])
+        return {d.metadata["Name"].replace("_", "-"): d.version for d in found}
+
+    @property
+    def files(self):
+        """Every file and folder, but for nbkit's record."""
+        return {
+            path: path.is_file() and not path.is_symlink() and path.read_bytes()
+            for top, folders, files in os.walk(self.folder)
+            for path in (Path(top, name) for name in [*folders, *files])
+            if ".nbkit-undo" not in path.parts
+        }

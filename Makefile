@@ -6,6 +6,7 @@ BIN := $(VENV)/bin
 
 run: $(VENV)/has-nbkit
 	$(BIN)/nbkit install
+	$(BIN)/nbkit check
 	$(BIN)/nbkit train --dataset demo --epochs 30 --lr 0.01
 
 test lint: export NBKIT_INDEX ?= pip

@@ -104,6 +104,8 @@ class Machine:
             if _typed(int, data["format"], "format") > FORMAT:
                 raise error("newer-format", f"{path} is from a newer nbkit.", "Upgrade this one.")
             machine: Machine = _typed(cls, data, "the file")
+            if len(numbers(machine.python.version)) < 2:
+                raise ValueError(f"{machine.python.version!r} is not a version of Python")
             return machine
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as failure:
             summary = f"{path} is not a machine's description."

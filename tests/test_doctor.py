@@ -146,6 +146,15 @@ def test_a_real_traceback_of_torchs_from_a_file(tmp_path):
     assert nbkit_json("doctor", "--error", tmp_path / "log")["findings"][0]["code"] == "no-ninja"
 
 
+def test_a_command_that_trips_over_a_known_error_explains_it(tmp_path):
+    (tmp_path / "torch.py").write_text("import ctypes; ctypes.CDLL('libascendcl.so')")
+
+    done = nbkit_command("train", PYTHONPATH=tmp_path)
+
+    assert "without CANN's environment" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
 def test_it_says_when_it_does_not_know():
     done = nbkit_command("doctor", "--error", "-", input="KeyError: 'x'")
     assert "does not know this error" in done.stdout

@@ -283,6 +283,29 @@ def test_download_here_and_install_offline_there(env, server, tmp_path):
     assert "cuda-libs" in offline.versions
 
 
+def test_a_plain_download_is_whole_and_its_folder_says_which_torch(env, server, tmp_path):
+    env.install()
+    offline = Environment(tmp_path / "offline", server.url)
+
+    env.install("--torch", OLD, "--download", tmp_path / "wheels")
+    offline.install("--index", tmp_path / "wheels")
+
+    assert offline.versions == {**env.versions, "torch": f"{OLD}+cpu"}
+
+
+def test_an_installed_dependency_need_not_be_on_the_index_but_its_needs_are_met(
+    env, server, tmp_path
+):
+    env.python(
+        "-m", "pip", "install", "--no-deps", wheel(tmp_path, "local", "1.0", requires=["helper"])
+    )
+    wheel(server.site / "simple", "matplotlib", "3.0", requires=["local"])
+
+    env.install()
+
+    assert (env.versions["matplotlib"], env.versions["helper"]) == ("3.0", "1.0")
+
+
 def test_a_download_is_for_the_other_machines_python_and_processor(env, server, tmp_path):
     theirs = "cp310-cp310-manylinux_2_28_aarch64"
     for tag in (theirs, "cp310-cp310-manylinux_2_28_x86_64", "cp312-cp312-manylinux2014_aarch64"):
@@ -378,6 +401,9 @@ def test_a_dcu_takes_only_a_wheel_for_its_dtk_and_then_keeps_it(env, server, tmp
     assert env.refusal("install")["code"] == "wheel-needed"
     assert "DTK 26.04" in env.refusal("install", "--wheel", wrong)["summary"]
     env.install("--wheel", f"{server.url}/torch/{right.name.replace('+', '%2B')}")
+    env.nbkit("undo")
+    env.install("--wheel", right, "--download", tmp_path / "wheels")
+    env.install("--index", tmp_path / "wheels")
     assert env.install()["steps"] == env.install("--wheel", right)["steps"] == []
     assert env.refusal("install", "--device", "cpu", "--torch", NEW)["code"] == "vendor-torch"
     assert (env.versions["torch"], env.versions["helper"]) == ("2.5.1+das.opt1.dtk25042", "1.0")

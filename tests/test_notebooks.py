@@ -35,7 +35,7 @@ def test_02_device_check(native, tmp_path):
     text, _ = execute("02_device_check", tmp_path, device="cpu")
 
     assert "The product on cpu is right" in text
-    assert re.search(r"self-check +passed", text)
+    assert "addition on nbkit's kernel" in text
 
 
 def test_04_lightgcn(native, tmp_path):

@@ -70,7 +70,7 @@ def run(program: str, words: Sequence[str], show: Callable[[Report], object]) ->
         except SystemExit:  # --help and --version have printed
             return {}
         console = Console(sys.stderr if as_json else sys.stdout)
-        with _plain_warnings() as fallbacks, needing_the_stack():
+        with _plain_warnings() as fallbacks, doctor.explaining(), needing_the_stack():
             data, report = COMMANDS[options.command or "info"].run(options, console)
     except NbkitError as failure:
         if as_json:

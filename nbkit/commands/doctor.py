@@ -6,6 +6,8 @@ import argparse
 import codecs
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from nbkit.display.report import Report, plural
 from nbkit.doctor import symptoms
 from nbkit.doctor.check import check_device
 from nbkit.doctor.explain import explain
+from nbkit.doctor.known_errors import recognise
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
 from nbkit.install.journal import INTERRUPTED, Journal
@@ -70,6 +73,17 @@ def _examine(machine: Machine, choice: DeviceChoice, host: Host) -> list[Finding
     if selection.cards:  # it computes, which outranks the tables
         findings = [finding for finding in findings if finding.code not in _GUESSES]
     return [*findings, needs_new_kernel(selection)] if result["needs_activation"] else findings
+
+
+@contextmanager
+def explaining() -> Iterator[None]:
+    """Where a command trips over a broken stack in a way that we know, say that."""
+    try:
+        yield
+    except Exception as failure:
+        if recognise(text := text_of(failure)) and (finding := explain(text, survey(Host()))):
+            raise NbkitError(finding) from None
+        raise
 
 
 def text_of(failure: BaseException | None) -> str:

@@ -65,11 +65,14 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         tuple(map(Wheel.parse, options.wheel)),
         options.paddle,
         options.from_source,
+        elsewhere=bool(options.download),
     )
     if not options.machine and Journal(host).is_interrupted():
         raise NbkitError(INTERRUPTED)
     machine = Machine.load(options.machine) if options.machine else survey(host)
-    if not options.machine and _works_against_the_tables(machine, request, host):
+    if options.download and not options.machine:  # for one like this, with nothing installed
+        machine = replace(machine, packages={}, torch_build=None)
+    elif not options.machine and _works_against_the_tables(machine, request, host):
         request = replace(request, works=True)
     plan = plan_install(machine, request)
     if plan.selection.passed_over:
@@ -83,7 +86,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         console.say(_describe(plan))
         if options.download:
             wheels = download_for(plan, machine, pip, Path(options.download), bool(options.machine))
-            advice = f"Copy that folder to the machine, and there add `--index {options.download}`."
+            advice = f"Copy that folder to the machine, and install there with `--index {options.download}`."
             report = Report(f"Downloaded {plural(len(wheels), 'wheel')}. {advice}")
             return {**_summary(plan), "downloaded": wheels}, report
         changes = apply(plan, machine, pip, options.break_system_packages) if plan.steps else []

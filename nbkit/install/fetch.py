@@ -45,7 +45,9 @@ def fetch(
     """The wheels now in `into`, by package. `other` is the machine, where it is not this one."""
     named = {name_of(wanted) for step in plan.steps for wanted in step.requirements}
     fixed = dict(plan.held)
-    optional = {name: version for name, version in installed.items() if name not in named}
+    present = pip.scratch / "present"
+    optional = {n: version for n, version in installed.items() if n not in {*named, *fixed}}
+    _placeholders(present, optional, with_requirements=True)
     got: dict[str, Wheel] = {}
     for step in plan.steps:
         work = Path(tempfile.mkdtemp(dir=pip.scratch))
@@ -62,12 +64,11 @@ def fetch(
             pip.run([*download, "--no-deps", *options, *wanted], doing, UNCHANGED, _sealed(work))
             wanted = [str(file) for file in (work / "got").glob("*.whl")]
             options = plan.general
-        offered = {**optional, **{n: v for n, v in versions.items() if n not in named}}
-        _placeholders(work / "offered", {n: v for n, v in offered.items() if n not in fixed})
+        earlier = {name: version for name, version in versions.items() if name not in fixed}
         wanted += _placeholders(work / "fixed", fixed)
-        pip.run(
-            [*download, "--find-links", str(work / "offered"), *options, *wanted], doing, UNCHANGED
-        )
+        _placeholders(work / "earlier", earlier)
+        offers = ["--find-links", str(present), "--find-links", str(work / "earlier")]
+        pip.run([*download, *offers, *options, *wanted], doing, UNCHANGED)
 
         for file in (work / "got").glob("*.whl"):
             if not file.name.endswith(_PLACEHOLDER):
@@ -88,7 +89,11 @@ def _sealed(work: Path) -> dict[str, str]:
     return {"PIP_EXTRA_INDEX_URL": nowhere, "PIP_FIND_LINKS": nowhere}
 
 
-def _placeholders(folder: Path, versions: Mapping[str, str]) -> list[str]:
+def _placeholders(
+    folder: Path, versions: Mapping[str, str], with_requirements: bool = False
+) -> list[str]:
+    from importlib import metadata
+
     from packaging.version import VERSION_PATTERN
 
     folder.mkdir()
@@ -97,8 +102,10 @@ def _placeholders(folder: Path, versions: Mapping[str, str]) -> list[str]:
             continue  # pip ignores such a package too
         stem = f"{name.replace('-', '_')}-{version.replace('-', '_')}"
         with zipfile.ZipFile(folder / f"{stem}{_PLACEHOLDER}", "w") as wheel:
-            metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-            wheel.writestr(f"{stem}.dist-info/METADATA", metadata)
+            bare = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+            real = metadata.distributions(name=name) if with_requirements else ()
+            text = next((package.read_text("METADATA") for package in real), None)
+            wheel.writestr(f"{stem}.dist-info/METADATA", text or bare)
             wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
     return [str(file) for file in folder.iterdir()]
 

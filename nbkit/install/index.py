@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from nbkit.errors import error, without_secrets
+from nbkit.machine import numbers
 
 PADDLE = "https://www.paddlepaddle.org.cn/packages"
 
@@ -21,6 +23,7 @@ class Index:
     only_build: str | None = None
     paddle_tree: str | None = None  # one with a folder for each channel and device
     like_pypi: bool = False  # torch comes from PyPI or a copy, with its one build a release
+    torch_wheels: tuple[str, ...] = ()  # in a folder, newest first
 
     @property
     def has_builds(self) -> bool:
@@ -74,7 +77,8 @@ def parse_index(text: str) -> Index:
         return _from_url(text.rstrip("/"))
     folder = os.path.abspath(os.path.expanduser(text))
     if os.path.isdir(folder):
-        return Index(("--no-index", "--find-links", folder))
+        torches = sorted(map(str, Path(folder).glob("torch-[0-9]*.whl")), key=numbers, reverse=True)
+        return Index(("--no-index", "--find-links", folder), torch_wheels=tuple(torches))
     raise error(
         "bad-option",
         f"The index {without_secrets(text)!r} is not a known name, a URL or a folder.",

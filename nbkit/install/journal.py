@@ -13,6 +13,7 @@ import os
 import re
 import shutil
 import site
+import sys
 import sysconfig
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -71,6 +72,7 @@ class Journal:
 
         try:
             self.root.mkdir(parents=True, exist_ok=True)
+            _make_importable(self.root.parent)
             lock = filelock.FileLock(str(self.root / "lock"))
             lock.acquire(timeout=0)
         except filelock.Timeout:
@@ -143,6 +145,13 @@ class Journal:
         (folder / "record.json").unlink()
         shutil.rmtree(folder, ignore_errors=True)
         return record.changes
+
+
+def _make_importable(folder: Path) -> None:
+    """Python leaves the user's own folder off its path if that did not exist when it started."""
+    usual = sysconfig.get_path("purelib")
+    if str(folder) not in sys.path and usual in sys.path:
+        sys.path.insert(sys.path.index(usual), str(folder))
 
 
 def _require_untouched(record: Record, installed: Mapping[str, str]) -> None:

@@ -81,5 +81,5 @@ class Pip:
         )
 
     def _tell(self, line: str) -> None:
-        if line.lstrip().startswith(_NEWS):
+        if line.lstrip().startswith(_NEWS) or "which is incompatible" in line:
             self.console.say(f"  {without_secrets(line.strip())[:160]}")

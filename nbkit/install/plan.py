@@ -63,7 +63,12 @@ def plan_install(machine: Machine, request: Request) -> Plan:
 
 def _select(machine: Machine, request: Request) -> Selection:
     on_login_node = machine.runtime == "slurm-login"
-    selection = select(machine, request.device, not (on_login_node or request.arch), request.arch)
+    selection = select(
+        machine,
+        request.device,
+        not (on_login_node or request.elsewhere or request.arch),
+        request.arch,
+    )
     undecided = request.device == DeviceChoice("auto") and selection.kind == "cpu"
     if on_login_node and undecided and "torch" not in machine.packages:
         raise NbkitError(LOGIN_NODE)

@@ -13,6 +13,7 @@ from nbkit.install.steps import Request
 from nbkit.machine import Machine
 
 PROBE_SECONDS = 4
+_OWN = "pip's own sources"
 
 
 def reachable_plan(plan: Plan, machine: Machine, request: Request, pip: Pip) -> Plan:
@@ -42,7 +43,7 @@ def reachable_plan(plan: Plan, machine: Machine, request: Request, pip: Pip) -> 
         raise NbkitError(
             replace(cause, evidence={**cause.evidence, **why}, remedy=remedy)
         ) from None
-    fall_back(cause, "Using pip's own sources instead.")
+    fall_back(cause, f"Using {'its copy of PyPI' if index.general else _OWN} instead.")
     return other_plan
 
 

@@ -59,6 +59,7 @@ class Request:
     wheels: tuple[Wheel, ...] = ()
     paddle: str | None = None  # a version, or "nightly"
     source: str | None = None  # the repository to build Paddle's plug-in from
+    elsewhere: bool = False  # the cards are on another machine
     works: bool = False  # what is installed was seen to compute, whatever the tables say
     pypi_only: bool = False  # pip's sources were not asked for, so expect no more than PyPI
 

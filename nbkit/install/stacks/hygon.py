@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from nbkit.errors import error
 from nbkit.install.stacks.upstream import is_as_asked
-from nbkit.install.steps import Request, Stack, Step
+from nbkit.install.steps import Request, Stack, Step, Wheel
 from nbkit.machine import Machine, numbers
 from nbkit.survey import Selection, toolkit_for
 from nbkit.vendors import hygon
@@ -21,8 +23,11 @@ def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
             "Nothing was changed. Run `module load compiler/dtk`, or set ROCM_PATH to it.",
             tried=", ".join(("ROCM_PATH", *hygon.DTK_PLACES)),
         )
-    result, torch = Stack(), request.wheel("torch")
     installed = machine.packages.get("torch", "")
+    if not request.wheel("torch") and not hygon.built_with(installed):  # as --download left it
+        in_folder = [w for w in map(Wheel.parse, request.index.torch_wheels) if "dtk" in w.version]
+        request = replace(request, wheels=(*in_folder[:1], *request.wheels))
+    result, torch = Stack(), request.wheel("torch")
     built_with = hygon.built_with(torch.version if torch else installed)
     toolkit = toolkit_for(machine, "dcu", built_with) or selection.toolkit
     if built_with is None and torch:
@@ -44,9 +49,8 @@ def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
         )
 
     versions = {wheel.name: wheel.version for wheel in request.wheels}
-    for name, version in (
-        versions.items() if request.works else {"torch": installed, **versions}.items()
-    ):
+    doubted = versions if request.works else {"torch": installed, **versions}
+    for name, version in doubted.items():
         result.notes += _compare(name, version, toolkit.version)
     result.notes.append(f"Using {toolkit} in {toolkit.root}.")
     wanted = [w.location for w in request.wheels if machine.packages.get(w.name) != w.version]

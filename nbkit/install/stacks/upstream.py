@@ -9,7 +9,7 @@ from nbkit.errors import error
 from nbkit.install import releases
 from nbkit.install.index import Index
 from nbkit.install.releases import Release
-from nbkit.install.steps import Request, Stack, Step
+from nbkit.install.steps import Request, Stack, Step, Wheel
 from nbkit.machine import Device, Machine, numbers, release_of
 from nbkit.survey import Selection
 from nbkit.vendors import builds
@@ -20,7 +20,9 @@ COMPANIONS = ("torchvision", "torchaudio")  # compiled against one torch, so the
 def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
     if request.wheel("torch"):
         return Stack()  # supplied wheels are installed as they are
-    asked = releases.named(request.torch) if request.torch else None
+    in_folder = (release_of(Wheel.parse(file).version) for file in request.index.torch_wheels)
+    version = request.torch or next(in_folder, None)
+    asked = releases.named(version) if version else None
     notes: list[str] = []
     if selection.kind == "rocm" and not (request.works and is_as_asked(machine, request)):
         selection = replace(selection, cards=_supported(selection.cards, machine, notes))

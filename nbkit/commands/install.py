@@ -86,7 +86,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         console.say(_describe(plan))
         if options.download:
             wheels = download_for(plan, machine, pip, Path(options.download), bool(options.machine))
-            advice = f"Copy that folder to the machine, and install there with `--index {options.download}`."
+            advice = f"On the other machine, install with `--index {options.download}`."
             report = Report(f"Downloaded {plural(len(wheels), 'wheel')}. {advice}")
             return {**_summary(plan), "downloaded": wheels}, report
         changes = apply(plan, machine, pip, options.break_system_packages) if plan.steps else []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 
@@ -10,6 +11,8 @@ from nbkit.errors import NbkitError
 
 
 def main() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale lacks must not end a run
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         result = run("nbkit", sys.argv[1:], show=lambda report: sys.stdout.write(f"{report}\n"))
         sys.stdout.flush()

@@ -31,11 +31,14 @@ WATCHED = (
     *(*FRAMEWORKS, *NOTEBOOK_STACK, *CANN_NEEDS),
     *("pip", "ninja", "papermill", "dgl", "dgl-ascend", "torchdata", "nbkit"),
 )
+# Their toolkits serve nothing but their cards, and are known by their files.
+_OWN_TOOLKIT = ("dcu", "npu", "gcu")
 
 
-def survey(host: Host) -> Machine:
+def survey(host: Host, compilers: bool = True) -> Machine:
+    """Without `compilers`, the toolkits whose versions take running one are left out."""
     with ThreadPoolExecutor(len(VENDORS)) as pool:  # so that tools which hang do so together
-        looks = list(pool.map(lambda vendor: _look(vendor, host), VENDORS.values()))
+        looks = list(pool.map(lambda vendor: _look(vendor, host, compilers), VENDORS.values()))
     installed = host.packages()
     names = [name for vendor in VENDORS.values() for name in vendor.variables]
     return Machine(
@@ -51,8 +54,10 @@ def survey(host: Host) -> Machine:
     )
 
 
-def _look(vendor: Vendor, host: Host) -> tuple[list[Device], list[Toolkit], Finding | None]:
-    toolkits = vendor.toolkits(host)
+def _look(
+    vendor: Vendor, host: Host, compilers: bool
+) -> tuple[list[Device], list[Toolkit], Finding | None]:
+    toolkits = vendor.toolkits(host) if compilers or vendor.kind in _OWN_TOOLKIT else []
     try:
         devices = vendor.devices(host)
         if not devices and vendor.pci and (on_bus := pci.matching(host, vendor.pci)):
@@ -148,8 +153,8 @@ def _kind_with(arch: str, kind: str, may_change: bool) -> str:
 
 def _automatic(machine: Machine, card_needed: bool) -> str:
     kinds = [card.kind for card in machine.devices]
-    if machine.runtime == "slurm-login" and not card_needed:  # these toolkits serve nothing else
-        kinds += [kit.kind for kit in machine.toolkits if kit.kind in ("dcu", "npu", "gcu")]
+    if machine.runtime == "slurm-login" and not card_needed:
+        kinds += [kit.kind for kit in machine.toolkits if kit.kind in _OWN_TOOLKIT]
     if not kinds and machine.runtime != "slurm-login":
         for finding in machine.findings:  # a broken driver must not pass for "no card"
             if not _may_be_harmless(finding):

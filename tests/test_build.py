@@ -64,6 +64,19 @@ def test_a_cache_hit_starts_no_program(warm_cache, monkeypatch):
     assert (library.cached, library.checked, library.path) == (True, True, warm_cache.library)
 
 
+def test_no_command_runs_the_compiler_on_a_cache_hit(cache, tmp_path, monkeypatch):
+    calls = tmp_path / "calls"
+    logging = script(tmp_path / "c++", f'echo called >> "{calls}"; exec {need("c++")} "$@"')
+    monkeypatch.setenv("CXX", str(logging))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    nbkit_json("build", "--device", "cpu")
+    calls.unlink()
+
+    assert nbkit_json("train", "--epochs", 1)["backend"] == "native-cpu"
+    assert nbkit_json("build", "--device", "cpu")["cached"]
+    assert not calls.exists()
+
+
 def test_the_library_is_tied_to_no_torch(warm_cache):
     needed = shell(need("readelf"), "-d", warm_cache.library).stdout
     assert "omp" in needed

@@ -1,6 +1,8 @@
 """The shell command and the magic."""
 
 import json
+import os
+import pty
 import re
 import signal
 import subprocess
@@ -72,6 +74,12 @@ def test_train_prints_the_lines_of_the_dgl_example(native):
     assert re.search(r"recall@20 +ndcg@20 +precision@20\n +LightGCN.*\n +most popular", done.stdout)
     assert "Top 10 for user reader-0 in demo (synthetic" in done.stdout
     assert "20/20 batches, 00:00 left" in done.stderr
+
+
+def test_a_terminal_gets_a_bar_with_the_time_left(native):
+    screen, terminal = pty.openpty()
+    subprocess.run([sys.executable, "-m", "nbkit", "train", "--epochs", "1"], stderr=terminal)
+    assert re.search(rb"\r +0%\|.*0/10 batches, \S+ left", os.read(screen, 4096))
 
 
 def test_train_json_is_one_object_and_follows_every_flag(native):

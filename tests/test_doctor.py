@@ -155,6 +155,16 @@ def test_a_command_that_trips_over_a_known_error_explains_it(tmp_path):
     assert "Traceback" not in done.stderr
 
 
+def test_an_error_pasted_from_a_web_page_in_an_ascii_locale(tmp_path):
+    (tmp_path / "log").write_text("/home/zoë: Ninja\u00a0is\u00a0required", "utf-8")
+    done = nbkit_command("doctor", "--error", tmp_path / "log", PYTHONIOENCODING="ascii")
+    assert "pip install ninja" in done.stdout
+
+
+def test_an_empty_log_is_called_empty():
+    assert "is empty" in nbkit_command("doctor", "--error", "-").stderr
+
+
 def test_it_says_when_it_does_not_know():
     done = nbkit_command("doctor", "--error", "-", input="KeyError: 'x'")
     assert "does not know this error" in done.stdout

@@ -61,6 +61,13 @@ def test_a_fresh_install_is_verified_and_a_second_does_nothing(env, server):
     assert (second["steps"], second["next"], server.requests) == ([], "continue", [])
 
 
+def test_an_install_into_a_folder_that_python_had_not_seen_is_found(env):
+    program = f"import sys, nbkit.__main__ as m; sys.path.remove({str(env.site)!r}); m.main()"
+
+    assert "Ready." in env.python("-c", program, "install").stdout
+    assert "torch" in env.nbkit("undo")["restored"]
+
+
 def test_a_dry_run_contacts_nothing(env, server):
     result = env.install("--dry-run")
 

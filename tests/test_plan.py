@@ -135,6 +135,11 @@ def test_each_kind_of_index(index, options):
     assert plan(machine(["H100"]), index=index).steps[0].pip_options == options
 
 
+def test_a_mirror_whose_address_is_unverified_is_called_so():
+    assert "unverified" in " ".join(plan(machine(), index="ustc").notes)
+    assert plan(machine(), index="tsinghua").notes == ()
+
+
 def test_a_login_node_is_not_taken_for_a_cpu_machine():
     login = machine(programs={"sbatch": None})
 

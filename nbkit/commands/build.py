@@ -44,7 +44,7 @@ def _target(host: Host, choice: DeviceChoice, arch: str | None) -> tuple[Target,
     """What to build for, and whether such a device is here to try it on."""
     if choice.kind == "cpu" and not arch:
         return cpu_target(), True
-    selection = select(survey(host), choice, card_needed=False, arch=arch)
+    selection = select(survey(host, compilers=False), choice, card_needed=False, arch=arch)
     if selection.passed_over:
         fall_back(selection.passed_over, "Building for the CPU.")
     if selection.kind == "cpu":

@@ -70,10 +70,11 @@ def tables(result: dict[str, Any]) -> list[Table]:
     def rows(device: dict[str, Any]) -> list[tuple[str, str]]:
         facts = dict(device["properties"])
         memory, major, minor = (facts.pop(name, "") for name in ("total_memory", "major", "minor"))
+        gfx = facts.get("gcnArchName", "")  # NVIDIA's builds put the card's name there
         known = {
             "name": device["name"],
             "memory": memory.isdigit() and f"{int(memory) / 2**30:.0f} GiB",
-            "architecture": facts.get("gcnArchName") or (major and f"{major}.{minor}"),
+            "architecture": gfx if gfx.startswith("gfx") else major and f"{major}.{minor}",
             "multiprocessors": facts.get("multi_processor_count"),
             "right": ", ".join(device["passed"]),
         }

@@ -107,5 +107,9 @@ def _error_text(source: str) -> str:
     except (OSError, AttributeError) as failure:  # a notebook's stdin has no bytes
         summary = f"{source} cannot be read: {failure}."
         raise error("bad-option", summary, "Give --error a file that holds the error.") from None
+    if not raw.strip():
+        raise error(
+            "bad-option", f"{source} is empty.", "Errors go to stderr: capture it with 2>&1."
+        )
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")

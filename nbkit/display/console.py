@@ -44,7 +44,8 @@ class Console:
             yield _log_lines(total, unit)
             return
         stream = self._stream if in_notebook else sys.stderr  # a notebook redraws one stream only
-        self._bar = tqdm(total=total, unit=unit, file=stream, bar_format=_BAR, leave=False)
+        size = {"ncols": 79, "nrows": 24}  # tqdm hides itself in a terminal that reports no size
+        self._bar = tqdm(total=total, unit=unit, file=stream, bar_format=_BAR, leave=False, **size)
         try:
             yield self._bar.update
         finally:

@@ -6,6 +6,7 @@ A chained traceback holds its cause as well as its symptom, so causes come befor
 from __future__ import annotations
 
 import re
+import unicodedata
 from typing import NamedTuple
 
 
@@ -252,7 +253,8 @@ _SCANNED = 40_000  # characters from each end of a long text
 def recognise(text: str) -> tuple[Known, str] | None:
     """The kind of error in `text`, and the line that shows it."""
     text = text if len(text) <= 2 * _SCANNED else f"{text[:_SCANNED]}\n{text[-_SCANNED:]}"
-    lines = re.sub(r"\x1b\[[0-9;]*m", "", text).splitlines()
+    # Text copied from a notebook or a web page has colours and unusual spaces in it.
+    lines = unicodedata.normalize("NFKC", re.sub(r"\x1b\[[0-9;]*m", "", text)).splitlines()
     text = "\n".join(line[:1000] for line in lines)
     for known in KNOWN:
         if found := re.search(known.pattern, text):

@@ -48,7 +48,7 @@ PIP = Index(like_pypi=True)
 PYTORCH = Index((), ("--index-url", "https://download.pytorch.org/whl"), paddle_tree=PADDLE)
 
 # Copies of PyPI in China. They have no +cpu or +cuNNN wheels, so torch comes from Aliyun's copy
-# of PyTorch's index, a flat list. The last three addresses are unverified.
+# of PyTorch's index, a flat list.
 PYPI_MIRRORS = {
     "aliyun": "https://mirrors.aliyun.com/pypi/simple",
     "tsinghua": "https://pypi.tuna.tsinghua.edu.cn/simple",
@@ -56,6 +56,7 @@ PYPI_MIRRORS = {
     "ustc": "https://mirrors.ustc.edu.cn/pypi/simple",
     "tencent": "https://mirrors.cloud.tencent.com/pypi/simple",
 }
+UNVERIFIED = {PYPI_MIRRORS[name] for name in ("huawei", "ustc", "tencent")}
 ALIYUN_TORCH = "https://mirrors.aliyun.com/pytorch-wheels"
 
 NAMED = {

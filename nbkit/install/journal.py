@@ -148,10 +148,10 @@ class Journal:
 
 
 def _make_importable(folder: Path) -> None:
-    """Python leaves the user's own folder off its path if that did not exist when it started."""
-    usual = sysconfig.get_path("purelib")
-    if str(folder) not in sys.path and usual in sys.path:
-        sys.path.insert(sys.path.index(usual), str(folder))
+    """Python leaves a folder of packages off its path if that did not exist when it started."""
+    if str(folder) not in sys.path:
+        others = [n for n, path in enumerate(sys.path) if str(path).endswith("-packages")]
+        sys.path.insert(min(others, default=len(sys.path)), str(folder))
 
 
 def _require_untouched(record: Record, installed: Mapping[str, str]) -> None:

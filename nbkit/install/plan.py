@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from nbkit.errors import Finding, NbkitError, error
+from nbkit.install.index import UNVERIFIED
 from nbkit.install.stacks import STACKS
 from nbkit.install.steps import Request, Step, name_of
 from nbkit.machine import Device, DeviceChoice, Machine
@@ -47,6 +48,8 @@ def plan_install(machine: Machine, request: Request) -> Plan:
     steps = [*stack.steps, *_other_steps(machine, request, named)]
     moving = {name_of(wanted) for step in steps for wanted in step.requirements}
     _protect_vendor_torch(machine, selection, moving)
+    if steps and UNVERIFIED.intersection(request.index.general):
+        stack.notes.append("That mirror's address is unverified.")
     kept = [name for name in (*FRAMEWORKS, *NOTEBOOK_STACK) if name not in moving]
     held = {name: machine.packages[name] for name in kept if name in machine.packages}
     return Plan(

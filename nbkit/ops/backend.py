@@ -30,7 +30,7 @@ def choose_device(text: str) -> torch.device:
         return _numbered("cuda", choice)
     host = Host()
     try:
-        selection = select(survey(host), choice)
+        selection = select(survey(host, compilers=False), choice)
         if selection.kind != "cpu":
             return _through_plugin(selection, choice)
         cause = selection.passed_over

@@ -27,8 +27,8 @@ NB_INLINE Pack<kFloats> gather(const SpmmArgs& a, const Pack<kFloats>* __restric
     const int32_t column = has_edge ? a.graph.columns[mine] : 0;
     const float weight = has_edge ? a.graph.weights[mine] : 0.0f;
     if constexpr (kMasked) {
-      for (unsigned todo = Lanes::ballot(has_edge && a.x_mask[column]); todo; todo &= todo - 1) {
-        const int edge = __ffs(todo) - 1;
+      for (unsigned rest = Lanes::ballot(has_edge && a.x_mask[column]); rest; rest &= rest - 1) {
+        const int edge = __ffs(rest) - 1;
         const Pack<kFloats> row = x[int64_t(Lanes::from_lane(column, edge)) * packs];
         sum.add(Lanes::from_lane(weight, edge), row);
       }

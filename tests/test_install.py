@@ -354,8 +354,10 @@ def test_debians_python_is_seen_to_be_externally_managed():
 
 
 @pytest.mark.parametrize("command", ["check", "build", "train"])
-def test_before_the_install_other_commands_point_to_it(env, command):
-    finding = env.refusal(command, "--device", "cpu", CXX=need("c++"))
+def test_before_the_install_other_commands_point_to_it(env, tmp_path, command):
+    finding = env.refusal(
+        command, "--device", "cpu", CXX=need("c++"), NBKIT_CACHE=tmp_path / "cache"
+    )
     assert (finding["code"], "nbkit install" in finding["remedy"]) == ("not-installed", True)
 
 

@@ -51,8 +51,9 @@ class Record:
 
 def site_folder() -> Path:
     """Where pip will install."""
-    usual = sysconfig.get_path("purelib")
-    return Path(usual if os.access(usual, os.W_OK) else site.getusersitepackages())
+    usual = Path(sysconfig.get_path("purelib"))
+    existing = next(folder for folder in (usual, *usual.parents) if folder.exists())
+    return usual if os.access(existing, os.W_OK) else Path(site.getusersitepackages())
 
 
 class Journal:

@@ -32,7 +32,8 @@ BACK_ENDS = ["reference", "native", "sse2", "avx2", "aarch64", "emulated", "card
 def _own_cache_and_no_outside_host(tmp_path_factory):
     os.environ.pop("NBKIT_STRICT", None)
     os.environ.pop("NBKIT_DATA_URL", None)
-    os.environ.update(NBKIT_CACHE=str(tmp_path_factory.mktemp("cache")), NBKIT_INDEX="pip")
+    cache = os.environ.get("NBKIT_TEST_CACHE") or tmp_path_factory.mktemp("cache")
+    os.environ.update(NBKIT_CACHE=str(cache), NBKIT_INDEX="pip")
     os.environ["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1"]))
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbkit.graph import Graph
+from nbkit.csr import Csr
 from nbkit.ops.operands import Batch, Population
 
 
@@ -60,7 +60,7 @@ def triple_by_hand(seen, seed, t):
 
 
 def population_of(seen, device="cpu"):
-    return Population(Graph(sp.csr_matrix(seen.astype(np.float32)), device))
+    return Population(Csr(sp.csr_matrix(seen.astype(np.float32)), device))
 
 
 def test_the_hand_sampler_is_splitmix64():

@@ -80,9 +80,9 @@ def test_the_emulator_catches_a_planted_fault(tmp_path, file, right, wrong, caug
 def test_the_cpu_kernels_use_torchs_number_of_threads(native, threads):
     program = f"""
 import os, scipy.sparse, torch
-from nbkit.graph import Graph
+from nbkit.csr import Csr
 from nbkit.ops.backend import kernels_for
-kernels, graph = kernels_for(torch.device("cpu")), Graph(scipy.sparse.identity(9))
+kernels, graph = kernels_for(torch.device("cpu")), Csr(scipy.sparse.identity(9))
 x, out = torch.ones(9, 4), torch.ones(9, 4)
 torch.set_num_threads({threads})
 before = len(os.listdir("/proc/self/task"))

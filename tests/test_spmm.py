@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbkit.graph import HEAVY_DEGREE, Graph
+from nbkit.csr import HEAVY_DEGREE, Csr
 from nbkit.ops.kernels import Masks
 from nbkit.ops.operands import Adam
 from support.libraries import CPU
@@ -35,7 +35,7 @@ def test_any_width_on_empty_light_and_heavy_rows(kernels, width):
     matrix, x = matrix_with(degrees, 600, rng), rng.normal(size=(600, width))
     out = on(kernels, np.full((len(degrees), width), np.nan))
 
-    kernels.spmm(Graph(matrix, kernels.device), on(kernels, x), out)
+    kernels.spmm(Csr(matrix, kernels.device), on(kernels, x), out)
 
     assert_matches(out, matrix @ x)
 
@@ -58,7 +58,7 @@ def test_masked_rows_are_neither_read_nor_written(kernels, degrees, cols, width,
 
     out = on(kernels, before)
     kernels.spmm(
-        Graph(matrix, kernels.device),
+        Csr(matrix, kernels.device),
         on(kernels, outside(masks[0], x, np.nan)),
         out,
         on(kernels, outside(masks[1], z, np.nan)) if used[3] else None,
@@ -86,7 +86,7 @@ def test_the_adam_epilogue_is_torchs_adam(kernels, width):
         optimiser.step()
         adam = Adam(mean, variance, on(kernels, uses, torch.int32), 0.3, 0.05, step)
         masks = Masks(out=on(kernels, live, torch.int32))
-        graph = Graph(matrix, kernels.device)
+        graph = Csr(matrix, kernels.device)
         kernels.spmm(graph, on(kernels, x), table, on(kernels, z), masks, adam)
 
     assert_matches(table, expected.detach().numpy())
@@ -98,7 +98,7 @@ def test_an_infinity_reaches_only_its_neighbours(kernels):
     matrix = sp.csr_matrix(np.array([[0, 1, 0], [1, 0, 1], [0, 0, 0]], np.float32))
     x, out = on(kernels, [[np.inf] * 4, [1] * 4, [2] * 4]), on(kernels, np.ones((3, 4)))
 
-    kernels.spmm(Graph(matrix, kernels.device), x, out)
+    kernels.spmm(Csr(matrix, kernels.device), x, out)
 
     assert out[:, 0].tolist() == [1, np.inf, 0]
 
@@ -108,7 +108,7 @@ def test_tensors_need_no_alignment_and_z_may_be_out(kernels):
     matrix, flat = matrix_with([3, 9], 9, rng), rng.normal(size=1 + 11 * 8)
     x, out = on(kernels, flat)[1:].view(11, 8).split([9, 2])
 
-    kernels.spmm(Graph(matrix, kernels.device), x, out, z=out)
+    kernels.spmm(Csr(matrix, kernels.device), x, out, z=out)
 
     rows = flat[1:].reshape(11, 8)
     assert_matches(out, matrix @ rows[:9] + rows[9:])
@@ -122,7 +122,7 @@ def test_offsets_are_64_bit(request, back_end):
     except RuntimeError:
         pytest.skip("this machine will not reserve 11 GB of address space")
     x[5], x[-1] = 1, 10
-    graph = Graph(sp.csr_matrix(([2.0, 3.0], [5, rows - 1], [0, 2]), shape=(1, rows)))
+    graph = Csr(sp.csr_matrix(([2.0, 3.0], [5, rows - 1], [0, 2]), shape=(1, rows)))
     # The same two edges, as they would lie at the end of a graph with 2^33 before them.
     shifted = type("Shifted", (), {"data_ptr": lambda self: self.address})
     for name in ("columns", "weights"):
@@ -156,13 +156,13 @@ def test_offsets_are_64_bit(request, back_end):
 def test_a_wrong_argument_raises_before_a_pointer_is_passed(native, change, message):
     arguments = {"x": torch.ones(3, 2), "out": torch.ones(3, 2), **change}
     with pytest.raises(ValueError, match=message):
-        native.spmm(Graph(sp.identity(3), CPU), **arguments)
+        native.spmm(Csr(sp.identity(3), CPU), **arguments)
 
 
 def test_out_may_not_overlap_x(native):
     memory = torch.ones(5, 2)
     with pytest.raises(ValueError, match="overlap"):
-        native.spmm(Graph(sp.identity(3)), memory[:3], memory[2:])
+        native.spmm(Csr(sp.identity(3)), memory[:3], memory[2:])
 
 
 @pytest.mark.parametrize(
@@ -172,4 +172,4 @@ def test_a_graph_with_an_index_out_of_range_is_refused(columns, offsets):
     matrix = sp.csr_matrix(([1.0], [0], [0, 1, 1]), shape=(2, 3))
     matrix.indices[:], matrix.indptr[:] = columns, offsets
     with pytest.raises(ValueError, match=r"ind(ex|ices|ptr)"):
-        Graph(matrix)
+        Csr(matrix)

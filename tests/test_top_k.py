@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbkit.graph import Graph
+from nbkit.csr import Csr
 
 AWKWARD = [np.nan, -np.inf, np.inf, 0.0, -0.0, -1.0, 1e-45, 3.0]
 
@@ -18,7 +18,7 @@ def by_sorting(scores, seen, k):
 
 
 def top_k(kernels, scores, seen, users, k):
-    graph = Graph(sp.csr_matrix(seen.astype(np.float32)), kernels.device)
+    graph = Csr(sp.csr_matrix(seen.astype(np.float32)), kernels.device)
     users = torch.tensor(users, dtype=torch.int32, device=kernels.device)
     scores = torch.from_numpy(scores).to(kernels.device).expand(len(users), -1)
     return kernels.top_k(scores, graph, users, k).tolist()
@@ -65,4 +65,4 @@ def test_one_shared_row_a_long_list_and_a_catalogue_above_a_block_squared(kernel
 )
 def test_a_wrong_argument_raises_before_a_pointer_is_passed(native, scores, user, k, message):
     with pytest.raises(ValueError, match=message):
-        native.top_k(scores, Graph(sp.identity(3)), torch.tensor([user], dtype=torch.int32), k)
+        native.top_k(scores, Csr(sp.identity(3)), torch.tensor([user], dtype=torch.int32), k)

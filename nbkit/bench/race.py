@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from nbkit.bench.contenders import CONTENDERS
+from nbkit.csr import Csr
 from nbkit.display.console import Console
 from nbkit.errors import error
-from nbkit.graph import Graph
 from nbkit.ops.kernels import Kernels
 from nbkit.ops.operands import Population
 from nbkit.recsys.dataset import Dataset
@@ -39,7 +39,7 @@ class Timing:
 def race(
     data: Dataset, settings: Settings, kernels: Kernels, rounds: int, console: Console
 ) -> list[Timing]:
-    population = Population(Graph(data.train, kernels.device))
+    population = Population(Csr(data.train, kernels.device))
 
     def timed(run: Callable[[Tensor], object], steps: int) -> float:
         triples = kernels.sample(population, settings.seed, 0, steps * settings.batch)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nbkit.graph import Graph
+from nbkit.csr import Csr
 from nbkit.ops.operands import Adam, Batch, Population
 
 
@@ -36,7 +36,7 @@ class Kernels(ABC):
 
     def spmm(
         self,
-        graph: Graph,
+        graph: Csr,
         x: Tensor,
         out: Tensor,
         z: Tensor | None = None,
@@ -103,7 +103,7 @@ class Kernels(ABC):
             raise ValueError(f"cannot draw {count} triples from position {first}")
         return self._sample(population, seed % 2**64, first, count)
 
-    def top_k(self, scores: Tensor, seen: Graph, users: Tensor, k: int) -> Tensor:
+    def top_k(self, scores: Tensor, seen: Csr, users: Tensor, k: int) -> Tensor:
         """For row i of `scores`, the k best columns that row users[i] of `seen` lacks.
 
         Ties go to the lower column. NaN and -inf are never chosen, and a short list is padded
@@ -125,7 +125,7 @@ class Kernels(ABC):
     @abstractmethod
     def _spmm(
         self,
-        graph: Graph,
+        graph: Csr,
         x: Tensor,
         out: Tensor,
         z: Tensor | None,
@@ -153,7 +153,7 @@ class Kernels(ABC):
     def _sample(self, population: Population, seed: int, first: int, count: int) -> Tensor: ...
 
     @abstractmethod
-    def _top_k(self, scores: Tensor, seen: Graph, users: Tensor, k: int) -> Tensor: ...
+    def _top_k(self, scores: Tensor, seen: Csr, users: Tensor, k: int) -> Tensor: ...
 
     def _expect(
         self,
@@ -177,7 +177,7 @@ class Kernels(ABC):
         self._expect(name, tensor, (rows, width))
         return width
 
-    def _expect_graph(self, graph: Graph, searched: bool = False) -> None:
+    def _expect_graph(self, graph: Csr, searched: bool = False) -> None:
         if searched and not graph.columns_rise:
             raise ValueError("a renumbered graph cannot be searched for seen items")
         if graph.device != self.device:

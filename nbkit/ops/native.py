@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from nbkit.csr import Csr
 from nbkit.errors import error
-from nbkit.graph import Graph
 from nbkit.ops import abi
 from nbkit.ops.kernels import Kernels, Masks
 from nbkit.ops.operands import Adam, Batch, Population
@@ -29,7 +29,7 @@ class Native(Kernels):
 
     def _spmm(
         self,
-        graph: Graph,
+        graph: Csr,
         x: Tensor,
         out: Tensor,
         z: Tensor | None,
@@ -70,7 +70,7 @@ class Native(Kernels):
         self._call("nb_sample", *arrays, len(users), seen.cols, seed, first, count)
         return triples
 
-    def _top_k(self, scores: Tensor, seen: Graph, users: Tensor, k: int) -> Tensor:
+    def _top_k(self, scores: Tensor, seen: Csr, users: Tensor, k: int) -> Tensor:
         best = torch.empty((len(users), k), dtype=torch.int32, device=self.device)
         arrays = *self._csr(seen), *self._pointers(scores, users, best)
         self._call("nb_top_k", *arrays, len(users), seen.cols, scores.stride(0), k)
@@ -79,7 +79,7 @@ class Native(Kernels):
     def _pointers(self, *tensors: Tensor | None) -> list[int]:
         return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
 
-    def _csr(self, graph: Graph, scheduled: bool = False) -> tuple[int, ...]:
+    def _csr(self, graph: Csr, scheduled: bool = False) -> tuple[int, ...]:
         schedule, heavy_rows = graph.schedule if scheduled else (None, 0)
         arrays = self._pointers(graph.offsets, graph.columns, graph.weights, schedule)
         return *arrays, graph.rows, heavy_rows

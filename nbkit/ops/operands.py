@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nbkit.graph import MOST_NODES, Graph
+from nbkit.csr import MOST_NODES, Csr
 
 BETAS = (0.9, 0.999)  # torch.optim.Adam's defaults; csrc/formulas.h has them too
 EPS = 1e-8
@@ -62,7 +62,7 @@ class Batch:
 class Population:
     """Who can be sampled: the users of `seen` who have an item and lack one."""
 
-    def __init__(self, seen: Graph) -> None:
+    def __init__(self, seen: Csr) -> None:
         if seen.rows + seen.cols > MOST_NODES:
             raise ValueError(f"users and items together must be at most {MOST_NODES:,}")
         self.seen = seen

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nbkit.graph import Graph
+from nbkit.csr import Csr
 from nbkit.ops.kernels import Kernels, Masks
 from nbkit.ops.operands import BETAS, EPS, Adam, Batch, Population
 
@@ -19,7 +19,7 @@ class Reference(Kernels):
 
     def _spmm(
         self,
-        graph: Graph,
+        graph: Csr,
         x: Tensor,
         out: Tensor,
         z: Tensor | None,
@@ -92,7 +92,7 @@ class Reference(Kernels):
             below = torch.where(fits, tried, below)
         return torch.stack([user, seen.rows + positive, seen.rows + rank + below], 1).int()
 
-    def _top_k(self, scores: Tensor, seen: Graph, users: Tensor, k: int) -> Tensor:
+    def _top_k(self, scores: Tensor, seen: Csr, users: Tensor, k: int) -> Tensor:
         best = torch.full((len(users), k), -1, dtype=torch.int32, device=self.device)
         size = max(1, _RANKED_AT_ONCE // seen.cols)
         columns = torch.arange(seen.cols, device=self.device)
@@ -112,7 +112,7 @@ def _where(mask: Tensor | None, live: Tensor, other: Tensor | float) -> Tensor:
     return live if mask is None else torch.where(mask[:, None] != 0, live, other)
 
 
-def _entries(graph: Graph, rows: Tensor) -> tuple[Tensor, Tensor]:
+def _entries(graph: Csr, rows: Tensor) -> tuple[Tensor, Tensor]:
     """(i, column) for every entry of row rows[i]."""
     begin, end = graph.offsets[rows], graph.offsets[rows + 1]
     i = torch.repeat_interleave(end - begin)

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from nbkit.graph import HEAVY_DEGREE, Graph
+from nbkit.csr import HEAVY_DEGREE, Csr
 from nbkit.ops.backend import target_of
 from nbkit.ops.kernels import Kernels, Masks
 from nbkit.ops.native import Native
@@ -37,7 +37,7 @@ def add_vectors(library: str, kind: str, place: str) -> bool:
     device = torch.device(place)
     x, z = torch.arange(2 * 4096.0).view(2, 1024, 4)
     out = torch.empty_like(x, device=device)
-    identity = Graph(sp.identity(len(x)), device)
+    identity = Csr(sp.identity(len(x)), device)
     Native(library, kind, device).spmm(identity, x.to(device), out, z.to(device))
     return torch.equal(out.cpu(), x + z)
 
@@ -58,7 +58,7 @@ def _answers(kernels: Kernels) -> Iterator[tuple[str, Tensor]]:
 
     density = np.r_[0, 1, 0.9, np.full(users - 3, 0.05)][:, None]  # empty, full, heavy, light
     weights = rng.normal(size=(users, items)) * (rng.random((users, items)) < density)
-    graph = Graph(sp.csr_matrix(weights), kernels.device)
+    graph = Csr(sp.csr_matrix(weights), kernels.device)
 
     triples = kernels.sample(Population(graph), seed=1, first=5, count=32)
     yield "sample", triples

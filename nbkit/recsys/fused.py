@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nbkit.graph import Graph
+from nbkit.csr import Csr
 from nbkit.ops.kernels import NO_MASKS, Kernels, Masks
 from nbkit.ops.operands import Adam, Batch, Population, in_rows_of
 from nbkit.recsys.dataset import Dataset
@@ -39,10 +39,10 @@ class FusedTrainer:
         order = np.arange(data.nodes)
         if device.type == "cpu" and settings.layer and data.nodes * settings.recdim > CACHED_FLOATS:
             order = by_community(adjacency, len(data.users))
-        self.population = Population(Graph(data.train, device))
+        self.population = Population(Csr(data.train, device))
         self.pairs = int(data.train.nnz)
         self.steps = self.drawn = 0
-        self._graph = Graph(adjacency, device, order)
+        self._graph = Csr(adjacency, device, order)
         self._row_of = torch.from_numpy(np.argsort(order)).to(device, torch.int32)
         self._table = initial_table(data, settings)[order].to(device)
         self._passes = max(settings.layer, 1)

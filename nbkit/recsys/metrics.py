@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nbkit.graph import Graph
+from nbkit.csr import Csr
 from nbkit.ops.kernels import Kernels
 from nbkit.recsys.dataset import Dataset
 
@@ -22,7 +22,7 @@ SCORES_ON_CPU, SCORES_ON_CARD = 2**23, 2**26  # held at once
 class Judge:
     def __init__(self, data: Dataset, kernels: Kernels, topks: Sequence[int]) -> None:
         self._data, self._kernels, self._topks = data, kernels, topks
-        self._seen = Graph(data.train, kernels.device)
+        self._seen = Csr(data.train, kernels.device)
         self._users = np.flatnonzero(np.diff(data.test.indptr)).astype(np.int32)
         at_once = (SCORES_ON_CPU if kernels.device.type == "cpu" else SCORES_ON_CARD) // len(
             data.items

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from nbkit.csr import Csr
 from nbkit.display.report import Report, Shown, Table
 from nbkit.errors import error
-from nbkit.graph import Graph
 from nbkit.ops.reference import Reference
 from nbkit.recsys.dataset import Dataset
 
@@ -63,7 +63,7 @@ class Recommender(Shown):
             raise error("bad-option", f"k cannot be {k!r}.", "It must be a whole number above 0.")
         scores = self.item_vectors @ self.user_vectors[row]
         first = torch.zeros(1, dtype=torch.int32, device=scores.device)
-        seen = Graph(self.data.train[row])
+        seen = Csr(self.data.train[row])
         best = Reference(scores.device).top_k(scores.float()[None], seen, first, min(k, seen.cols))
         found = Recommendations(
             Recommendation(self.data.items[i], self.data.item_names[i], float(scores[i]))

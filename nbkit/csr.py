@@ -13,7 +13,7 @@ MOST_NODES = 2**31 - 1  # node numbers are 32-bit; edge offsets are 64-bit
 HEAVY_DEGREE = 128  # on a GPU, a row with more edges than this gets a whole block
 
 
-class Graph:
+class Csr:
     """Row r holds edges offsets[r] .. offsets[r + 1]. Never modify one."""
 
     def __init__(self, matrix: Any, device: torch.device | str = "cpu", order: Any = None) -> None:

@@ -23,6 +23,7 @@ class Dataset:
     items: Sequence[str]
     item_names: Sequence[str]
     notes: Sequence[str] = ()  # what was merged or left out on reading
+    validation: Any = None  # like test, sharing no pair with train or test; or None
 
     @property
     def nodes(self) -> int:
@@ -43,6 +44,7 @@ class Dataset:
             "users": len(self.users),
             "items": len(self.items),
             "train": int(self.train.nnz),
+            "validation": 0 if self.validation is None else int(self.validation.nnz),
             "test": int(self.test.nnz),
             "notes": list(self.notes),
         }

@@ -7,6 +7,7 @@ import os
 import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from nbkit.display.console import Console, console_for
 from nbkit.errors import error
@@ -15,6 +16,7 @@ from nbkit.recsys import published
 from nbkit.recsys.adjacency_lists import File, read_lists, refuse_stand_in
 from nbkit.recsys.dataset import Dataset
 from nbkit.recsys.demo import demo
+from nbkit.recsys.reading.options import Reading
 
 FILES = ("train.txt", "test.txt")
 MOST_UNPACKED_BYTES = 2**30  # of one file in a zip; Amazon-Book's train.txt has 14 MB
@@ -23,12 +25,15 @@ CHOICES = (
 )
 
 
-def load_dataset(source: str | os.PathLike[str] = "demo", *, progress: bool = True) -> Dataset:
+def load_dataset(source: Any = "demo", *, progress: bool = True, **options: Any) -> Dataset:
     """Load "demo", "gowalla", "yelp2018", "amazon-book", or a folder or zip of your own."""
-    return load(os.fspath(source), console_for(progress))
+    return load(source, console_for(progress), Reading.of(options))
 
 
-def load(source: str, console: Console) -> Dataset:
+def load(source: Any, console: Console, reading: Reading | None = None) -> Dataset:
+    if isinstance(source, Dataset):
+        return source
+    source = os.fspath(source)
     path = Path(os.path.expanduser(source))
     try:
         if not (path / FILES[0]).exists():  # a folder of your own wins over a name of ours

@@ -60,15 +60,23 @@ class Batch:
 
 
 class Population:
-    """Who can be sampled: the users of `seen` who have an item and lack one."""
+    """Who can be sampled: the users of `seen` who have an item and lack one.
 
-    def __init__(self, seen: Csr) -> None:
+    The sampler draws an entry of `users`. With `by_interaction`, a user has one for each item.
+    """
+
+    def __init__(self, seen: Csr, by_interaction: bool = False) -> None:
         if seen.rows + seen.cols > MOST_NODES:
             raise ValueError(f"users and items together must be at most {MOST_NODES:,}")
         self.seen = seen
         self.users = ((seen.degrees > 0) & (seen.degrees < seen.cols)).nonzero()[:, 0].int()
         if len(self.users) == 0:
             raise ValueError("no user both has an item and lacks one")
+        if by_interaction:
+            degrees = seen.degrees[self.users]
+            if int(degrees.sum()) > MOST_NODES:
+                raise ValueError(f"sampling by interaction takes at most {MOST_NODES:,} pairs")
+            self.users = self.users.repeat_interleave(degrees)
 
 
 def in_rows_of(values: Tensor, size: int) -> list[Tensor]:

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 from nbkit.errors import NbkitError, error
+
+LOSSES = {"bpr": "BPR", "softmax": "Softmax"}  # and what an epoch's line calls each
+SAMPLINGS = ("user", "interaction")  # what is drawn uniformly
+PRESETS = ("paper", "fast")
+COLDEST = 0.02  # exp(cosine / temperature) is summed as it is, and must stay well inside float32
 
 _WHOLE_NUMBERS = {
     "batch": (1, 2**29),
@@ -16,6 +21,7 @@ _WHOLE_NUMBERS = {
     "layer": (0, 100),
     "epochs": (0, 10**9),
     "seed": (0, 2**64 - 1),
+    "negatives": (1, 2**20),
 }
 
 
@@ -29,6 +35,10 @@ class Settings:
     topks: Sequence[int] = (20,)
     epochs: int = 1000
     seed: int = 2020
+    loss: str = "bpr"
+    sampling: str = "user"
+    negatives: int = 1024  # this and the temperature belong to the softmax loss
+    temperature: float = 0.12
 
     def __post_init__(self) -> None:
         for name, (least, most) in _WHOLE_NUMBERS.items():
@@ -36,13 +46,33 @@ class Settings:
             if not isinstance(value, Integral) or not least <= int(value) <= most:
                 raise _bad(name, value, f"a whole number from {least} to {most:,}")
             object.__setattr__(self, name, int(value))
-        for name, may_be_zero in (("lr", False), ("decay", True)):
+        for name, may_be_zero in (("lr", False), ("decay", True), ("temperature", False)):
             value = getattr(self, name)
             number = float(value) if isinstance(value, Real) else math.nan
             if not (0 < number < math.inf or (may_be_zero and number == 0)):
                 raise _bad(name, value, "0 or more" if may_be_zero else "a number above 0")
             object.__setattr__(self, name, number)
+        if self.temperature < COLDEST:
+            raise _bad("temperature", self.temperature, f"{COLDEST} or more")
+        for name, known in (("loss", tuple(LOSSES)), ("sampling", SAMPLINGS)):
+            if getattr(self, name) not in known:
+                raise _bad(name, getattr(self, name), " or ".join(known))
         object.__setattr__(self, "topks", list_lengths(self.topks))
+
+
+def settings_for(preset: str, given: Mapping[str, Any], pairs: int = 1) -> Settings:
+    """The preset's settings for so many training pairs, except those `given` and not None.
+
+    Leave out `pairs` to check the options before any data is read.
+    """
+    if preset not in PRESETS:
+        raise _bad("preset", preset, " or ".join(PRESETS))
+    chosen = {name: value for name, value in given.items() if value is not None}
+    return Settings(**{**(_fast(pairs) if preset == "fast" else {}), **chosen})
+
+
+def _fast(pairs: int) -> dict[str, Any]:
+    return {"loss": "softmax", "layer": 1, "epochs": 20, "batch": max(256, pairs // 100)}
 
 
 def list_lengths(topks: object) -> tuple[int, ...]:

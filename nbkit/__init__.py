@@ -36,12 +36,18 @@ _HOMES = {
     "Dataset": "nbkit.recsys.dataset",
     "LightGCN": "nbkit.recsys.lightgcn",
     "Recommender": "nbkit.recsys.recommender",
+    "Graph": "nbkit.graph",
+    "disable_dgl": "nbkit.dgl_bridge",
+    "enable_dgl": "nbkit.dgl_bridge",
     "load_dataset": "nbkit.recsys.sources",
+    "load_model": "nbkit.recsys.recommender",
     "train": "nbkit.recsys.training",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return importlib.import_module("nbkit.ops")
     if name not in _HOMES:
         raise AttributeError(f"module 'nbkit' has no attribute {name!r}")
     with needing_the_stack():

@@ -1,4 +1,4 @@
-"""A weighted graph in compressed sparse rows, validated once so that kernels can trust it."""
+"""The trainer's weighted matrix, in compressed sparse rows, validated once."""
 
 from __future__ import annotations
 
@@ -45,6 +45,10 @@ class Csr:
 
     @cached_property
     def schedule(self) -> tuple[Tensor, int]:
-        """The rows by falling degree, and how many of them are heavy."""
-        degrees, rows = self.degrees.sort(descending=True, stable=True)
-        return rows.int(), int((degrees > HEAVY_DEGREE).sum())
+        return schedule_of(self.degrees)
+
+
+def schedule_of(degrees: Tensor) -> tuple[Tensor, int]:
+    """The rows by falling degree, and how many of them are heavy."""
+    falling, rows = degrees.sort(descending=True, stable=True)
+    return rows.int(), int((falling > HEAVY_DEGREE).sum())

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import NoReturn
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,14 @@ class NbkitError(Exception):
         return str(self.finding).splitlines()
 
 
+class ArgumentError(NbkitError, ValueError):
+    """A mistake in the caller's code, so the traceback that leads to it is worth showing."""
+
+    @property
+    def _render_traceback_(self) -> NoReturn:
+        raise AttributeError("_render_traceback_")
+
+
 class FallbackWarning(UserWarning):
     """The work goes on by a slower or second-choice route."""
 
@@ -47,6 +56,10 @@ _announced: list[Finding] = []
 def error(code: str, summary: str, remedy: str, /, **evidence: object) -> NbkitError:
     facts = {name: str(value) for name, value in evidence.items()}
     return NbkitError(Finding(code, summary, remedy, facts))
+
+
+def bad_argument(summary: str, remedy: str) -> ArgumentError:
+    return ArgumentError(Finding("bad-argument", summary, remedy))
 
 
 def fall_back(cause: Finding, instead: str) -> None:

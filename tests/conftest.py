@@ -9,6 +9,7 @@ import nbkit
 from nbkit import errors
 from nbkit.host import Host
 from nbkit.ops.backend import kernels_for
+from nbkit.ops.library import Library
 from nbkit.ops.native import Native
 from nbkit.ops.reference import Reference
 from nbkit.vendors import cpu
@@ -64,7 +65,7 @@ def _for_x86(folder, feature):
     if platform.machine() != "x86_64" or feature not in cpu.instruction_set(Host()).split():
         pytest.skip(f"this processor has no {feature}")
     flags = ["-shared", "-fPIC", f"-m{feature}"]
-    return Native(compile_cpu(folder.mktemp(feature) / "kernels.so", *flags), "cpu", CPU)
+    return Native(Library(compile_cpu(folder.mktemp(feature) / "kernels.so", *flags), "cpu", CPU))
 
 
 @pytest.fixture(scope="session")
@@ -81,7 +82,7 @@ def avx2(tmp_path_factory):
 def aarch64(tmp_path_factory):
     if platform.machine() == "aarch64":
         pytest.skip("the native build covers it")
-    return UnderQemu(tmp_path_factory.mktemp("aarch64"))
+    return Native(UnderQemu(tmp_path_factory.mktemp("aarch64")))
 
 
 @pytest.fixture(scope="session")

@@ -22,6 +22,7 @@ from nbkit.ext.recipe import cpu_target, recipe_for
 from nbkit.ext.worker import gencode
 from nbkit.host import Host
 from nbkit.machine import Target
+from nbkit.ops.library import Library
 from nbkit.ops.native import Native
 from nbkit.ops.selfcheck import compare
 from support import interruptible, nbkit_command, nbkit_json, need, script, shell, wait_for
@@ -269,13 +270,13 @@ def test_nvcc_builds_the_cuda_library_with_no_card():
     if not torch.cuda.is_available():
         assert not result["checked"]
         with pytest.raises(NbkitError, match=r"(?s)could not be started.*(driver|device)"):
-            compare(Native(result["path"], "cuda", CPU))
+            compare(Native(Library(result["path"], "cuda", CPU)))
         with pytest.raises(NbkitError, match="sees no sm_80 card"):
             build(recipe_for(Target("cuda", "sm_80"), Host()), Host())
 
 
 def test_no_cuda_kernel_spills_registers_or_draws_a_warning(tmp_path):
-    source = recipes.SOURCES / "gpu/kernels.cu"
+    source = recipes.SOURCES / "gpu/training.cu"
     flags = [*recipes.NVCC_FLAGS, "-arch=sm_90", "-Werror=all-warnings", "-Xptxas=-v"]
 
     done = shell(need("nvcc"), *flags, "-c", source, "-o", tmp_path / "k.o")

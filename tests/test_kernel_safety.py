@@ -28,8 +28,8 @@ def compare_under_asan(library, kind):
         for name in ("libasan.so", "libstdc++.so")
     ]
     program = (
-        "import sys, torch; from nbkit.ops import native, selfcheck;"
-        "selfcheck.compare(native.Native(*sys.argv[1:], torch.device('cpu')))"
+        "import sys, torch; from nbkit.ops import library, native, selfcheck;"
+        "selfcheck.compare(native.Native(library.Library(*sys.argv[1:], torch.device('cpu'))))"
     )
     settings = {"LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
     return shell(sys.executable, "-c", program, library, kind, **settings)

@@ -17,7 +17,21 @@ from itertools import takewhile
 from typing import Any, NoReturn
 
 import nbkit
-from nbkit.commands import bench, build, check, doctor, info, install, kernel, slurm, train, undo
+from nbkit.commands import (
+    bench,
+    build,
+    check,
+    data,
+    doctor,
+    info,
+    install,
+    kernel,
+    recommend,
+    script,
+    slurm,
+    train,
+    undo,
+)
 from nbkit.display.console import Console
 from nbkit.display.report import Report
 from nbkit.errors import FallbackWarning, Finding, NbkitError, error, needing_the_stack
@@ -31,7 +45,10 @@ COMMANDS = {
     "doctor": doctor,
     "build": build,
     "slurm": slurm,
+    "run": script,
+    "data": data,
     "train": train,
+    "recommend": recommend,
     "bench": bench,
 }
 
@@ -71,23 +88,23 @@ def run(program: str, words: Sequence[str], show: Callable[[Report], object]) ->
             return {}
         console = Console(sys.stderr if as_json else sys.stdout)
         with _plain_warnings() as fallbacks, doctor.explaining(), needing_the_stack():
-            data, report = COMMANDS[options.command or "info"].run(options, console)
+            result, report = COMMANDS[options.command or "info"].run(options, console)
     except NbkitError as failure:
         if as_json:
             _print_json({"error": asdict(failure.finding)})
         raise
-    data = {**data, "warnings": [asdict(finding) for finding in fallbacks]}
+    result = {**result, "warnings": [asdict(finding) for finding in fallbacks]}
     if as_json:
-        _print_json(data)
+        _print_json(result)
     else:
         if console.has_spoken:
             console.say("")
         show(report)
-    return data
+    return result
 
 
-def _print_json(data: dict[str, Any]) -> None:
-    sys.stdout.write(json.dumps(data, indent=2) + "\n")
+def _print_json(fields: dict[str, Any]) -> None:
+    sys.stdout.write(json.dumps(fields, indent=2) + "\n")
 
 
 @contextmanager

@@ -10,13 +10,13 @@ import re
 import shutil
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from nbkit.display.console import SILENT, Console
 from nbkit.errors import NbkitError, error, fall_back, not_installed
 from nbkit.ext.cache import LIBRARY, Entry
-from nbkit.ext.recipe import Recipe
+from nbkit.ext.recipe import TRAINING, Recipe
 from nbkit.ext.worker import COMPILED
 from nbkit.host import Host, Outcome
 
@@ -57,7 +57,9 @@ def _build(entry: Entry, recipe: Recipe, host: Host, console: Console, check: bo
         if importlib.util.find_spec(package) is None:
             raise not_installed(package)
     why = "the cached ones are damaged" if os.path.lexists(entry.folder) else "this happens once"
-    console.say(f"Compiling the {recipe.target.kind} kernels for {recipe.target.arch} ({why})...")
+    part = "" if recipe.variant == TRAINING else f" ({recipe.variant})"
+    kernels = f"{recipe.target.kind} kernels{part} for {recipe.target.arch}"
+    console.say(f"Compiling the {kernels} ({why})...")
     with entry.workspace() as workspace:
         for name, text in recipe.sources.items():  # so the installed package is only ever read
             file = workspace / "csrc" / name
@@ -86,7 +88,7 @@ def _work(
         {"CXX": recipe.host_compiler, "TORCH_DONT_CHECK_COMPILER_ABI": "1", "LC_ALL": "C.UTF-8"},
         library=str(library),
         build=steps if compile_ else None,
-        check=[SELF_CHECK, recipe.target.kind, recipe.target.arch] if check else None,
+        check=[SELF_CHECK, *astuple(recipe.target), *astuple(recipe.variant)] if check else None,
     )
     if not outcome.answer:
         raise _failure(entry, recipe, outcome)

@@ -6,6 +6,8 @@ import hashlib
 import json
 import os
 import platform
+import posixpath
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -24,9 +26,53 @@ NVCC_FLAGS = ["-O3", "-std=c++17", "-Xcompiler", "-fPIC"]
 LINK_FLAGS = ["-Wl,--as-needed"]
 
 
+# The files to compile for each family of kernels, in each folder of csrc/.
+UNITS = {
+    "cpu": {
+        "training": ["bpr.cpp", "spmm.cpp", "top_k.cpp"],
+        "sum": ["aggregate.cpp"],
+        "extreme": ["aggregate.cpp"],
+        "edgewise": ["combine.cpp", "softmax.cpp"],
+    },
+    "gpu": {
+        "training": ["training.cu"],
+        "sum": ["aggregate.cu"],
+        "extreme": ["aggregate.cu"],
+        "edgewise": ["edgewise.cu"],
+    },
+}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One library's worth of kernels. A program builds only those that it uses."""
+
+    family: str
+    dtype: str = "float32"
+
+    def __str__(self) -> str:
+        return self.family if self == TRAINING else f"{self.dtype} {self.family}"
+
+    @property
+    def defines(self) -> list[str]:
+        if self == TRAINING:
+            return []
+        return [
+            f"-DNB_VALUE={self.dtype.capitalize()}",
+            f"-DNB_EXTREME={self.family == 'extreme':d}",
+        ]
+
+    def units(self, folder: str) -> list[str]:
+        return [f"{folder}/{name}" for name in (*UNITS[folder][self.family], "host.cpp")]
+
+
+TRAINING = Variant("training")
+
+
 @dataclass(frozen=True)
 class Recipe:
     target: Target
+    variant: Variant
     sources: dict[str, str] = field(repr=False)  # path under csrc/ -> text
     host_compiler: str
     host_flags: list[str]
@@ -48,7 +94,7 @@ def cpu_target() -> Target:
     return Target("cpu", platform.machine())
 
 
-def recipe_for(target: Target, host: Host) -> Recipe:
+def recipe_for(target: Target, host: Host, variant: Variant = TRAINING) -> Recipe:
     if target.kind not in KINDS:
         raise error(
             "no-kernels",
@@ -64,30 +110,35 @@ def recipe_for(target: Target, host: Host) -> Recipe:
     if target.kind == "cpu":
         return Recipe(
             target,
-            _sources("cpu"),
+            variant,
+            sources_of(variant.units("cpu")),
             cpu.compiler(host),
-            host_flags=[*CPU_FLAGS, *cpu.native_flags(target.arch)],
+            host_flags=[*CPU_FLAGS, *cpu.native_flags(target.arch), *variant.defines],
             link_flags=[*LINK_FLAGS, "-fopenmp"],
             instruction_set=cpu.instruction_set(host),
         )
     return Recipe(
         target,
-        _sources("gpu"),
+        variant,
+        sources_of(variant.units("gpu")),
         cpu.compiler(host),
         host_flags=["-O2"],
         link_flags=LINK_FLAGS,
         device_compiler=nvidia.compiler(host),
-        device_flags=NVCC_FLAGS,
+        device_flags=[*NVCC_FLAGS, *variant.defines],
     )
 
 
-def _sources(folder: str) -> dict[str, str]:
-    files = [*SOURCES.glob("*.h"), *(SOURCES / folder).iterdir()]
-    return {
-        file.relative_to(SOURCES).as_posix(): file.read_text(encoding="utf-8")
-        for file in sorted(files)
-        if file.suffix in (".h", ".cpp", ".cu")
-    }
+def sources_of(units: list[str]) -> dict[str, str]:
+    """These files of csrc/, and all that they include from there."""
+    sources, waiting = {}, list(units)
+    while waiting:
+        name = waiting.pop()
+        if name not in sources and (name in units or (SOURCES / name).is_file()):
+            sources[name] = (SOURCES / name).read_text(encoding="utf-8")
+            for header in re.findall(r'^#include "(.+)"', sources[name], re.MULTILINE):
+                waiting.append(posixpath.normpath(posixpath.join(name, "..", header)))
+    return sources
 
 
 def _identity(compiler: str) -> tuple[str, int, int]:

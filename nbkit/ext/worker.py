@@ -63,7 +63,7 @@ def _nvcc(nvcc: str, arch: str, flags: list[str]) -> list[str]:
     """Compile the device code, and return what the linker needs for it."""
     known = re.findall(r"compute_(\d+)\b", _output([nvcc, "--list-gpu-arch"]))
     command = [nvcc, *flags, "-ccbin", os.environ["CXX"], gencode(arch, list(map(int, known)))]
-    command += ["-c", "csrc/gpu/kernels.cu", "-o", "device.o"]
+    command += ["-c", *map(str, Path("csrc").glob("*/*.cu")), "-o", "device.o"]
     _log(shlex.join(command))
     subprocess.run(command, check=True)
     # Each way of installing CUDA keeps its libraries elsewhere, and nvcc knows where.

@@ -1,4 +1,4 @@
-"""The structures of csrc/abi.h, field for field.
+"""The structures of csrc/abi.h and csrc/operators.h, field for field.
 
 Every field is eight bytes, so a structure is a string of `struct` codes and nests by joining.
 """
@@ -9,6 +9,7 @@ from struct import Struct
 
 _CSR = "PPPP qq"
 _ADAM = "PPP ddd"
+_ROWS = "PPP qq"
 
 PLACE = Struct("P q")
 
@@ -19,4 +20,7 @@ ARGUMENTS = {
     "nb_bpr_gradient": Struct("PPPPP qq d"),
     "nb_sample": Struct(f"{_CSR} PP qq Q qq"),
     "nb_top_k": Struct(f"{_CSR} PPP qqqq"),
+    "nb_aggregate": Struct(f"{_ROWS} PPPPP qqqq"),
+    "nb_combine": Struct("PPP PPP qqqq"),
+    "nb_softmax": Struct(f"{_ROWS} PP q"),
 }

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import importlib
+import sys
 
 import torch
 
 from nbkit.display.console import SILENT, Console
 from nbkit.errors import Finding, NbkitError, error, fall_back
 from nbkit.ext.builder import build
-from nbkit.ext.recipe import cpu_target, recipe_for
+from nbkit.ext.recipe import TRAINING, Variant, cpu_target, recipe_for
 from nbkit.host import Host
 from nbkit.machine import DeviceChoice, Target
 from nbkit.ops.kernels import Kernels
+from nbkit.ops.library import Library
 from nbkit.ops.native import Native
+from nbkit.ops.native_operators import NativeOperators
+from nbkit.ops.operators import Operators
 from nbkit.ops.reference import Reference
+from nbkit.ops.reference_operators import ReferenceOperators
 from nbkit.survey import Selection, select, survey
 from nbkit.vendors import VENDORS, hygon
 
-_built: dict[tuple[torch.device, str], Native | Finding] = {}  # a failed build is not run twice
+_built: dict[tuple[torch.device, str], Library | Finding] = {}  # a failed build is not run twice
+_operators: dict[tuple[torch.device, torch.dtype, str], Operators] = {}
 
 
 def choose_device(text: str) -> torch.device:
@@ -88,21 +94,40 @@ def target_of(device: torch.device) -> Target:
 
 
 def kernels_for(device: torch.device, console: Console = SILENT) -> Kernels:
-    """The compiled kernels, built if need be; failing that, Reference and one warning."""
+    """The training kernels, built if need be; failing that, Reference and one warning."""
+    library = _library(device, TRAINING, console)
+    return Native(library) if library else Reference(device)
+
+
+def operators_for(device: torch.device, dtype: torch.dtype, family: str) -> Operators:
+    """The same for one family of the graph operators: sum, extreme or edgewise."""
+    key = device, dtype, family
+    if key not in _operators:
+        library = None
+        if dtype is not torch.float64:
+            variant = Variant(family, str(dtype).removeprefix("torch."))
+            library = _library(device, variant, Console(sys.stderr))
+        _operators[key] = (
+            NativeOperators(library, dtype) if library else ReferenceOperators(device, dtype)
+        )
+    return _operators[key]
+
+
+def _library(device: torch.device, variant: Variant, console: Console) -> Library | None:
     try:
-        return _native(device, console)
+        return _load(device, variant, console)
     except NbkitError as failure:
         fall_back(failure.finding, "The slower reference kernels run instead.")
-        return Reference(device)
+        return None
 
 
-def _native(device: torch.device, console: Console) -> Native:
+def _load(device: torch.device, variant: Variant, console: Console) -> Library:
     host = Host()
-    recipe = recipe_for(target_of(device), host)
+    recipe = recipe_for(target_of(device), host, variant)
     key = device, recipe.key
     if key not in _built:
         try:
-            _built[key] = Native(build(recipe, host, console).path, recipe.target.kind, device)
+            _built[key] = Library(build(recipe, host, console).path, recipe.target.kind, device)
         except NbkitError as failure:
             _built[key] = failure.finding
         except OSError as failure:

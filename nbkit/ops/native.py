@@ -1,31 +1,23 @@
-"""The primitives on a compiled library, called through ctypes."""
+"""The training primitives on a compiled library."""
 
 from __future__ import annotations
-
-import ctypes
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from nbkit.csr import Csr
-from nbkit.errors import error
-from nbkit.ops import abi
 from nbkit.ops.kernels import Kernels, Masks
+from nbkit.ops.library import Library
 from nbkit.ops.operands import Adam, Batch, Population
 
 _NO_ADAM = (0, 0, 0, 0.0, 0.0, 0.0)
 
 
 class Native(Kernels):
-    def __init__(self, library: Path | str, kind: str, device: torch.device) -> None:
-        """`kind` is the library's. The lane emulator pairs a cuda library with CPU tensors."""
-        super().__init__(device)
-        self.name = f"native-{kind}"
-        self._scheduled = kind != "cpu"
-        self._card = device.index if device.type == "cuda" else None
-        self._library = ctypes.CDLL(str(library))
-        self._library.nb_error.restype = ctypes.c_char_p
+    def __init__(self, library: Library) -> None:
+        super().__init__(library.device)
+        self.library, self.name = library, library.name
+        self._call, self._pointers = library.call, library.pointers
 
     def _spmm(
         self,
@@ -40,7 +32,7 @@ class Native(Kernels):
         if adam:
             state = self._pointers(adam.mean, adam.variance, adam.uses)
             step = (*state, adam.decay, adam.step_size, adam.variance_scale)
-        csr = self._csr(graph, self._scheduled)
+        csr = self._csr(graph, self.library.scheduled)
         self._call(
             "nb_spmm", *csr, *self._pointers(x, z, out), x.shape[1], *self._pointers(*masks), *step
         )
@@ -76,28 +68,7 @@ class Native(Kernels):
         self._call("nb_top_k", *arrays, len(users), seen.cols, scores.stride(0), k)
         return best
 
-    def _pointers(self, *tensors: Tensor | None) -> list[int]:
-        return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
-
     def _csr(self, graph: Csr, scheduled: bool = False) -> tuple[int, ...]:
         schedule, heavy_rows = graph.schedule if scheduled else (None, 0)
         arrays = self._pointers(graph.offsets, graph.columns, graph.weights, schedule)
         return *arrays, graph.rows, heavy_rows
-
-    def _call(self, name: str, *fields: float) -> None:
-        function, arguments = getattr(self._library, name), abi.ARGUMENTS[name].pack(*fields)
-        # The thread count and the stream are read at every call: the caller may have changed them.
-        if self._card is None:
-            status = function(arguments, abi.PLACE.pack(0, torch.get_num_threads()))
-        else:
-            with torch.cuda.device(self._card):
-                stream = torch.cuda.current_stream(self._card).cuda_stream
-                status = function(arguments, abi.PLACE.pack(stream, 0))
-        if status:
-            raise error(
-                "launch-failed",
-                f"The kernel {name} could not be started on {self.device}.",
-                "Run `nbkit check`. If the driver is older than nvcc, set CUDA_HOME to an older "
-                "toolkit.",
-                error=f"{self._library.nb_error(status).decode()} ({status})",
-            )

@@ -10,16 +10,19 @@ import torch
 from torch import Tensor
 
 from nbkit.csr import HEAVY_DEGREE, Csr
+from nbkit.ops import operator_suite
 from nbkit.ops.backend import target_of
 from nbkit.ops.kernels import Kernels, Masks
+from nbkit.ops.library import Library
 from nbkit.ops.native import Native
+from nbkit.ops.native_operators import NativeOperators
 from nbkit.ops.operands import Adam, Batch, Population
 from nbkit.ops.reference import Reference
 
 WIDTHS = (3, 7, 13, 16, 24, 64, 132, 255)  # between them, every variant of the CPU and the GPU
 
 
-def check_library(library: str, kind: str, arch: str) -> None:
+def check_library(library: str, kind: str, arch: str, family: str, dtype: str) -> None:
     if kind == "cpu":
         torch.set_num_threads(2)  # enough to use OpenMP; more only spin on a busy machine
         device = torch.device("cpu")
@@ -29,7 +32,11 @@ def check_library(library: str, kind: str, arch: str) -> None:
         if not matching:
             raise RuntimeError(f"torch {torch.__version__} sees no {arch} card")
         device = matching[0]
-    compare(Native(library, kind, device))
+    loaded = Library(library, kind, device)
+    if family == "training":
+        compare(Native(loaded))
+    else:
+        operator_suite.compare(NativeOperators(loaded, getattr(torch, dtype)), family)
 
 
 def add_vectors(library: str, kind: str, place: str) -> bool:
@@ -38,7 +45,7 @@ def add_vectors(library: str, kind: str, place: str) -> bool:
     x, z = torch.arange(2 * 4096.0).view(2, 1024, 4)
     out = torch.empty_like(x, device=device)
     identity = Csr(sp.identity(len(x)), device)
-    Native(library, kind, device).spmm(identity, x.to(device), out, z.to(device))
+    Native(Library(library, kind, device)).spmm(identity, x.to(device), out, z.to(device))
     return torch.equal(out.cpu(), x + z)
 
 

@@ -7,8 +7,9 @@ import subprocess
 
 import torch
 
-from nbkit.ext.recipe import CPU_FLAGS, SOURCES
+from nbkit.ext.recipe import CPU_FLAGS, SOURCES, TRAINING
 from nbkit.ops import abi
+from nbkit.ops.library import Library
 from nbkit.ops.native import Native
 from support import ROOT, need
 
@@ -17,44 +18,45 @@ EMULATOR = ROOT / "tests/emulator"
 STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Werror"]
 
 
-def compile_cpu(output, *flags, compiler="g++"):
-    sources = sorted(SOURCES.glob("cpu/*.cpp"))
-    subprocess.run(
-        [need(compiler), *STRICT, *CPU_FLAGS, *sources, *flags, "-o", output], check=True
-    )
+def compile_cpu(output, *flags, compiler="g++", variant=TRAINING):
+    sources = [SOURCES / unit for unit in variant.units("cpu")]
+    command = [need(compiler), *STRICT, *CPU_FLAGS, *variant.defines, *sources, *flags]
+    subprocess.run([*command, "-o", output], check=True)
     return output
 
 
-def compile_emulated(output, *flags, sources=SOURCES):
+def compile_emulated(output, *flags, sources=SOURCES, variant=TRAINING):
     command = [need("g++"), *STRICT, "-Wno-unknown-pragmas", "-Wno-clobbered", "-O1", *flags]
     command += ["-fno-strict-aliasing", "-fcf-protection=none", "-shared", "-fPIC", f"-I{EMULATOR}"]
-    command += ["-x", "c++", sources / "gpu/kernels.cu", sources / "gpu/host.cpp", "-o", output]
-    subprocess.run(command, check=True)
+    command += [*variant.defines, "-x", "c++", *(sources / unit for unit in variant.units("gpu"))]
+    subprocess.run([*command, "-o", output], check=True)
     return output
 
 
 class Emulated(Native):
     def __init__(self, library):
-        super().__init__(library, "cuda", CPU)
-        self.reverse = self._library.emulator_reverse
+        super().__init__(Library(library, "cuda", CPU))
+        self.reverse = self.library._library.emulator_reverse
 
 
-class UnderQemu(Native):
+class UnderQemu(Library):
     """Sends each call, with the memory that it names, to tests/emulator/one_call.cpp."""
 
-    def __init__(self, folder):
-        self.device, self.name, self._scheduled = CPU, "native-aarch64", False
+    def __init__(self, folder, variant=TRAINING):
+        self.device, self.name, self.scheduled = CPU, "native-aarch64", False
         extra = [EMULATOR / "one_call.cpp", f"-I{SOURCES}", "-static"]
-        program = compile_cpu(folder / "one_call", *extra, compiler="aarch64-linux-gnu-g++")
+        program = compile_cpu(
+            folder / "one_call", *extra, compiler="aarch64-linux-gnu-g++", variant=variant
+        )
         self._command = [need("qemu-aarch64"), program]
         self._memory = {}
 
-    def _pointers(self, *tensors):
+    def pointers(self, *tensors):
         for storage in (tensor.untyped_storage() for tensor in tensors if tensor is not None):
             self._memory[storage.data_ptr()] = storage.nbytes()
-        return super()._pointers(*tensors)
+        return super().pointers(*tensors)
 
-    def _call(self, name, *fields):
+    def call(self, name, *fields):
         memory, self._memory = self._memory, {}
         image, places = b"", {}
         for address, size in memory.items():

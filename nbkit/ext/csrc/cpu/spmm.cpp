@@ -115,6 +115,3 @@ int nb_spmm(const SpmmArgs* args, const Place* on) {
     if (live(a.out_mask, row)) spmm_row<8 * kLanes>(a, row, 0);
   return 0;
 }
-
-// No CPU kernel allocates or throws, so every call succeeds.
-const char* nb_error(int) { return "no error"; }

@@ -80,4 +80,7 @@ int launch(void (*kernel)(Args), int64_t blocks, Args args, void* stream) {
                           static_cast<cudaStream_t>(stream));
 }
 
+// A library has one file of device code, so this is defined once.
+const char* describe(int status) { return cudaGetErrorString(cudaError_t(status)); }
+
 }  // namespace nb

@@ -1,0 +1,29 @@
+// The training primitives on a GPU.
+#include "bpr.h"
+#include "spmm.h"
+#include "top_k.h"
+
+using namespace nb;
+
+int nb_spmm(const SpmmArgs* a, const Place* on) {
+  const uintptr_t addresses = uintptr_t(a->x) | uintptr_t(a->z) | uintptr_t(a->out) |
+                              uintptr_t(a->adam.mean) | uintptr_t(a->adam.variance);
+  const bool in_fours = a->width % 4 == 0 && addresses % 16 == 0;
+  return in_fours ? launch_spmm<4>(*a, on->stream) : launch_spmm<1>(*a, on->stream);
+}
+
+int nb_bpr_loss(const BprLossArgs* a, const Place* on) {
+  return launch(bpr_loss_kernel, blocks_for(a->count, Warp::kPerBlock), *a, on->stream);
+}
+
+int nb_bpr_gradient(const BprGradientArgs* a, const Place* on) {
+  return launch(bpr_gradient_kernel, blocks_for(3 * a->count, Warp::kPerBlock), *a, on->stream);
+}
+
+int nb_sample(const SampleArgs* a, const Place* on) {
+  return launch(sample_kernel, blocks_for(a->count, kBlock), *a, on->stream);
+}
+
+int nb_top_k(const TopKArgs* a, const Place* on) {
+  return launch(top_k_kernel, a->count, *a, on->stream);
+}

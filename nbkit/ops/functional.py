@@ -1,0 +1,208 @@
+"""The public operators: DGL's arguments and broadcasting, brought to the primitives' one shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from nbkit.errors import bad_argument
+from nbkit.graph import Graph
+from nbkit.ops import autograd
+from nbkit.ops.operators import REDUCERS
+from nbkit.ops.segments import Segments
+
+_ARITHMETIC = ("add", "sub", "mul", "div", "copy_lhs", "copy_rhs")
+_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+_TARGETS = {"u": "source node", "v": "destination node", "e": "edge"}
+
+
+def gspmm(
+    graph: Graph, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None = None
+) -> Tensor:
+    """For each destination node, reduce op(lhs[source], rhs[edge]) over its incoming edges.
+
+    op is add, sub, mul, div, copy_lhs or copy_rhs, and reduce is sum, mean, max or min. The axes
+    after the first broadcast. A node with no edge gets 0, or -inf from max and inf from min.
+    """
+    _choose("op", op, _ARITHMETIC)
+    _choose("reduce", reduce, REDUCERS)
+    _expect_graph(graph)
+    if graph.num_edges == 0:
+        reduce = "sum"  # as in DGL, a graph with no edges at all gives zeros
+    if op in ("copy_lhs", "copy_rhs"):
+        at = "u" if op == "copy_lhs" else "e"
+        x = _operand(graph, op[5:], lhs if at == "u" else rhs, at)
+        out = autograd.aggregate(graph, "v", "copy", reduce, _one_head(x), at)
+        return out.view(graph.num_dst, *x.shape[1:])
+
+    x, w = _alike(_operand(graph, "lhs", lhs, "u"), _operand(graph, "rhs", rhs, "e"))
+    x, w, shape = _broadcast(x, w)
+    # The axes along which w varies become the heads, so w is never expanded.
+    varying = [axis for axis in range(1, w.dim()) if w.shape[axis] != 1]
+    order = [0, *varying, *(axis for axis in range(1, w.dim()) if axis not in varying)]
+    x = x.expand(-1, *shape).permute(order)
+    heads, width = math.prod(w.shape[1:]), math.prod(x.shape[1 + len(varying) :])
+    flat = x.reshape(graph.num_src, heads, width)
+    out = autograd.aggregate(graph, "v", op, reduce, flat, "u", w.reshape(graph.num_edges, heads))
+    out = out.view(graph.num_dst, *x.shape[1:])
+    return out.permute([order.index(axis) for axis in range(len(order))]).contiguous()
+
+
+def gsddmm(
+    graph: Graph,
+    op: str,
+    lhs: Tensor | None,
+    rhs: Tensor | None = None,
+    lhs_target: str = "u",
+    rhs_target: str = "v",
+) -> Tensor:
+    """For each edge, op(lhs, rhs), each read at its source ("u"), itself ("e") or its
+    destination ("v").
+
+    op is add, sub, mul, div, dot, copy_lhs or copy_rhs. The axes after the first broadcast; dot
+    sums over the last and keeps it with a length of 1.
+    """
+    _choose("op", op, (*_ARITHMETIC, "dot"))
+    _choose("lhs_target", lhs_target, tuple(_TARGETS))
+    _choose("rhs_target", rhs_target, tuple(_TARGETS))
+    _expect_graph(graph)
+    if op in ("copy_lhs", "copy_rhs"):
+        data, at = (lhs, lhs_target) if op == "copy_lhs" else (rhs, rhs_target)
+        a = _operand(graph, op[5:], data, at)
+        return autograd.combine(graph, "copy", _one_head(a), at).view(graph.num_edges, *a.shape[1:])
+
+    a, b = _alike(_operand(graph, "lhs", lhs, lhs_target), _operand(graph, "rhs", rhs, rhs_target))
+    a, b, shape = _broadcast(a, b)
+    if op == "dot" and shape and a.shape[-1] != b.shape[-1]:
+        raise bad_argument(
+            f"dot needs last axes of one length, not {a.shape[-1]} and {b.shape[-1]}.",
+            "Use mul to broadcast along the last axis.",
+        )
+    heads, width = math.prod(shape[:-1]), math.prod(shape[-1:])
+    a = a.expand(-1, *shape).reshape(a.shape[0], heads, width)
+    b = b.expand(-1, *shape).reshape(b.shape[0], heads, width)
+    out = autograd.combine(graph, op, a, lhs_target, b, rhs_target)
+    return out.view(graph.num_edges, *([*shape[:-1], 1] if op == "dot" and shape else shape))
+
+
+def edge_softmax(graph: Graph, logits: Tensor, norm_by: str = "dst") -> Tensor:
+    """The softmax of `logits` over each node's incoming edges, or with "src" its outgoing ones."""
+    _choose("norm_by", norm_by, ("dst", "src"))
+    _expect_graph(graph)
+    flat = _one_head(_operand(graph, "logits", logits, "e"))[:, 0]
+    return autograd.softmax(graph, "v" if norm_by == "dst" else "u", flat).view(logits.shape)
+
+
+def segment_reduce(lengths: Tensor, values: Tensor, reduce: str = "sum") -> Tensor:
+    """Reduce the first lengths[0] rows of `values`, then the next lengths[1], and so on.
+
+    reduce is sum, mean, max or min. An empty segment gives 0.
+    """
+    _choose("reduce", reduce, REDUCERS)
+    values = _features("values", values)
+    whole = isinstance(lengths, Tensor) and lengths.dtype in (torch.int32, torch.int64)
+    if not whole or lengths.dim() != 1 or lengths.device != values.device:
+        raise bad_argument(
+            f"lengths is {_described(lengths)}.",
+            f"Give a vector of int32 or int64 on {values.device}, where the values are.",
+        )
+    segments = Segments(lengths, values.shape[0])
+    extreme = reduce in ("max", "min")
+    if extreme and values.shape[0] == 0:
+        reduce = "sum"
+    out = autograd.aggregate(segments, "v", "copy", reduce, _one_head(values), "e")
+    if extreme:
+        out = out.masked_fill((lengths == 0)[:, None, None], 0)
+    return out.view(lengths.shape[0], *values.shape[1:])
+
+
+def _one_head(data: Tensor) -> Tensor:
+    return data.reshape(data.shape[0], 1, math.prod(data.shape[1:]))
+
+
+def _broadcast(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, list[int]]:
+    """Both with their later axes aligned to the right, and the shape that those broadcast to."""
+    given, axes = (a.shape, b.shape), max(a.dim(), b.dim())
+    if a.dim() != b.dim():
+        a = a.reshape(a.shape[0], *[1] * (axes - a.dim()), *a.shape[1:])
+        b = b.reshape(b.shape[0], *[1] * (axes - b.dim()), *b.shape[1:])
+    shape = []
+    for m, n in zip(a.shape[1:], b.shape[1:]):
+        if m != n and m != 1 and n != 1:
+            raise bad_argument(
+                f"lhs {list(given[0])} and rhs {list(given[1])} do not broadcast.",
+                "After the first, axes pair up from the right and must be equal or 1. One weight "
+                "for each head of [nodes, heads, width] is [edges, heads, 1].",
+            )
+        shape.append(n if m == 1 else m)
+    return a, b, shape
+
+
+def _alike(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    if a.dtype is b.dtype:
+        return a, b
+    lower = _autocast_dtype(a.device.type)
+    if lower is None or torch.float64 in (a.dtype, b.dtype):
+        raise bad_argument(
+            f"lhs is {a.dtype} and rhs is {b.dtype}.", "Cast one of them with .to(dtype)."
+        )
+    return a.to(lower), b.to(lower)
+
+
+def _autocast_dtype(kind: str) -> torch.dtype | None:
+    if hasattr(torch, "get_autocast_dtype"):
+        return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+    if kind == "cpu":  # before torch 2.4, each device had functions of its own
+        return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
+    if kind == "cuda":
+        return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
+    plugin = getattr(torch, kind)
+    return plugin.get_autocast_dtype() if plugin.is_autocast_enabled() else None
+
+
+def _choose(name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise bad_argument(f"{name} cannot be {value!r}.", f"Use one of {', '.join(choices)}.")
+
+
+def _expect_graph(graph: object) -> None:
+    if not isinstance(graph, Graph):
+        raise bad_argument(
+            f"The graph is a {type(graph).__name__}.",
+            "Make one with nbkit.Graph(src, dst), or its from_scipy, from_torch or from_dgl.",
+        )
+
+
+def _operand(graph: Graph, name: str, given: Tensor | None, target: str) -> Tensor:
+    data = _features(name, given)
+    if data.shape[0] != graph.count(target):
+        raise bad_argument(
+            f"{name} has {data.shape[0]:,} rows.",
+            f"It needs one for each {_TARGETS[target]}, and the graph has {graph.count(target):,}.",
+        )
+    if data.device != graph.device:
+        raise bad_argument(
+            f"{name} is on {data.device} and the graph is on {graph.device}.",
+            "Move one of them with .to(device).",
+        )
+    return data
+
+
+def _features(name: str, data: Tensor | None) -> Tensor:
+    dense = isinstance(data, Tensor) and data.layout is torch.strided
+    if data is None or not dense or data.dtype not in _DTYPES or data.dim() == 0:
+        raise bad_argument(
+            f"{name} is {_described(data)}.",
+            "Give a dense tensor of float32, float16, bfloat16 or float64, with at least one axis.",
+        )
+    return data
+
+
+def _described(value: object) -> str:
+    if not isinstance(value, Tensor):
+        return "missing" if value is None else f"a {type(value).__name__}"
+    sparse = "" if value.layout is torch.strided else "sparse "
+    return f"{sparse}{value.dtype} {list(value.shape)} on {value.device}"

@@ -1,0 +1,225 @@
+"""A strict accelerator for machines that have none: after `install("npu")`, `x.to("npu")` works.
+
+Its tensors keep their values in CPU tensors. Like a real device, it refuses to mix them with the
+CPU's and has no .numpy(). torch has room for one such device in a process and cannot remove it,
+so use it in a subprocess. This file imports only torch, so it can be copied anywhere.
+"""
+
+import contextlib
+import copy
+from collections import Counter
+
+import torch
+from torch.utils import backend_registration
+
+aten = torch.ops.aten
+AVAILABLE = hasattr(backend_registration, "_setup_privateuseone_for_python_backend")
+
+copies = Counter()  # "uploads" and "downloads" of tensors, and "reads" of one number
+hooks = []  # each is called as hook(operator, args, kwargs) before an operator, and may raise
+
+_CPU = torch.device("cpu")
+_device = None
+_sparse_as_dense = False
+_libraries = []  # torch drops a registration along with its library
+
+# Real devices take the indices of x[indices] from the host too.
+_INDEXERS = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+_FACTORIES = (
+    *(aten.empty.memory_format, aten.empty_strided.default, aten.eye.default, aten.eye.m),
+    *(aten.arange.default, aten.arange.start, aten.arange.start_step),
+)
+
+
+class OnCard(torch.Tensor):
+    """`kept` is the CPU tensor that holds the values."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, kept):
+        if kept.layout is not torch.strided:
+            if not _sparse_as_dense:
+                raise NotImplementedError(f"{_device} has no {kept.layout} tensors")
+            kept = kept.to_dense()
+        layout = {"strides": kept.stride(), "storage_offset": kept.storage_offset()}
+        self = cls._make_wrapper_subclass(
+            cls, kept.shape, dtype=kept.dtype, device=_device, **layout
+        )
+        self.kept = kept
+        return self
+
+    @property
+    def data(self):
+        return torch._C.TensorBase.data.__get__(self)
+
+    @data.setter
+    def data(self, other):
+        torch._C.TensorBase.data.__set__(self, other)
+        self.kept = other.kept
+
+    def data_ptr(self):
+        return self.kept.data_ptr()
+
+    def tolist(self):
+        copies["downloads"] += 1
+        return self.kept.tolist()
+
+    def __repr__(self):
+        return f"{self.kept!r} on {self.device}"
+
+    def __format__(self, spec):
+        return format(self.kept, spec)
+
+    def __reduce_ex__(self, protocol):
+        return _restored, (self.kept, self.requires_grad, isinstance(self, torch.nn.Parameter))
+
+    def __deepcopy__(self, memo):
+        restore, parts = self.__reduce_ex__(None)
+        return restore(*copy.deepcopy(parts, memo))
+
+    @classmethod
+    def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+        return compute(operator, *args, **(kwargs or {}))
+
+
+def _restored(kept, requires_grad, is_parameter):
+    if is_parameter:
+        return torch.nn.Parameter(OnCard(kept), requires_grad)
+    return OnCard(kept).requires_grad_(requires_grad)
+
+
+def compute(operator, /, *args, **kwargs):
+    for hook in hooks:
+        hook(operator, args, kwargs)
+    given = []
+
+    def unwrap(tensor):
+        given.append(tensor)
+        return getattr(tensor, "kept", tensor)
+
+    plain_args = _each_tensor(unwrap, args)
+    plain_kwargs = {name: _each_tensor(unwrap, value) for name, value in kwargs.items()}
+    _police(operator, args, given)
+    leaves = kwargs.get("device") == _CPU
+    if "device" in kwargs:
+        plain_kwargs["device"] = _CPU
+    with torch._C._DisableAutocast():  # the CPU's autocast is none of this device's business
+        result = operator(*plain_args, **plain_kwargs)
+    if leaves:
+        copies["downloads"] += operator is aten._to_copy.default
+        return result
+    if not operator._schema.is_mutable:
+        return _each_tensor(OnCard, result)
+    originals = {id(getattr(tensor, "kept", tensor)): tensor for tensor in given}
+    return _each_tensor(lambda kept: _written(originals.get(id(kept)), kept), result)
+
+
+def _police(operator, args, given):
+    on_host = [tensor for tensor in given if not isinstance(tensor, OnCard)]
+    if operator is aten._local_scalar_dense.default:
+        copies["reads"] += 1
+    elif operator is aten.copy_.default:
+        if on_host:
+            copies["uploads" if isinstance(args[0], OnCard) else "downloads"] += 1
+    elif len(on_host) < len(given):
+        indexes = operator.overloadpacket in _INDEXERS and isinstance(args[0], OnCard)
+        for tensor in on_host:
+            if indexes and any(tensor is index for index in args[1]):
+                copies["uploads"] += 1
+            elif tensor.dim():
+                raise RuntimeError(f"{operator} got tensors of two devices, {_device} and cpu")
+
+
+def _written(original, kept):
+    """What an in-place operator returns. Some of those, like resize_, change the shape."""
+    if original is None:
+        return OnCard(kept)
+    if (original.shape, original.stride()) != (kept.shape, kept.stride()):
+        original.data = OnCard(kept)
+    return original
+
+
+def _each_tensor(change, value):
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if isinstance(value, (list, tuple)):
+        return type(value)([_each_tensor(change, part) for part in value])
+    return value
+
+
+@contextlib.contextmanager
+def watching(hook):
+    hooks.append(hook)
+    try:
+        yield
+    finally:
+        hooks.remove(hook)
+
+
+def install(name, *, sparse_as_dense=False):
+    """Make `name` a device, and return it. Add what else it should have to `torch.<name>`.
+
+    It has no sparse tensors. With `sparse_as_dense`, one that is moved to it arrives dense.
+    """
+    global _device, _sparse_as_dense
+    _sparse_as_dense = sparse_as_dense
+    if _device is None:
+        backend_registration._setup_privateuseone_for_python_backend(name)
+        _device = torch.device(name, 0)
+        library = torch.library.Library("aten", "IMPL")
+        _libraries.append(library)
+        _register_operators(library)
+        _register_autocast(library, getattr(torch, name))
+        # A backward thread for the device can abort Python as it exits.
+        torch.autograd.set_multithreading_enabled(False)
+    assert _device.type == name, f"this process already has {_device}"
+    return _device
+
+
+def _register_operators(library):
+    for factory in _FACTORIES:
+        library.impl(factory, lambda *a, _f=factory, **k: compute(_f, *a, **k), "PrivateUse1")
+    library.impl(
+        "_copy_from", lambda src, dst, *_: compute(aten.copy_.default, dst, src), "PrivateUse1"
+    )
+    # Off the CPU, torch's recurrent layers expect these of the device.
+    library.impl("_thnn_fused_lstm_cell", _lstm_step, "AutogradPrivateUse1")
+    library.impl("_thnn_fused_gru_cell", _gru_step, "AutogradPrivateUse1")
+
+
+def _register_autocast(library, module):
+    """Under torch.autocast, matrix products run in the lower precision."""
+    module.get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]
+    others = torch.library.Library("_", "IMPL")
+    others.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+    _libraries.append(others)
+
+    def lowered(product):
+        def run(*args, **kwargs):
+            dtype = torch.get_autocast_dtype(_device.type)
+            with torch.autocast(_device.type, enabled=False):
+                cast = _each_tensor(lambda t: t.to(dtype) if t.dtype is torch.float32 else t, args)
+                return product(*cast, **kwargs)
+
+        return run
+
+    for name in ("mm", "bmm", "addmm", "matmul", "linear"):
+        library.impl(name, lowered(getattr(aten, name).default), "AutocastPrivateUse1")
+
+
+def _biased(gates, bias):
+    return gates if bias is None else gates + bias
+
+
+def _lstm_step(from_input, from_state, memory, input_bias=None, state_bias=None):
+    total = _biased(from_input, input_bias) + _biased(from_state, state_bias)
+    admit, keep, candidate, show = total.chunk(4, dim=1)
+    memory = torch.addcmul(keep.sigmoid() * memory, admit.sigmoid(), candidate.tanh())
+    return show.sigmoid() * memory.tanh(), memory, total
+
+
+def _gru_step(from_input, from_state, state, input_bias=None, state_bias=None):
+    a = _biased(from_input, input_bias).chunk(3, dim=1)
+    b = _biased(from_state, state_bias).chunk(3, dim=1)
+    reset, keep = (torch.sigmoid(a[gate] + b[gate]) for gate in (0, 1))
+    return torch.lerp(torch.tanh(a[2] + reset * b[2]), state, keep), from_input

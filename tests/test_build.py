@@ -19,7 +19,7 @@ from nbkit.ext import recipe as recipes
 from nbkit.ext.builder import build
 from nbkit.ext.cache import Entry
 from nbkit.ext.recipe import cpu_target, recipe_for
-from nbkit.ext.worker import gencode
+from nbkit.ext.toolchains.cuda import NVCC_FLAGS, gencode
 from nbkit.host import Host
 from nbkit.machine import Target
 from nbkit.ops.library import Library
@@ -277,7 +277,7 @@ def test_nvcc_builds_the_cuda_library_with_no_card():
 
 def test_no_cuda_kernel_spills_registers_or_draws_a_warning(tmp_path):
     source = recipes.SOURCES / "gpu/training.cu"
-    flags = [*recipes.NVCC_FLAGS, "-arch=sm_90", "-Werror=all-warnings", "-Xptxas=-v"]
+    flags = [*NVCC_FLAGS, "-arch=sm_90", "-Werror=all-warnings", "-Xptxas=-v"]
 
     done = shell(need("nvcc"), *flags, "-c", source, "-o", tmp_path / "k.o")
 

@@ -9,7 +9,8 @@ from nbkit.display.console import Console
 from nbkit.display.report import Report, Table
 from nbkit.errors import error, fall_back
 from nbkit.ext.builder import build
-from nbkit.ext.recipe import KINDS, cpu_target, recipe_for
+from nbkit.ext.recipe import cpu_target, recipe_for
+from nbkit.ext.toolchains import TOOLCHAINS
 from nbkit.host import Host
 from nbkit.machine import DeviceChoice, Target
 from nbkit.survey import select, survey
@@ -50,7 +51,7 @@ def _target(host: Host, choice: DeviceChoice, arch: str | None) -> tuple[Target,
     if selection.kind == "cpu":
         return cpu_target(), True
     found = next((card.arch for card in selection.cards), None)
-    if not (arch or found) and selection.kind in KINDS:
+    if not (arch or found) and selection.kind in TOOLCHAINS:
         summary = "There is no card here to read the architecture from."
         raise error("no-device", summary, "Name it, as in `--arch sm_90`.")
     return Target(selection.kind, arch or found or ""), not arch

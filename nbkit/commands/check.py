@@ -11,7 +11,8 @@ from nbkit.display.report import Report, Table
 from nbkit.doctor.check import CHECK_SECONDS, check_device
 from nbkit.errors import Finding, NbkitError, error, fall_back
 from nbkit.ext.builder import SELF_CHECK, build
-from nbkit.ext.recipe import KINDS, cpu_target, recipe_for
+from nbkit.ext.recipe import cpu_target, recipe_for
+from nbkit.ext.toolchains import TOOLCHAINS
 from nbkit.host import Host
 from nbkit.machine import Target
 from nbkit.survey import Selection, select, survey
@@ -30,7 +31,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     result = check_device(machine, selection, host)
     if result["needs_activation"]:
         raise NbkitError(needs_new_kernel(selection))
-    if selection.kind not in KINDS or "torch" not in machine.packages:
+    if selection.kind not in TOOLCHAINS or "torch" not in machine.packages:
         return result, Report(*tables(result), "nbkit has no kernels of its own to try here.")
     try:
         for device in result["devices"]:

@@ -10,13 +10,14 @@ import re
 import shutil
 import tempfile
 import time
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 
 from nbkit.display.console import SILENT, Console
 from nbkit.errors import NbkitError, error, fall_back, not_installed
 from nbkit.ext.cache import LIBRARY, Entry
 from nbkit.ext.recipe import TRAINING, Recipe
+from nbkit.ext.toolchains import toolchain_for
 from nbkit.ext.worker import COMPILED
 from nbkit.host import Host, Outcome
 
@@ -74,20 +75,14 @@ def _build(entry: Entry, recipe: Recipe, host: Host, console: Console, check: bo
 def _work(
     entry: Entry, recipe: Recipe, host: Host, library: Path, *, compile_: bool, check: bool
 ) -> None:
-    steps = {
-        "arch": recipe.target.arch,
-        "host_flags": recipe.host_flags,
-        "link_flags": recipe.link_flags,
-        "device_compiler": recipe.device_compiler,
-        "device_flags": recipe.device_flags,
-    }
     outcome = host.call(
         "nbkit.ext.worker:work",
         BUILD_SECONDS,
         # A C interface has no C++ ABI to check, and LC_ALL keeps the word "error" in English.
-        {"CXX": recipe.host_compiler, "TORCH_DONT_CHECK_COMPILER_ABI": "1", "LC_ALL": "C.UTF-8"},
+        {"TORCH_DONT_CHECK_COMPILER_ABI": "1", "LC_ALL": "C.UTF-8"},
+        recipe.activation,
         library=str(library),
-        build=steps if compile_ else None,
+        build=asdict(replace(recipe, sources={})) if compile_ else None,
         check=[SELF_CHECK, *astuple(recipe.target), *astuple(recipe.variant)] if check else None,
     )
     if not outcome.answer:
@@ -106,16 +101,14 @@ def _failure(entry: Entry, recipe: Recipe, outcome: Outcome) -> NbkitError:
             "self-check-failed",
             f"The {kind} kernels compiled, but failed their self-check and are not used.",
             f"Run `nbkit check --device {kind}`. If that passes, try another compiler "
-            "(CXX, CUDA_HOME) and report the log.",
+            "(CXX, CUDA_HOME, ROCM_PATH) and report the log.",
             error=outcome.last_words,
             log=log,
         )
     return error(
         "build-failed",
         f"The {kind} kernels did not compile.",
-        "They need a C++17 compiler with OpenMP, such as g++ 9 or newer: set CXX to one."
-        if kind == "cpu"
-        else "Set CUDA_HOME to a toolkit that supports this card, and CXX to a g++ it accepts.",
+        toolchain_for(kind).advice,
         error=re.sub(r"^.*?/csrc/", "csrc/", outcome.first_error),
         compiler=recipe.device_compiler or recipe.host_compiler,
         log=log,

@@ -1,0 +1,64 @@
+"""Which files of csrc/ make which library."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+SOURCES = Path(__file__).with_name("csrc")
+
+# The files to compile for each family of kernels, in each folder of csrc/.
+UNITS = {
+    "cpu": {
+        "training": ["bpr.cpp", "spmm.cpp", "top_k.cpp"],
+        "sum": ["aggregate.cpp"],
+        "extreme": ["aggregate.cpp"],
+        "edgewise": ["combine.cpp", "softmax.cpp"],
+    },
+    "gpu": {
+        "training": ["training.cu"],
+        "sum": ["aggregate.cu"],
+        "extreme": ["aggregate.cu"],
+        "edgewise": ["edgewise.cu"],
+    },
+}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One library's worth of kernels. A program builds only those that it uses."""
+
+    family: str
+    dtype: str = "float32"
+
+    def __str__(self) -> str:
+        return self.family if self == TRAINING else f"{self.dtype} {self.family}"
+
+    @property
+    def defines(self) -> list[str]:
+        if self == TRAINING:
+            return []
+        return [
+            f"-DNB_VALUE={self.dtype.capitalize()}",
+            f"-DNB_EXTREME={self.family == 'extreme':d}",
+        ]
+
+    def units(self, folder: str) -> list[str]:
+        return [f"{folder}/{name}" for name in (*UNITS[folder][self.family], "host.cpp")]
+
+
+TRAINING = Variant("training")
+
+
+def sources_of(units: list[str]) -> dict[str, str]:
+    """These files of csrc/, and all that they include from there."""
+    sources, waiting = {}, list(units)
+    while waiting:
+        name = waiting.pop()
+        if name not in sources and (name in units or (SOURCES / name).is_file()):
+            sources[name] = (SOURCES / name).read_text(encoding="utf-8")
+            for header in re.findall(r'^#include "(.+)"', sources[name], re.MULTILINE):
+                waiting.append(posixpath.normpath(posixpath.join(name, "..", header)))
+    return sources

@@ -1,0 +1,29 @@
+"""One module for each language. Each defines a TOOLCHAIN; contract.py says what that is."""
+
+from __future__ import annotations
+
+import importlib.util
+
+from nbkit.errors import NbkitError, error
+from nbkit.ext.toolchains import cpu, cuda
+from nbkit.ext.toolchains.contract import Toolchain
+from nbkit.vendors import VENDORS
+
+TOOLCHAINS = {"cpu": cpu.TOOLCHAIN, "cuda": cuda.TOOLCHAIN}
+if importlib.util.find_spec(f"{__name__}.ascend"):
+    TOOLCHAINS["npu"] = importlib.import_module(f"{__name__}.ascend").TOOLCHAIN
+
+
+def toolchain_for(kind: str) -> Toolchain:
+    if kind not in TOOLCHAINS:
+        raise no_kernels(kind)
+    return TOOLCHAINS[kind]
+
+
+def no_kernels(kind: str, which: str = "kernels") -> NbkitError:
+    card = VENDORS[kind].card if kind in VENDORS else f"{kind} device"
+    return error(
+        "no-kernels",
+        f"This release has no compiled {which} for the {card}.",
+        "Nothing needs mending: plain torch gives the same results, more slowly.",
+    )

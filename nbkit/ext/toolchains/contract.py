@@ -1,0 +1,70 @@
+"""What a toolchain module provides, and the little that they share."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import platform
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+
+from nbkit.ext.sources import Variant
+from nbkit.host import Host
+from nbkit.machine import Target
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A build as a value. Flags are plain words, with no shell quoting."""
+
+    target: Target
+    variant: Variant
+    sources: dict[str, str] = field(repr=False)  # path under csrc/ -> text
+    host_compiler: str  # compiles every .cpp among the sources, and links
+    host_flags: list[str]
+    link_flags: list[str]
+    device_compiler: str | None = None
+    device_flags: list[str] = field(default_factory=list)
+    instruction_set: str = ""
+    activation: str = ""  # bash that sets the toolkit up, for the build and the self-check
+
+    @property
+    def key(self) -> str:
+        """A name that changes whenever the library would."""
+        compilers = map(_identity, filter(None, (self.host_compiler, self.device_compiler)))
+        facts = [asdict(self), list(compilers), platform.machine(), platform.libc_ver()]
+        digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+        return f"{self.target.kind}-{self.target.arch}-{digest[:16]}"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    # Runs no compiler, so that a cache hit needs none. Raises NbkitError if one is missing.
+    recipe: Callable[[Target, Host, Variant], Recipe]
+    advice: str  # for when the kernels do not compile
+    # Runs in the worker, in the folder that holds csrc/, and returns words for the linker.
+    # The recipe comes without its sources.
+    compile_device: Callable[[Recipe], list[str]] = lambda recipe: []
+    supports: Callable[[Variant], bool] = lambda variant: True
+    example_arch: str = ""  # for messages that ask for --arch
+
+
+def run(command: list[str]) -> None:
+    """Run a compiler in the worker, with the command and its output in the build's log."""
+    log(shlex.join(command))
+    subprocess.run(command, check=True)
+
+
+def log(line: str) -> None:
+    sys.stdout.write(f"{line}\n")
+    sys.stdout.flush()
+
+
+def _identity(compiler: str) -> tuple[str, int, int]:
+    """Stands for the compiler's version: an upgrade changes the file."""
+    status = os.stat(compiler)
+    return os.path.realpath(compiler), status.st_size, int(status.st_mtime)

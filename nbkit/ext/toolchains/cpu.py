@@ -1,0 +1,29 @@
+"""C++ with OpenMP, for the processor that compiles."""
+
+from __future__ import annotations
+
+from nbkit.ext.sources import Variant, sources_of
+from nbkit.ext.toolchains.contract import Recipe, Toolchain
+from nbkit.host import Host
+from nbkit.machine import Target
+from nbkit.vendors import cpu
+
+# No -ffast-math: infinities and the order of sums are part of the kernels' promises.
+CPU_FLAGS = ["-O3", "-fopenmp", "-fno-math-errno"]
+
+
+def recipe(target: Target, host: Host, variant: Variant) -> Recipe:
+    return Recipe(
+        target,
+        variant,
+        sources_of(variant.units("cpu")),
+        cpu.compiler(host),
+        host_flags=[*CPU_FLAGS, *cpu.native_flags(target.arch), *variant.defines],
+        link_flags=["-fopenmp"],
+        instruction_set=cpu.instruction_set(host),
+    )
+
+
+TOOLCHAIN = Toolchain(
+    recipe, "They need a C++17 compiler with OpenMP, such as g++ 9 or newer: set CXX to one."
+)

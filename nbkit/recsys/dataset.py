@@ -1,9 +1,9 @@
-"""Who has which item, split into train and test."""
+"""Who has which item, split into train, validation and test."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,15 @@ class Dataset:
 
     name: str
     train: Any  # scipy CSR, users by items, of ones
-    test: Any  # the same, sharing no pair with train
+    test: Any  # the same, sharing no pair with train; empty if nothing could be held out
     users: Sequence[str]
     items: Sequence[str]
     item_names: Sequence[str]
-    notes: Sequence[str] = ()  # what was merged or left out on reading
+    notes: Sequence[str] = ()  # what was guessed, merged or left out on reading
     validation: Any = None  # like test, sharing no pair with train or test; or None
+    split: str = "given"  # or random, last, time or none
+    benchmark: bool = True  # the test pairs are answers to find, not part of anyone's known past
+    reading: Mapping[str, Any] = field(default_factory=dict)  # for `nbkit data`
 
     @property
     def nodes(self) -> int:
@@ -50,10 +53,11 @@ class Dataset:
         }
 
     def __repr__(self) -> str:
+        validation = "" if self.validation is None else f", {self.validation.nnz:,} validation"
         counts = [
             plural(len(self.users), "user"),
             plural(len(self.items), "item"),
-            f"{self.train.nnz:,} train and {self.test.nnz:,} test pairs",
+            f"{self.train.nnz:,} train{validation} and {self.test.nnz:,} test pairs",
         ]
         return "\n  ".join([f"{self.name}: {', '.join(counts)}", *self.notes])
 

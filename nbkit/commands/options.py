@@ -8,7 +8,7 @@ from typing import Any
 
 from nbkit.display.report import Report
 from nbkit.machine import DEVICE_KINDS, DeviceChoice
-from nbkit.recsys.settings import Settings
+from nbkit.recsys.settings import LOSSES, SAMPLINGS, Settings
 
 Result = tuple[dict[str, Any], Report]  # for --json, and for people
 
@@ -20,6 +20,10 @@ _SETTINGS = {
     "decay": "weight of the L2 term",
     "epochs": "passes over the training pairs",
     "seed": "fixes the initial vectors and the samples",
+    "loss": " or ".join(LOSSES),
+    "sampling": f"what is drawn uniformly: {' or '.join(SAMPLINGS)}",
+    "negatives": "items that a softmax step sets against each user",
+    "temperature": "of the softmax loss",
 }
 
 
@@ -45,16 +49,21 @@ def add_training(parser: argparse.ArgumentParser, *settings: str) -> None:
     parser.add_argument(
         "--dataset",
         default="demo",
-        help="demo (synthetic, the default), gowalla, yelp2018, amazon-book, or a folder or zip "
-        "with train.txt and test.txt",
+        help="demo (synthetic, the default), gowalla, yelp2018, amazon-book, or a file, folder "
+        "or archive of your own",
     )
     for name in settings:
         default = getattr(Settings, name)
         text = f"{_SETTINGS[name]} (default: {default})"
-        parser.add_argument(f"--{name}", type=type(default), default=default, help=text)
+        parser.add_argument(f"--{name}", type=type(default), help=text)
     add_device(parser)
 
 
+def given_settings(options: argparse.Namespace) -> dict[str, Any]:
+    """The settings that were typed. A preset, or the run that is resumed, supplies the others."""
+    typed = {field.name: getattr(options, field.name, None) for field in fields(Settings)}
+    return {name: value for name, value in typed.items() if value is not None}
+
+
 def settings_from(options: argparse.Namespace) -> Settings:
-    given = vars(options)
-    return Settings(**{f.name: given[f.name] for f in fields(Settings) if f.name in given})
+    return Settings(**given_settings(options))

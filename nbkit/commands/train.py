@@ -1,46 +1,86 @@
-"""Train LightGCN as the paper does, and score it beside a popularity baseline."""
+"""Train LightGCN, score it beside popularity and item-kNN, and keep it in a file."""
 
 from __future__ import annotations
 
 import argparse
 import re
-from dataclasses import asdict
 
-from nbkit.commands.options import Result, add_training, settings_from
+from nbkit.commands.options import Result, add_training, given_settings
+from nbkit.commands.reading import add_reading, dataset_from
 from nbkit.display.console import Console
 from nbkit.display.report import Report
+from nbkit.recsys.atomic import path_of
+from nbkit.recsys.run import Run
+from nbkit.recsys.settings import PRESETS, settings_for
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    add_training(parser, "batch", "recdim", "layer", "lr", "decay", "epochs", "seed")
+    add_training(
+        parser,
+        *("batch", "recdim", "layer", "lr", "decay", "epochs", "seed"),
+        *("loss", "sampling", "negatives", "temperature"),
+    )
+    parser.add_argument(
+        "--preset", choices=PRESETS, help="supplies the settings not given (default: paper)"
+    )
     parser.add_argument(
         "--topks",
         nargs="+",
-        default=["20"],
         metavar="K",
         help="list lengths to score besides 20, as in 10 50 or [10,50]",
     )
+    group = parser.add_argument_group("judging and keeping")
+    group.add_argument(
+        "--patience",
+        type=int,
+        metavar="EPOCHS",
+        help="stop after so many with no gain on validation, which is held out of train if there "
+        "is none; 0 never stops early (default: by the rate, where there is validation)",
+    )
+    group.add_argument("--no-knn", action="store_true", help="leave out the item-kNN baseline")
+    group.add_argument("--out", type=path_of, metavar="FILE", help="keep the model and its run")
+    group.add_argument("--resume", action="store_true", help="continue the run in --out")
+    group.add_argument(
+        "--save-every",
+        type=float,
+        default=Run.save_every,
+        metavar="SECONDS",
+        help=f"between saves (default: {Run.save_every})",
+    )
+    add_reading(parser)
 
 
 def run(options: argparse.Namespace, console: Console) -> Result:
-    words = re.findall(r"[^\s,\[\]()]+", " ".join(options.topks))
-    options.topks = [int(word) if word.isdecimal() else word for word in words]
-    settings = settings_from(options)
+    if options.topks:
+        words = re.findall(r"[^\s,\[\]()]+", " ".join(options.topks))
+        options.topks = [int(word) if word.isdecimal() else word for word in words]
+    given = given_settings(options)
+    settings_for(options.preset or "paper", given)  # a mistake need not wait for torch
+    how = Run(
+        options.patience,
+        not options.no_knn,
+        options.out,
+        options.resume,
+        options.save_every,
+        must_save=True,
+    )
 
-    from nbkit.recsys.training import fit, prepare
+    from nbkit.recsys.training import carry_out
 
-    data, kernels = prepare(options.dataset, settings, str(options.device), console)
-    model = fit(data, settings, kernels, console)
-    top = model.recommend(data.users[0])
+    model = carry_out(
+        lambda: dataset_from(options.dataset, options, console),
+        options.preset,
+        given,
+        how,
+        str(options.device),
+        console,
+    )
+    user = model.data.users[0]
+    top = model.recommend(user)
     summary = {
-        "device": model.device,
-        "backend": model.backend,
-        "dataset": data.summary(),
-        "settings": asdict(settings),
-        "epochs": model.epochs,
+        **model.summary(),
         "interrupted": model.interrupted,
-        "metrics": model.metrics,
-        "baseline": model.baseline,
-        "example": {"user": data.users[0], "items": [entry._asdict() for entry in top]},
+        "out": options.out and str(options.out),
+        "example": {"user": user, "items": [entry._asdict() for entry in top]},
     }
     return summary, Report(*model.report().blocks, *top.report().blocks)

@@ -1,94 +1,187 @@
-"""A trained model: its scores, and its recommendations under the data's own ids."""
+"""Using a trained model under the data's own ids. All of it runs on the CPU with no compiler."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from numbers import Integral
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from nbkit.csr import Csr
-from nbkit.display.report import Report, Shown, Table
 from nbkit.errors import error
-from nbkit.ops.reference import Reference
-from nbkit.recsys.dataset import Dataset
+from nbkit.recsys import export, model_file
+from nbkit.recsys.atomic import Place, path_of
+from nbkit.recsys.baselines import popularity
+from nbkit.recsys.dataset import pairs_matrix
+from nbkit.recsys.lists import Ids, Recommendation, Recommendations
+from nbkit.recsys.ranking import best_columns, block_rows
+from nbkit.recsys.trained import Trained
 
 
-class Recommendation(NamedTuple):
-    item: str
-    name: str
-    score: float  # orders one user's items; it is no rating and no probability
+def load_model(path: Place) -> Recommender:
+    """Open a file that `train(out=...)` or `Recommender.save` wrote."""
+    return model_file.load(path_of(path), Recommender)
 
 
-class Recommendations(Shown, list[Recommendation]):
-    """A list, best first, that a notebook shows as a table."""
+class Recommender(Trained):
+    """Made by `train` and `load_model`. A list is shorter than k when fewer items remain."""
 
-    title = ""
+    def recommend(self, user: Any, k: int = 10, *, keep_seen: bool = False) -> Recommendations:
+        """The k best items that `user` does not have yet; popular ones if they have none."""
+        return self._for_users([self._users.row(user)], self._length(k), keep_seen)[0]
 
-    def report(self) -> Report:
-        named = any(entry.name != entry.item for entry in self)
-        rows = [
-            (rank, entry.item, *[entry.name] * named, f"{entry.score:.2f}")
-            for rank, entry in enumerate(self, 1)
-        ]
-        return Report(Table(self.title, rows, ("rank", "item", *["name"] * named, "score")))
+    def recommend_all(self, k: int = 10, *, keep_seen: bool = False) -> dict[str, Recommendations]:
+        """The same for every user."""
+        return dict(self._for_everyone(self._length(k), keep_seen))
 
+    def recommend_for_basket(
+        self, items: Iterable[Any], k: int = 10, *, keep_seen: bool = False
+    ) -> Recommendations:
+        """The k best items for someone new who has `items`, with no retraining."""
+        rows, k = self._basket(items), self._length(k)
+        hidden = self._only([] if keep_seen else rows)
+        known = [row for row in rows if self._popularity[row]]
+        if not known:
+            return self._popular(hidden, k, ", for a basket with nothing to go by")
+        vector = self.pulls[known].sum(0, keepdim=True) / math.sqrt(len(known))
+        [best] = self._best(_product(vector, self.item_vectors), hidden, k)
+        title = f"Top {len(best)} for a basket of {len(rows)} in {self.data.name}"
+        return Recommendations(best, "basket", title)
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Recommender(Shown):
-    """Made by `train`. The vectors are the propagated ones, on the CPU."""
+    def popular(self, k: int = 10) -> Recommendations:
+        """The k items that most users have, for someone with no history."""
+        return self._popular(self._only([]), self._length(k), "")
 
-    data: Dataset
-    user_vectors: Tensor
-    item_vectors: Tensor
-    device: str  # where the training ran
-    backend: str
-    epochs: list[dict[str, float]]  # {"loss", "seconds"} for each finished epoch
-    interrupted: bool
-    metrics: dict[str, float]
-    baseline: dict[str, float]  # the same metrics for the most popular items
+    def similar(self, item: Any, k: int = 10) -> Recommendations:
+        """The k items whose vectors have the highest cosine with that of `item`."""
+        row, k = self._items.row(item), self._length(k)
+        if not self._popularity[row]:
+            return self._popular(self._only([row]), k, f", for {item}, which nobody has in train")
+        cosines = _product(self._unit_items[row, None], self._unit_items)
+        unlearnt = np.flatnonzero(self._popularity.numpy() == 0)
+        [best] = self._best(cosines, self._only([row, *unlearnt]), k)
+        return Recommendations(best, "similar", f"Most like {self._label(row)}")
 
-    def recommend(self, user: Any, k: int = 10) -> Recommendations:
-        """The k best items that `user` does not have yet; fewer if fewer remain."""
-        row = self._rows.get(str(user))
-        if row is None:
-            raise error(
-                "unknown-user",
-                f"There is no user {str(user)!r} in {self.data.name}.",
-                f"Give an id as the data spells it, such as {self.data.users[0]!r}.",
-            )
-        if not isinstance(k, int) or k < 1:
+    def explain(self, user: Any, item: Any, k: int = 10) -> Recommendations:
+        """The k training items of `user` that add most to their score for `item`.
+
+        `user` may also be a basket: a list of items.
+        """
+        if isinstance(user, (list, set)):
+            rows, whose = [row for row in self._basket(user) if self._popularity[row]], "the basket"
+        else:
+            rows, whose = self.data.train[self._users.row(user)].indices.tolist(), f"user {user}"
+        target, k = self._items.row(item), self._length(k)
+        shares = _product(self.item_vectors[target, None], self.pulls[rows])[0]
+        shares /= math.sqrt(max(len(rows), 1))
+        best = sorted(zip(rows, shares.tolist()), key=lambda pair: (-pair[1], pair[0]))[:k]
+        title = f"The items of {whose} that add most to the score of {self._label(target)}"
+        return Recommendations(self._entries(best), "reasons", title)
+
+    def save(self, path: Place) -> None:
+        """Write the model file, from which `load_model` recommends and `train` resumes."""
+        model_file.save(self, path_of(path))
+
+    def export_lists(self, path: Place, k: int = 10, *, keep_seen: bool = False) -> None:
+        """Write every user's list to a .csv, .tsv or .jsonl file."""
+        export.write_lists(path_of(path), self, self._for_everyone(self._length(k), keep_seen))
+
+    def export_vectors(self, path: Place) -> None:
+        """Write the propagated vectors with their ids to a .npz, .csv, .tsv or .jsonl file."""
+        export.write_vectors(path_of(path), self)
+
+    def _for_everyone(self, k: int, keep_seen: bool) -> Iterator[tuple[str, Recommendations]]:
+        users = self.data.users
+        size = block_rows(max(len(self.data.items), 32 * k), torch.device("cpu"))
+        scores = self.item_vectors.new_empty(min(size, len(users)), len(self.data.items))
+        for start in range(0, len(users), size):
+            rows = list(range(len(users))[start : start + size])
+            lists = self._for_users(rows, k, keep_seen, scores[: len(rows)])
+            yield from zip(users[start : start + size], lists)
+
+    def _for_users(
+        self, rows: list[int], k: int, keep_seen: bool, out: Tensor | None = None
+    ) -> list[Recommendations]:
+        hidden = self._seen[rows] * (not keep_seen)
+        hidden.eliminate_zeros()
+        scores = _product(self.user_vectors[rows], self.item_vectors, out)
+        offsets = self.data.train.indptr
+        new = [offsets[row] == offsets[row + 1] for row in rows]  # their vectors learnt nothing
+        if any(new):
+            scores[torch.tensor(np.array(new))] = self._popularity
+        lists = []
+        for row, is_new, best in zip(rows, new, self._best(scores, hidden, k)):
+            whose = f"for user {self.data.users[row]} in {self.data.name}"
+            if is_new:
+                title = f"The {len(best)} most popular items, {whose}, who has no history in train"
+                lists.append(Recommendations(best, "popular", title))
+            else:
+                lists.append(Recommendations(best, "personal", f"Top {len(best)} {whose}"))
+        return lists
+
+    def _popular(self, hidden: Any, k: int, why: str) -> Recommendations:
+        [best] = self._best(self._popularity[None].clone(), hidden, k)
+        title = f"The {len(best)} most popular items in {self.data.name}{why}"
+        return Recommendations(best, "popular", title)
+
+    def _best(self, scores: Tensor, hidden: Any, k: int) -> list[list[Recommendation]]:
+        best = best_columns(scores, hidden, k)
+        values = scores.gather(1, best.clamp(min=0))
+        return [self._entries(zip(*row)) for row in zip(best.tolist(), values.tolist())]
+
+    def _entries(self, scored: Iterable[tuple[int, float]]) -> list[Recommendation]:
+        items, names = self.data.items, self.data.item_names
+        return [Recommendation(items[row], names[row], score) for row, score in scored if row >= 0]
+
+    def _length(self, k: object) -> int:
+        if not isinstance(k, Integral) or int(k) < 1:
             raise error("bad-option", f"k cannot be {k!r}.", "It must be a whole number above 0.")
-        scores = self.item_vectors @ self.user_vectors[row]
-        first = torch.zeros(1, dtype=torch.int32, device=scores.device)
-        seen = Csr(self.data.train[row])
-        best = Reference(scores.device).top_k(scores.float()[None], seen, first, min(k, seen.cols))
-        found = Recommendations(
-            Recommendation(self.data.items[i], self.data.item_names[i], float(scores[i]))
-            for i in best[best >= 0].tolist()
-        )
-        found.title = f"Top {len(found)} for user {user} in {self.data.name}"
-        return found
+        return min(int(k), len(self.data.items))
 
-    def report(self) -> Report:
-        rows = [
-            (name, *(f"{value:.4f}" for value in scores.values()))
-            for name, scores in (("LightGCN", self.metrics), ("most popular", self.baseline))
-        ]
-        table = Table(
-            f"Test scores on {self.data.name}, all items ranked", rows, ("", *self.metrics)
-        )
-        if self.metrics["recall@20"] > self.baseline["recall@20"]:
-            return Report(table)
-        return Report(
-            table, "LightGCN does not beat popularity here. Try more epochs or a higher lr."
+    def _basket(self, items: Iterable[Any]) -> list[int]:
+        one = isinstance(items, str) or not isinstance(items, Iterable)
+        return sorted({self._items.row(item) for item in ([items] if one else items)})
+
+    def _only(self, rows: Sequence[int]) -> Any:
+        """One row that hides these items."""
+        return pairs_matrix(
+            (np.zeros(len(rows), int), np.array(rows, int)), (1, len(self.data.items))
         )
 
-    def __repr__(self) -> str:
-        return str(self.report())
+    def _label(self, row: int) -> str:
+        item, name = self.data.items[row], self.data.item_names[row]
+        return item if name == item else f"{item} ({name})"
 
     @cached_property
-    def _rows(self) -> dict[str, int]:
-        return {user: row for row, user in enumerate(self.data.users)}
+    def _users(self) -> Ids:
+        return Ids("user", self.data.name, self.data.users, self.data.users)
+
+    @cached_property
+    def _items(self) -> Ids:
+        return Ids("item", self.data.name, self.data.items, self.data.item_names)
+
+    @cached_property
+    def _seen(self) -> Any:
+        """A user has what was held out of their history too. A benchmark's test part is to come."""
+        data = self.data
+        held = [data.validation, None if data.benchmark else data.test]
+        return sum((part for part in held if part is not None), data.train)
+
+    @cached_property
+    def _popularity(self) -> Tensor:
+        return popularity(self.data.train).float()
+
+    @cached_property
+    def _unit_items(self) -> Tensor:
+        return torch.nn.functional.normalize(self.item_vectors, dim=1)
+
+
+def _product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+    """left @ right.T. With `out` given, a notebook's autocast leaves it in float32."""
+    return torch.mm(
+        left, right.T, out=left.new_empty(len(left), len(right)) if out is None else out
+    )

@@ -1,0 +1,127 @@
+"""Use a saved model: lists for users and baskets, similar items, reasons and exports."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nbkit.commands.options import Result
+from nbkit.display.console import Console
+from nbkit.display.report import Report, Table, plural
+from nbkit.errors import error
+from nbkit.recsys.atomic import path_of
+
+if TYPE_CHECKING:
+    from nbkit.recsys.lists import Recommendations
+    from nbkit.recsys.recommender import Recommender
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", nargs="?", type=path_of, metavar="MODEL", help="the file from `train --out`"
+    )
+    group = parser.add_argument_group("one question (with none, the model is described)")
+    question = group.add_mutually_exclusive_group()
+    question.add_argument("--user", metavar="ID", help="the best items for this user")
+    question.add_argument("--all", action="store_true", help="the best items for every user")
+    question.add_argument(
+        "--basket", nargs="*", action="extend", metavar="ITEM", help="for someone new with these"
+    )
+    question.add_argument("--popular", action="store_true", help="for someone with no history")
+    question.add_argument("--similar", metavar="ITEM", help="the items most like this one")
+    parser.add_argument(
+        "--why", metavar="ITEM", help="which items of --user or --basket add most to its score"
+    )
+    parser.add_argument("-k", "--top", type=int, default=10, metavar="K", help="(default: 10)")
+    parser.add_argument("--keep-seen", action="store_true", help="also offer what the user has")
+    parser.add_argument(
+        "--out", type=path_of, metavar="FILE", help="write the lists to .csv, .tsv or .jsonl"
+    )
+    parser.add_argument(
+        "--vectors", type=path_of, metavar="FILE", help="write the vectors to one of those, or .npz"
+    )
+
+
+def run(options: argparse.Namespace, console: Console) -> Result:
+    _check(options)
+
+    from nbkit.recsys import export
+    from nbkit.recsys.recommender import load_model
+
+    for path, endings in [
+        (options.out, export.LIST_ENDINGS),
+        (options.vectors, export.VECTOR_ENDINGS),
+    ]:
+        if path:
+            export.check_ending(path, endings)
+    model = load_model(options.model)
+    lists = {}
+    if options.all and options.out:  # streamed, never held whole
+        model.export_lists(options.out, options.top, keep_seen=options.keep_seen)
+    else:
+        lists = _answers(model, options)
+        if options.out:
+            export.write_lists(options.out, model, lists.items())
+    if options.vectors:
+        model.export_vectors(options.vectors)
+    written = [str(path) for path in (options.out, options.vectors) if path]
+
+    summary: dict[str, Any] = {
+        "model": model.summary(),
+        "lists": [
+            {"user": user, "kind": found.kind, "items": [entry._asdict() for entry in found]}
+            for user, found in lists.items()
+        ],
+        "written": written,
+    }
+    blocks = [block for found in lists.values() for block in found.report().blocks]
+    blocks += [f"Wrote {path}." for path in written]
+    return summary, Report(*blocks) if blocks else _description(model, options.model)
+
+
+def _check(options: argparse.Namespace) -> None:
+    has_history = options.user is not None or options.basket is not None
+    if options.model is None:
+        raise error(
+            "bad-option",
+            "No model file was given.",
+            "Name it first, as in `nbkit recommend shop.nbkit --user ID`; `train --out` writes it.",
+        )
+    if options.why is not None and not has_history:
+        raise error("bad-option", "--why needs a history.", "Add --user ID or --basket ITEM...")
+    if options.out and not (has_history or options.all or options.popular or options.similar):
+        raise error("bad-option", "--out has no list to write.", "Add --all, or another question.")
+    paths = [path.resolve() for path in (options.model, options.out, options.vectors) if path]
+    if len(set(paths)) < len(paths):
+        raise error(
+            "bad-option",
+            "The model, --out and --vectors must be different files.",
+            "Give each a name of its own.",
+        )
+
+
+def _answers(model: Recommender, options: argparse.Namespace) -> dict[Any, Recommendations]:
+    """By user; a list that is for nobody in the data stands under None."""
+    user, k, keep_seen = options.user, options.top, options.keep_seen
+    if options.why is not None:
+        return {user: model.explain(options.basket if user is None else user, options.why, k)}
+    if user is not None:
+        return {user: model.recommend(user, k, keep_seen=keep_seen)}
+    if options.all:
+        return model.recommend_all(k, keep_seen=keep_seen)
+    if options.basket is not None:
+        return {None: model.recommend_for_basket(options.basket, k, keep_seen=keep_seen)}
+    if options.similar is not None:
+        return {None: model.similar(options.similar, k)}
+    return {None: model.popular(k)} if options.popular else {}
+
+
+def _description(model: Recommender, path: Path) -> Report:
+    rows = [
+        ("data", repr(model.data).split("\n")[0]),
+        ("trained", f"{plural(len(model.epochs), 'epoch')} on {model.device}"),
+        ("settings", ", ".join(f"{name} {value}" for name, value in model.settings.items())),
+    ]
+    hint = f"For a list, add a question such as --user {model.data.users[0]}."
+    return Report(Table(str(path), rows), *model.report().blocks, hint)

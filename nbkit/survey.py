@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from nbkit import platforms
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
-from nbkit.machine import Device, DeviceChoice, Machine, Toolkit, numbers
-from nbkit.vendors import VENDORS, hygon, pci
+from nbkit.machine import Device, DeviceChoice, Machine, Toolkit
+from nbkit.vendors import VENDORS, ascend, hygon, pci
 from nbkit.vendors.vendor import Vendor
 
 FRAMEWORKS = (
@@ -134,21 +134,23 @@ def select(
 def toolkit_for(machine: Machine, kind: str, torch_build: str | None) -> Toolkit | None:
     """The best toolkit of a kind. Among several DTKs, that is the one torch was built with."""
     toolkits = [toolkit for toolkit in machine.toolkits if toolkit.kind == kind]
-    wanted = numbers(torch_build) if kind == "dcu" else ()
-    exact = [toolkit for toolkit in toolkits if numbers(toolkit.version) == wanted]
-    near = [toolkit for toolkit in toolkits if numbers(toolkit.version)[:2] == wanted[:2]]
-    return next(iter([*exact, *near, *toolkits] if wanted else toolkits), None)
+    return hygon.best_for(toolkits, torch_build) if kind == "dcu" else next(iter(toolkits), None)
 
 
 def _kind_with(arch: str, kind: str, may_change: bool) -> str:
-    patterns = {"cuda": r"sm_[1-9][0-9]{1,2}", "rocm": r"gfx[0-9a-f]{3,4}"}
+    patterns = {
+        "cuda": r"sm_[1-9][0-9]{1,2}",
+        "rocm": r"gfx[0-9a-f]{3,4}",
+        "npu": "|".join(family for _, family in ascend.FAMILIES),
+    }
     fitting = [name for name, pattern in patterns.items() if re.fullmatch(pattern, arch)]
     if kind in fitting or (kind == "dcu" and "rocm" in fitting):
         return kind
     if may_change and fitting:
         return fitting[0]
     summary = f"{arch!r} is not an architecture{'' if may_change else f' for {kind}'}."
-    raise error("bad-option", summary, "Write it as in sm_80 for cuda, or gfx906 for rocm and dcu.")
+    remedy = "Write it as in sm_80 for cuda, gfx906 for rocm and dcu, or 910b for npu."
+    raise error("bad-option", summary, remedy)
 
 
 def _automatic(machine: Machine, card_needed: bool) -> str:
@@ -163,7 +165,7 @@ def _automatic(machine: Machine, card_needed: bool) -> str:
 
 
 def _may_be_harmless(finding: Finding) -> bool:
-    """Containers see cards that are not theirs, and ROCm's tools come with many a compiler."""
+    """Containers see cards that are not theirs, and many an AMD card only drives a screen."""
     return finding.code == "card-out-of-reach" or (
         finding.code == "driver-not-loaded" and finding.evidence.get("device") == "rocm"
     )

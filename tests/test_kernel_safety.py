@@ -65,7 +65,7 @@ def test_the_gpu_kernels_do_not_depend_on_the_order_of_threads(emulated):
     [
         ("gpu/spmm.h", "__syncthreads();", "", "differs from Reference"),
         ("gpu/spmm.h", "edge < left; edge", "Lanes::lane() < left; edge", "never comes"),
-        ("gpu/lanes.h", "(32 - kLanes) << first()", "(32 - kLanes)", "outside the mask"),
+        ("gpu/lanes.h", "(kEveryLane << first(), value", "(kEveryLane, value", "outside the mask"),
         ("gpu/top_k.h", "__syncthreads();  //", "//", "differs|never comes"),
     ],
 )

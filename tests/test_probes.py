@@ -7,7 +7,7 @@ import pytest
 from nbkit.host import Outcome
 from nbkit.vendors import amd
 from support import SHARED, shared
-from support.machines import machine
+from support.machines import RADEON, machine, on_the_bus
 
 LISTING = SHARED / "probes/expected.json"
 PROBES = json.loads(LISTING.read_text())["probes"] if LISTING.exists() else {"(absent)": None}
@@ -27,6 +27,8 @@ def surveyed(name, probe, text):
         return machine(programs={tool: text, "hy-smi": "0 40C 0%\n1 40C 0%\n2 40C 0%\n"})
     if tool == "dcc":
         return machine(programs={"/opt/dtk/bin/dcc": text, "/opt/dtk/bin/hipcc": ""})
+    if tool.startswith("rocm") and probe["expected"].get("problem") == "driver_not_loaded":
+        return machine(programs={tool: outcome}, files=on_the_bus(RADEON))
     return machine(programs={tool: outcome})
 
 

@@ -17,12 +17,14 @@ from support import ROOT, script
 from support.machines import (
     EFSMI,
     NPU_SMI,
+    RADEON,
     RecordedHost,
     ascend,
     dcu,
     gcu,
     kaggle,
     machine,
+    on_the_bus,
     rocminfo,
     smi_table,
 )
@@ -176,12 +178,28 @@ def test_a_dcu_is_told_from_the_amd_card_of_the_same_architecture():
     ],
 )
 def test_a_card_with_no_driver_is_seen_on_the_bus(ids, kind):
-    names = (f"/sys/bus/pci/devices/0000:01:00.0/{name}" for name in ("vendor", "device", "class"))
-
-    selection = select(machine(files=zip(names, ids.split())), DeviceChoice("auto"))
+    selection = select(machine(files=on_the_bus(ids)), DeviceChoice("auto"))
 
     assert selection.kind == "cpu"
     assert (selection.passed_over and selection.passed_over.evidence["device"]) == kind
+
+
+@pytest.mark.parametrize(
+    ("files", "codes"),
+    [
+        ({}, []),
+        (on_the_bus("0x1022 0x1480 0x060000"), []),  # an AMD processor's chipset
+        (on_the_bus(RADEON), ["driver-not-loaded"]),
+    ],
+)
+def test_the_rocminfo_that_comes_with_hipcc_is_no_sign_of_a_card(files, codes):
+    rocminfo = Outcome(1, "ROCk module is NOT loaded, possibly no GPU devices")
+    found = machine(programs={"rocminfo": rocminfo, "hipcc": "HIP version: 5.2.21153"}, files=files)
+
+    selection = select(found, DeviceChoice("auto"))
+
+    assert [finding.code for finding in found.findings] == codes
+    assert (selection.kind, bool(selection.passed_over)) == ("cpu", bool(codes))
 
 
 def test_a_description_holds_no_token():

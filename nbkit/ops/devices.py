@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 
 import torch
 
@@ -11,7 +12,7 @@ from nbkit.ext.recipe import cpu_target
 from nbkit.host import Host
 from nbkit.machine import DeviceChoice, Target
 from nbkit.survey import Selection, select, survey
-from nbkit.vendors import VENDORS, hsa, hygon
+from nbkit.vendors import VENDORS, ascend, hsa, hygon
 
 
 def choose_device(text: str) -> torch.device:
@@ -74,6 +75,10 @@ def _cuda_kind() -> str:
 def target_of(device: torch.device) -> Target:
     if device.type == "cpu":
         return cpu_target()
+    if device.type == "npu":
+        name = importlib.import_module("torch").npu.get_device_name(device.index)
+        families = (family for pattern, family in ascend.FAMILIES if re.search(pattern, name))
+        return Target("npu", next(families, ""))
     if device.type != "cuda":
         return Target(device.type, "")
     if torch.version.hip:

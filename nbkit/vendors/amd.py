@@ -7,8 +7,10 @@ from dataclasses import replace
 from nbkit.errors import NbkitError
 from nbkit.host import Host
 from nbkit.machine import Device, Toolkit, numbers
-from nbkit.vendors import hsa, hygon
-from nbkit.vendors.vendor import Vendor, ask, first_program, search
+from nbkit.vendors import hsa, hygon, pci
+from nbkit.vendors.vendor import TOOL_SECONDS, Vendor, first_program, search
+
+HIPCC_VARIABLES = {"HIP_PLATFORM": "amd"}  # or else hipcc hands over to any nvcc that it finds
 
 
 def devices(host: Host) -> list[Device]:
@@ -18,6 +20,8 @@ def devices(host: Host) -> list[Device]:
     try:
         cards = hsa.cards(host, "rocm", unsigned, ["/opt/rocm/bin"] if archs else [])
     except NbkitError as failure:
+        if failure.finding.code == "driver-not-loaded" and not _may_have_a_card(host):
+            return []  # the tools came with a compiler, and there is nothing to drive
         if not archs or failure.finding.code != "probe-failed":
             raise
         cards = []
@@ -25,6 +29,10 @@ def devices(host: Host) -> list[Device]:
     if len(cards) != len(archs):
         return cards
     return [replace(card, arch=card.arch or arch) for card, arch in zip(cards, archs)]
+
+
+def _may_have_a_card(host: Host) -> bool:
+    return host.exists("/dev/kfd") or bool(pci.matching(host, r"1002:\w+ (03|12)"))
 
 
 def _kernel_archs(host: Host) -> list[str]:
@@ -38,18 +46,26 @@ def _kernel_archs(host: Host) -> list[str]:
     return archs
 
 
-def toolkits(host: Host) -> list[Toolkit]:
+def root_and_hipcc(host: Host) -> tuple[str, str | None]:
+    """Where ROCm would be, and its compiler if it has one. DTK's do not count. Runs no program."""
     dtks = tuple(hygon.roots(host))
     root = host.resolve(host.env.get("ROCM_PATH") or "/opt/rocm")
-    hipcc = first_program(host, [f"{root}/bin/hipcc", "hipcc"])
+    hipcc = first_program(host, [f"{root}/bin/hipcc", f"{root}/hip/bin/hipcc", "hipcc"])
     if root in dtks or (hipcc and host.resolve(hipcc).startswith(dtks)):
+        return "", None
+    return root, hipcc
+
+
+def toolkits(host: Host) -> list[Toolkit]:
+    root, hipcc = root_and_hipcc(host)
+    if not root:
         return []
     version = search(r"^([0-9]+(?:\.[0-9]+)+)", host.read(f"{root}/.info/version"))
     if version:
         return [Toolkit("rocm", "ROCm", version, hipcc, root)]
     if hipcc is None:
         return []
-    said = ask(host, hipcc, "--version").output
+    said = host.run([hipcc, "--version"], TOOL_SECONDS, HIPCC_VARIABLES).output
     if version := search(r"\brocm?-([0-9]+(?:\.[0-9]+)+)", said):
         return [Toolkit("rocm", "ROCm", version, hipcc)]
     return [Toolkit("rocm", "HIP", hip_version(said), hipcc)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from nbkit.host import Host
@@ -32,6 +33,14 @@ def roots(host: Host) -> list[str]:
 def toolkits(host: Host) -> list[Toolkit]:
     found = [_toolkit(host, root) for root in roots(host)]
     return sorted(found, key=lambda toolkit: numbers(toolkit.version), reverse=True)
+
+
+def best_for(found: Sequence[Toolkit], version: str | None) -> Toolkit | None:
+    """The DTK that a torch was built with, else one of the same month, else the first."""
+    wanted = numbers(version)
+    exact = [toolkit for toolkit in found if numbers(toolkit.version) == wanted]
+    near = [toolkit for toolkit in found if numbers(toolkit.version)[:2] == wanted[:2]]
+    return next(iter([*exact, *near, *found] if wanted else found), None)
 
 
 def _toolkit(host: Host, root: str) -> Toolkit:

@@ -25,7 +25,9 @@ def compile_cpu(output, *flags, compiler="g++", variant=TRAINING):
     return output
 
 
-def compile_emulated(output, *flags, sources=SOURCES, variant=TRAINING):
+def compile_emulated(output, *flags, sources=SOURCES, variant=TRAINING, lanes=None):
+    """As CUDA; or, given `lanes` (32 or 64), as HIP with warps of so many."""
+    flags = [*flags, "-D__HIP__", f"-DEMULATOR_LANES={lanes}"] if lanes else flags
     command = [need("g++"), *STRICT, "-Wno-unknown-pragmas", "-Wno-clobbered", "-O1", *flags]
     command += ["-fno-strict-aliasing", "-fcf-protection=none", "-shared", "-fPIC", f"-I{EMULATOR}"]
     command += [*variant.defines, "-x", "c++", *(sources / unit for unit in variant.units("gpu"))]

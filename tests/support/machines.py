@@ -49,6 +49,15 @@ def rocminfo(module, *archs):
     return f"{module} module is loaded\nAgent 1\n  Device Type: CPU\n{''.join(agents)}"
 
 
+RADEON = "0x1002 0x73bf 0x030000"
+
+
+def on_the_bus(ids):
+    """The files of one PCI function, from its vendor, device and class."""
+    names = (f"/sys/bus/pci/devices/0000:01:00.0/{name}" for name in ("vendor", "device", "class"))
+    return dict(zip(names, ids.split()))
+
+
 class RecordedHost(Host):
     def __init__(
         self,

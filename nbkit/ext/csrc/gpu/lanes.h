@@ -1,10 +1,15 @@
-// All that the kernels know of the GPU runtime.
+// All that the kernels know of the GPU runtime, which is CUDA or HIP.
 //
 // Threads work in groups of kLanes neighbours, a power of two of at most 32. Lanes only ever
-// talk within their group, so groups may diverge and no kernel depends on the width of a warp.
+// talk within their group, so groups may diverge and no kernel depends on the width of a warp,
+// which is 32 on NVIDIA's cards and 32 or 64 on AMD's and Hygon's.
 #pragma once
 
+#ifdef __HIP__
+#include <hip/hip_runtime.h>
+#else
 #include <cuda_runtime.h>
+#endif
 
 #define NB_INLINE static __device__ __forceinline__
 #include "../formulas.h"
@@ -21,15 +26,23 @@ struct Group {
   NB_INLINE int in_block() { return threadIdx.x / kLanes; }
   NB_INLINE int64_t in_grid() { return int64_t(blockIdx.x) * kPerBlock + in_block(); }
 
+  // The whole group makes these calls together. `source` is below kLanes. Bit i of a ballot is
+  // lane i's vote.
+#ifdef __HIP__  // a warp runs in lockstep, so there is no mask; a ballot has all its active lanes
   template <class T>
   NB_INLINE T from_lane(T value, int source) {
-    return __shfl_sync(members(), value, source, kLanes);
+    return __shfl(value, source, kLanes);
   }
-
-  // Bit i is lane i's vote.
+  NB_INLINE unsigned ballot(bool vote) { return unsigned(__ballot(vote) >> first()) & kEveryLane; }
+#else
+  template <class T>
+  NB_INLINE T from_lane(T value, int source) {
+    return __shfl_sync(kEveryLane << first(), value, source, kLanes);
+  }
   NB_INLINE unsigned ballot(bool vote) {
-    return (__ballot_sync(members(), vote) & members()) >> first();
+    return __ballot_sync(kEveryLane << first(), vote) >> first() & kEveryLane;
   }
+#endif
 
   // Every lane gets the result, combined in a fixed order.
   template <class T, class Combine>
@@ -41,8 +54,14 @@ struct Group {
   }
 
  private:
+  static constexpr unsigned kEveryLane = ~0u >> (32 - kLanes);
+
+  // The group's place in its warp.
+#ifdef __HIP__
+  NB_INLINE int first() { return threadIdx.x % warpSize / kLanes * kLanes; }
+#else  // where warpSize is no constant
   NB_INLINE int first() { return threadIdx.x % 32 / kLanes * kLanes; }
-  NB_INLINE unsigned members() { return ~0u >> (32 - kLanes) << first(); }
+#endif
 };
 
 using Warp = Group<32>;
@@ -59,6 +78,16 @@ struct alignas(4 * kFloats) Pack {
 };
 
 // For data touched once a step, which should not push the gathered table out of the cache.
+#ifdef __HIP__  // which lacks __ldcs and __stcs for floats
+template <int kFloats>
+NB_INLINE Pack<kFloats> load_once(const Pack<kFloats>* from) {
+  return *from;
+}
+template <int kFloats>
+NB_INLINE void store_once(Pack<kFloats>* to, const Pack<kFloats>& p) {
+  *to = p;
+}
+#else
 NB_INLINE Pack<1> load_once(const Pack<1>* from) { return {{__ldcs(from->at)}}; }
 NB_INLINE Pack<4> load_once(const Pack<4>* from) {
   const float4 v = __ldcs(reinterpret_cast<const float4*>(from));
@@ -68,9 +97,23 @@ NB_INLINE void store_once(Pack<1>* to, const Pack<1>& p) { __stcs(to->at, p.at[0
 NB_INLINE void store_once(Pack<4>* to, const Pack<4>& p) {
   __stcs(reinterpret_cast<float4*>(to), float4{p.at[0], p.at[1], p.at[2], p.at[3]});
 }
+#endif
 
 inline int64_t blocks_for(int64_t jobs, int per_block) { return (jobs + per_block - 1) / per_block; }
 
+// A library has one file of device code, so `describe` is defined once.
+#ifdef __HIP__
+template <class Args>
+int launch(void (*kernel)(Args), int64_t blocks, Args args, void* stream) {
+  if (blocks == 0) return hipSuccess;
+  if (blocks > UINT32_MAX / kBlock) return hipErrorInvalidConfiguration;  // threads count in 32 bits
+  void* parameters[] = {&args};
+  return hipLaunchKernel(reinterpret_cast<const void*>(kernel), dim3(unsigned(blocks)),
+                         dim3(kBlock), parameters, 0, static_cast<hipStream_t>(stream));
+}
+
+const char* describe(int status) { return hipGetErrorString(hipError_t(status)); }
+#else
 template <class Args>
 int launch(void (*kernel)(Args), int64_t blocks, Args args, void* stream) {
   if (blocks == 0) return cudaSuccess;
@@ -80,7 +123,7 @@ int launch(void (*kernel)(Args), int64_t blocks, Args args, void* stream) {
                           static_cast<cudaStream_t>(stream));
 }
 
-// A library has one file of device code, so this is defined once.
 const char* describe(int status) { return cudaGetErrorString(cudaError_t(status)); }
+#endif
 
 }  // namespace nb

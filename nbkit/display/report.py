@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import Any
+
+from nbkit.display.plots import Plot
 
 _CELL = 'style="text-align:left;padding:0.2em 0.8em"'  # no colours, so any theme suits
 
@@ -17,10 +21,10 @@ class Table:
     header: Sequence[str] = ()
 
     def text(self) -> str:
-        rows = [[str(cell) for cell in row] for row in [self.header, *self.rows] if row]
-        widths = [max(map(len, column)) for column in zip(*rows)]
-        lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([self.title, *lines])
+        rows = [[_inert(cell) for cell in row] for row in [self.header, *self.rows] if row]
+        widths = [max(map(_width, column)) for column in zip(*rows)]
+        lines = ["  " + "  ".join(map(_padded, row, widths)).rstrip() for row in rows]
+        return "\n".join([_inert(self.title), *lines])
 
     def html(self) -> str:
         def cells(row: Sequence[object], tag: str) -> str:
@@ -35,13 +39,14 @@ class Table:
 
 
 class Report:
-    """Tables and paragraphs, in order."""
+    """Tables, plots and paragraphs, in order."""
 
-    def __init__(self, *blocks: Table | str) -> None:
+    def __init__(self, *blocks: Table | Plot | str) -> None:
         self.blocks = blocks
 
     def __str__(self) -> str:
-        return "\n\n".join(b if isinstance(b, str) else b.text() for b in self.blocks)
+        texts = (_inert(b) if isinstance(b, str) else b.text() for b in self.blocks)
+        return "\n\n".join(filter(None, texts))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
@@ -70,3 +75,17 @@ class Shown:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _inert(cell: object) -> str:
+    """Control characters are spelled out, or a name could recolour or rewrite the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], str(cell))
+
+
+def _width(text: str) -> int:
+    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
+    return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - _width(text))

@@ -1,0 +1,95 @@
+"""What the readers refuse to take on, and the errors that they share."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from typing import Any
+
+from nbkit.errors import NbkitError, error
+from nbkit.host import Host
+
+LINE_BYTES = 2**24  # room for a user with a million items
+UNPACKED_BYTES = 2**32  # of one file; MovieLens 32M unpacks to less than 2**30
+SQUEEZE, SQUEEZE_FROM_BYTES = 200, 2**27  # tables shrink about fivefold, runs of zeros 1000-fold
+MEMBERS = 10_000
+NESTING = 3  # a gzip in a tar in a gzip
+ROW_BYTES = 80  # at the peak of reading, merging and splitting; see benchmarks/reading.py
+
+
+def require_memory(needed: int, what: str, remedy: str) -> None:
+    free = Host().free_memory() if needed > 2**20 else None
+    if free is not None and needed > free:
+        summary = f"{what} needs about {_size(needed)} of memory, and {_size(free)} is free."
+        raise error("out-of-memory", summary, remedy)
+
+
+def require_rows(label: str, rows: int, besides: int = 0) -> None:
+    require_memory(
+        rows * ROW_BYTES + besides,
+        f"Reading the {rows:,} rows of {label}",
+        "Free some memory, or give fewer rows. Of a Parquet file only the columns in use are read.",
+    )
+
+
+def check_unpacked(label: str, packed: int, unpacked: int) -> None:
+    most = min(UNPACKED_BYTES, max(SQUEEZE * packed, SQUEEZE_FROM_BYTES))
+    if unpacked > most:
+        raise error(
+            "too-large",
+            f"{label} unpacks to {unpacked:,} bytes or more; the limit for it is {most:,}.",
+            "If that is right, unpack it yourself and give the result.",
+        )
+    require_memory(2 * unpacked, f"Unpacking {label}", "Unpack it yourself and give the result.")
+
+
+def check_members(label: str, count: int) -> None:
+    if count > MEMBERS:
+        summary = f"{label} has more than {MEMBERS:,} members, which is the limit."
+        raise error("too-large", summary, "Unpack it, and give the file that you mean.")
+
+
+def check_lines(label: str, text: bytes) -> None:
+    start = 0
+    while len(text) - start > LINE_BYTES:
+        end = text.rfind(b"\n", start, start + LINE_BYTES + 1)
+        if end < 0:
+            line = text.count(b"\n", 0, start) + 1
+            summary = f"{label}, line {line} is longer than the limit of {LINE_BYTES:,} bytes."
+            raise error("too-large", summary, "Each record must be on a line of its own.")
+        start = end + 1
+
+
+def malformed(where: str, cause: str, remedy: str, **evidence: object) -> NbkitError:
+    return error("malformed-data", f"{where}: {cause}.", remedy, **evidence)
+
+
+def damaged(label: str, failure: BaseException) -> NbkitError:
+    return error(
+        "malformed-data",
+        f"{label} is damaged, cut short or encrypted.",
+        "Download or save it again. An archive can also be unpacked, and its folder given.",
+        error=str(failure)[:200] or type(failure).__name__,
+    )
+
+
+def library(module: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as failure:
+        package = re.sub(r"\..*", "", module).replace("_", "-")
+        raise error(
+            "not-installed",
+            f"Reading {purpose} needs {package}, which this Python cannot import.",
+            f"Run `nbkit install` (in a notebook, `%accel install`), or `pip install {package}`.",
+            error=failure,
+        ) from None
+
+
+def quoted(text: object) -> str:
+    text = str(text)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"

@@ -170,6 +170,7 @@ def install(name, *, sparse_as_dense=False):
         _libraries.append(library)
         _register_operators(library)
         _register_autocast(library, getattr(torch, name))
+        getattr(torch, name).get_device_name = lambda device=None: "Pretend"
         # A backward thread for the device can abort Python as it exits.
         torch.autograd.set_multithreading_enabled(False)
     assert _device.type == name, f"this process already has {_device}"

@@ -1,0 +1,196 @@
+"""DGL's differentiable kernels, rerouted to `nbkit.ops`.
+
+On a device they all are. On the CPU, DGL keeps the work that its own kernels do sooner.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import dgl
+import torch
+from dgl import backend
+from torch import Tensor
+
+from nbkit import ops
+from nbkit.dgl_bridge.patches import PATCHES
+from nbkit.dgl_bridge.routing import is_ours
+from nbkit.dgl_bridge.structure import graph_of, node_types, union_of
+from nbkit.errors import ArgumentError, bad_argument
+from nbkit.ops.functional import _autocast_dtype
+
+
+class KernelError(ArgumentError, dgl.DGLError):  # type: ignore[misc]
+    """Programs written for DGL catch DGLError."""
+
+
+def as_in_dgl(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a kernel DGL's way with autocast and DGL's kind of error."""
+
+    @functools.wraps(kernel)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        floats = [a for a in (*args, *kwargs.values()) if _is_float(a)]
+        kind = floats[0].device.type if floats else "cpu"
+        lower = _autocast_dtype(kind)
+        try:
+            # DGL lowers every operand on a GPU. On the CPU it lowers none, and refuses a mixture.
+            if lower is None or (kind == "cpu" and len({a.dtype for a in floats}) == 1):
+                return kernel(*args, **kwargs)
+            with torch.autocast(kind, enabled=False):
+                named = {name: _lowered(value, lower) for name, value in kwargs.items()}
+                return kernel(*(_lowered(value, lower) for value in args), **named)
+        except ArgumentError as failure:
+            raise KernelError(failure.finding) from None
+
+    return run
+
+
+def _is_float(value: object) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
+
+
+def _lowered(value: Any, dtype: torch.dtype) -> Any:
+    return value.to(dtype) if _is_float(value) and value.dtype is not torch.float64 else value
+
+
+@PATCHES.around(backend, "gspmm")
+@as_in_dgl
+def _gspmm(usual: Any, gidx: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Any:
+    family = "sum" if reduce_op == "sum" else "extreme"
+    data = rhs_data if op == "copy_rhs" else lhs_data
+    if is_ours(gidx, family, op, data):
+        return ops.gspmm(graph_of(gidx), op, reduce_op, lhs_data, rhs_data)
+    out = usual(gidx, op, reduce_op, lhs_data, rhs_data)
+    if family == "extreme" and out.requires_grad:
+        # DGL would hand the gradient of each node without edges to node 0 or edge 0.
+        return torch.where(out.isinf(), out.detach(), out)
+    return out
+
+
+@PATCHES.around(backend, "gsddmm")
+@as_in_dgl
+def _gsddmm(
+    usual: Any,
+    gidx: Any,
+    op: str,
+    lhs_data: Any,
+    rhs_data: Any,
+    lhs_target: str = "u",
+    rhs_target: str = "v",
+) -> Any:
+    arguments = op, lhs_data, rhs_data, lhs_target, rhs_target
+    if is_ours(gidx, "edgewise", op, rhs_data if op == "copy_rhs" else lhs_data):
+        return ops.gsddmm(graph_of(gidx), *arguments)
+    return usual(gidx, *arguments)
+
+
+@PATCHES.around(backend, "edge_softmax")
+@as_in_dgl
+def _edge_softmax(
+    usual: Any, gidx: Any, logits: Tensor, eids: Any = dgl.ALL, norm_by: str = "dst"
+) -> Any:
+    if not dgl.base.is_all(eids):
+        gidx = gidx.edge_subgraph([eids], True).graph
+    if is_ours(gidx, "edgewise", "softmax", logits):
+        return ops.edge_softmax(graph_of(gidx), logits, norm_by)
+    return usual(gidx, logits, dgl.ALL, norm_by)
+
+
+@PATCHES.around(dgl.ops, "segment_reduce")
+@as_in_dgl
+def _segment_reduce(usual: Any, seglen: Tensor, value: Tensor, reducer: str = "sum") -> Any:
+    if value.is_cpu and value.dtype is not torch.float16:
+        return usual(seglen, value, reducer)
+    out = ops.segment_reduce(seglen.to(value.device), value, reducer)
+    return backend.replace_inf_with_zero(out) if reducer in ("max", "min") else out
+
+
+# Heterographs go one relation at a time. DGL's own kernels for them skip every relation when the
+# first has no edges.
+
+
+@PATCHES.around(backend, "gspmm_hetero")
+def _gspmm_hetero(
+    usual: Any, gidx: Any, op: str, reduce_op: str, lhs_len: int, *data: Any
+) -> tuple[Tensor, ...]:
+    arriving: list[list[tuple[bool, Tensor]]] = [[] for _ in range(gidx.number_of_ntypes())]
+    for etype, (source, destination) in enumerate(node_types(gidx)):
+        operands = _aligned(data[source], data[lhs_len + etype])
+        part = backend.gspmm(gidx.get_relation_graph(etype), op, reduce_op, *operands)
+        arriving[destination].append((gidx.num_edges(etype) > 0, part))
+    return _together([_merged(parts, reduce_op) for parts in arriving])
+
+
+def _merged(parts: list[tuple[bool, Tensor]], reduce: str) -> Tensor:
+    if not parts:
+        return torch.empty(0)
+    # A relation without edges gives zeros, which must be added last and never win.
+    (_, merged), *others = sorted(parts, key=lambda part: not part[0])
+    for has_edges, part in others:
+        if part.shape != merged.shape:
+            shapes = f"{list(merged.shape)} and {list(part.shape)}"
+            remedy = "Give their features one shape, or use multi_update_all."
+            raise KernelError(bad_argument(f"Relations meet with shapes {shapes}.", remedy).finding)
+        if reduce == "sum" or not has_edges:
+            merged = merged + part
+        else:
+            merged = torch.where(part > merged if reduce == "max" else part < merged, part, merged)
+    return merged
+
+
+@PATCHES.around(backend, "gsddmm_hetero")
+def _gsddmm_hetero(
+    usual: Any, gidx: Any, op: str, lhs_len: int, lhs_target: str, rhs_target: str, *data: Any
+) -> tuple[Tensor, ...]:
+    results = []
+    for etype, (source, destination) in enumerate(node_types(gidx)):
+        at = {"u": source, "e": etype, "v": destination}
+        lhs = None if op == "copy_rhs" else data[at[lhs_target]]
+        rhs = None if op == "copy_lhs" else data[lhs_len + at[rhs_target]]
+        relation = gidx.get_relation_graph(etype)
+        results.append(backend.gsddmm(relation, op, *_aligned(lhs, rhs), lhs_target, rhs_target))
+    return _together(results)
+
+
+@PATCHES.around(backend, "edge_softmax_hetero")
+@as_in_dgl
+def _edge_softmax_hetero(
+    usual: Any, gidx: Any, eids: Any, norm_by: str, *logits: Tensor
+) -> tuple[Tensor, ...]:
+    if not dgl.base.is_all(eids):
+        raise bad_argument(
+            "edge_softmax takes no eids on a graph of several relations.",
+            "Call it on dgl.edge_subgraph(graph, eids, relabel_nodes=False).",
+        )
+    counts = [gidx.num_edges(etype) for etype in range(len(logits))]
+    if counts != [len(part) for part in logits]:
+        raise bad_argument(
+            f"The logits have {[len(part) for part in logits]} rows.",
+            f"They need one for each edge, and the relations have {counts}.",
+        )
+    weights = ops.edge_softmax(union_of(gidx), torch.cat(logits), norm_by)
+    return tuple(part.clone() for part in weights.split(counts))
+
+
+def _aligned(lhs: Tensor | None, rhs: Tensor | None) -> Any:
+    return (lhs, rhs) if lhs is None or rhs is None else dgl.ops.spmm.reshape_lhs_rhs(lhs, rhs)
+
+
+def _together(results: list[Tensor]) -> tuple[Tensor, ...]:
+    """As in DGL, an input whose results go unused gets a gradient of zeros, not None."""
+    if not any(result.requires_grad for result in results):
+        return tuple(results)
+    tied: tuple[Tensor, ...] = _Tied.apply(*results)
+    return tied
+
+
+class _Tied(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *results: Tensor) -> tuple[Tensor, ...]:
+        return tuple(result.clone() for result in results)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
+        return gradients

@@ -1,0 +1,51 @@
+"""Carry the bridge into new Python processes. A forked one has it already."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from multiprocessing import spawn
+from pathlib import Path
+from typing import Any
+
+_START = """
+import sys
+sys.path.append({home!r})
+from nbkit.dgl_bridge import enable_dgl_by_default
+enable_dgl_by_default()
+"""
+
+_usual: Callable[[str], dict[str, Any]] | None = None
+
+
+class _Starter:
+    """A spawned worker unpickles this before it has the parent's path or main module."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return exec, (_START.format(home=str(Path(__file__).parents[2])), {})
+
+
+def inherit() -> None:
+    """For the workers of multiprocessing, and so of torch's and DGL's data loaders."""
+    global _usual
+    if _usual is None:
+        _usual = usual = spawn.get_preparation_data
+
+        @functools.wraps(usual)
+        def with_the_bridge(name: str) -> dict[str, Any]:
+            return {**usual(name), "nbkit": _Starter()}
+
+        spawn.get_preparation_data = with_the_bridge
+
+
+def stop_inheriting() -> None:
+    global _usual
+    if _usual is not None:
+        spawn.get_preparation_data, _usual = _usual, None  # type: ignore[assignment]
+
+
+def variables() -> dict[str, str]:
+    """With these set, any Python starts with the bridge on, and so do those that it starts."""
+    folders = [str(Path(__file__).parent / "startup"), os.environ.get("PYTHONPATH")]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}

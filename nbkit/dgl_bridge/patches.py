@@ -1,0 +1,68 @@
+"""Replace names in the loaded DGL, and put them back. No file of DGL's is touched."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar
+
+Replacement = TypeVar("Replacement", bound=Callable[..., Any])
+
+_ABSENT = object()
+# Where DGL's own kernels ran forwards, their gradients must not come back to the bridge.
+_UNTOUCHED = "dgl.backend.pytorch.sparse"
+
+
+class _Patch(NamedTuple):
+    owner: Any
+    name: str
+    old: Any
+    new: Any
+
+
+class Patches:
+    """Changes are collected first, and take effect at `switch`."""
+
+    def __init__(self) -> None:
+        self.on = False
+        self._all: list[_Patch] = []
+
+    def set(self, owner: Any, name: str, new: Any) -> None:
+        self._all.append(_Patch(owner, name, vars(owner).get(name, _ABSENT), new))
+
+    def around(self, owner: Any, name: str) -> Callable[[Replacement], Replacement]:
+        """Decorates a function that takes the original and then the original's arguments."""
+        old = getattr(owner, name)
+
+        def register(replacement: Replacement) -> Replacement:
+            @functools.wraps(old)
+            def new(*args: Any, **kwargs: Any) -> Any:
+                # A program that imported this by name keeps it after the bridge goes off.
+                return replacement(old, *args, **kwargs) if self.on else old(*args, **kwargs)
+
+            self.set(owner, name, new)
+            return replacement
+
+        return register
+
+    def switch(self, on: bool) -> None:
+        self.on = on
+        renamed = {}
+        for owner, name, old, new in self._all:
+            wanted, other = (new, old) if on else (old, new)
+            if isinstance(owner, ModuleType):
+                renamed[id(other)] = wanted
+            elif wanted is not _ABSENT:
+                setattr(owner, name, wanted)
+            elif name in vars(owner):
+                delattr(owner, name)
+        # DGL imports its functions by name, so each has a name in several modules.
+        for title, module in list(sys.modules.items()):
+            if title.partition(".")[0] == "dgl" and title != _UNTOUCHED and module is not None:
+                names = vars(module)
+                names.update({n: renamed[id(v)] for n, v in names.items() if id(v) in renamed})
+
+
+PATCHES = Patches()

@@ -1,0 +1,1 @@
+"""`nbkit run` puts this folder on PYTHONPATH, so it must hold nothing else."""

@@ -1,0 +1,118 @@
+"""What a training step asks about a graph, worked out once and kept on the device.
+
+DGL's graph index never changes (an edit makes a new one), so answers are kept on the index.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import dgl
+import torch
+from dgl.heterograph_index import HeteroGraphIndex
+from torch import Tensor
+
+from nbkit.dgl_bridge.patches import PATCHES
+from nbkit.dgl_bridge.placement import device_of, on_host
+from nbkit.graph import Graph
+
+Answer = TypeVar("Answer")
+
+
+def kept(work_out: Callable[..., Answer]) -> Callable[..., Answer]:
+    """Remember work_out(index, *args) for as long as the index lives."""
+
+    @functools.wraps(work_out)
+    def recall(index: Any, *args: Hashable) -> Answer:
+        answers: dict[Hashable, Answer] = index.__dict__.setdefault("_nbkit_answers", {})
+        key = work_out, args
+        if key not in answers:
+            answers[key] = work_out(index, *args)
+        return answers[key]
+
+    return recall
+
+
+@kept
+def node_types(index: Any) -> list[tuple[int, int]]:
+    """The numbers of each relation's source type and destination type."""
+    types = index.metagraph
+    return [types.find_edge(etype) for etype in range(types.num_edges())]
+
+
+@kept
+def graph_of(index: Any) -> Graph:
+    """An index of one relation, as nbkit's kernels take it."""
+    sizes = map(index.num_nodes, node_types(index)[0])
+    with torch.inference_mode(False):  # it may be used for training later
+        return Graph(*_ends(index, 0), *sizes, device=device_of(index))
+
+
+@kept
+def union_of(index: Any) -> Graph:
+    """All relations as one graph: the nodes of each type in turn, and likewise the edges."""
+    firsts = [0]
+    for ntype in range(index.number_of_ntypes()):
+        firsts.append(firsts[-1] + index.num_nodes(ntype))
+    with torch.inference_mode(False):
+        parts = [
+            torch.stack([ends.long() + firsts[t] for ends, t in zip(_ends(index, etype), types)])
+            for etype, types in enumerate(node_types(index))
+        ]
+        src, dst = torch.cat(parts, dim=1)
+        return Graph(src, dst, firsts[-1], device=device_of(index))
+
+
+def _ends(index: Any, etype: int) -> tuple[Tensor, Tensor]:
+    """Sources and destinations on the host, in the order of the edges' ids."""
+    host = on_host(index)
+    try:
+        src, dst, _ = host.edges(etype, "eid")
+    except dgl.DGLError:  # the graph is restricted to CSR or CSC
+        src, dst, _ = host.formats("coo").edges(etype, "eid")
+    return src, dst
+
+
+@kept
+def _degrees(index: Any, etype: int, end: int) -> Tensor:
+    """Raises DGLError for a graph that may not have a COO form."""
+    nodes = on_host(index).edges(etype, "eid")[end]
+    counts = torch.bincount(nodes, minlength=index.num_nodes(node_types(index)[etype][end]))
+    return counts.to(device_of(index), nodes.dtype)
+
+
+# update_all asks for the relation each time, and DGL would answer with a new index.
+_relation = kept(HeteroGraphIndex.get_relation_graph)
+PATCHES.set(HeteroGraphIndex, "get_relation_graph", lambda it, etype: _relation(it, int(etype)))
+PATCHES.set(HeteroGraphIndex, "metagraph", property(kept(HeteroGraphIndex.metagraph.fget)))
+
+
+@PATCHES.around(HeteroGraphIndex, "edges")
+def _edges(usual: Any, index: Any, etype: int, order: str | None = None) -> Any:
+    if order != "eid" or device_of(index) is None:
+        return usual(index, etype, order)
+    graph, idtype = graph_of(index.get_relation_graph(etype)), getattr(torch, index.dtype)
+    src, dst = (ends.to(idtype) for ends in graph.edges())
+    return src, dst, torch.arange(graph.num_edges, dtype=idtype, device=graph.device)
+
+
+@PATCHES.around(dgl.DGLGraph, "out_degrees")
+def _out_degrees(usual: Any, graph: Any, u: Any = dgl.ALL, etype: Any = None) -> Any:
+    return _all_degrees(usual, graph, u, etype, end=0)
+
+
+@PATCHES.around(dgl.DGLGraph, "in_degrees")
+def _in_degrees(usual: Any, graph: Any, v: Any = dgl.ALL, etype: Any = None) -> Any:
+    return _all_degrees(usual, graph, v, etype, end=1)
+
+
+def _all_degrees(usual: Any, graph: Any, nodes: Any, etype: Any, end: int) -> Any:
+    if not dgl.base.is_all(nodes):
+        return usual(graph, nodes, etype)
+    relation = graph._graph.get_relation_graph(graph.get_etype_id(etype))
+    try:
+        return _degrees(relation, 0, end).clone()
+    except dgl.DGLError:
+        return usual(graph, nodes, etype)

@@ -1,0 +1,49 @@
+"""A pytest plug-in that runs DGL's own tests through the bridge. docs/dgl.md has the command.
+
+With DGLTESTDEV=gpu their device is the pretend one, unless there is a real NVIDIA card.
+"""
+
+import importlib
+import os
+import random
+
+import numpy as np
+import pytest
+import torch
+
+import nbkit
+from support import pretend_device
+
+nbkit.enable_dgl()
+dgl = importlib.import_module("dgl")
+
+
+def _use_the_pretend_device():
+    device = pretend_device.install("npu", sparse_as_dense=True)
+    # The tests' helper module fixes its device as cuda:0, with the one call that it makes to this.
+    real, torch.device = torch.device, lambda name: device if name == "cuda:0" else real(name)
+    try:
+        importlib.import_module("backend")
+    finally:
+        torch.device = real
+    importlib.import_module("backend").cuda = lambda: device
+    torch.cuda.is_bf16_supported = lambda *_: True
+    torch.cuda.get_device_capability = lambda *_: (9, 0)
+
+
+def _reseed():
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+    dgl.seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _same_numbers_every_time():
+    _reseed()
+
+
+if os.environ.get("DGLTESTDEV") == "gpu" and not torch.cuda.is_available():
+    importlib.import_module("dgl.nn")
+    _use_the_pretend_device()
+_reseed()  # some graphs are drawn as the tests are collected

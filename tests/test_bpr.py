@@ -97,6 +97,18 @@ def test_users_then_positives_and_negatives_are_uniform(native):
     assert scipy.stats.chisquare(counts, expected).pvalue > 0.001
 
 
+def test_by_interaction_the_pairs_are_uniform(native):
+    seen = np.array([[1, 0, 0, 0, 0], [0, 1, 1, 0, 1], [1, 1, 1, 1, 1], [0, 0, 0, 0, 0]], bool)
+    population = Population(Csr(sp.csr_matrix(seen.astype(np.float32))), by_interaction=True)
+
+    triples = native.sample(population, 2020, 0, 60_000).numpy() - [0, 4, 4]
+
+    pairs, counts = np.unique(triples[:, :2], axis=0, return_counts=True)
+    assert pairs.tolist() == [[0, 0], [1, 1], [1, 2], [1, 4]]
+    assert scipy.stats.chisquare(counts).pvalue > 0.001
+    assert not seen[triples[:, 0], triples[:, 2]].any()
+
+
 def test_a_population_with_nobody_to_sample_is_refused():
     with pytest.raises(ValueError, match="no user"):
         population_of(np.array([[1, 1], [0, 0]]))

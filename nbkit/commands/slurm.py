@@ -11,7 +11,7 @@ from nbkit.display.console import Console
 from nbkit.display.report import Report
 from nbkit.errors import error
 from nbkit.host import Host
-from nbkit.launch.slurm import MARK, job_script, notebook_command
+from nbkit.launch.slurm import MARK, is_training, job_script, notebook_command
 from nbkit.machine import Machine
 from nbkit.survey import select, survey
 from nbkit.vendors import VENDORS
@@ -21,8 +21,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add_device(parser)
     add_arch(parser)
     parser.add_argument("--partition", "-p", help="the queue")
-    parser.add_argument("--gres", help="for each node, as in dcu:4 (default: one card)")
+    parser.add_argument("--gres", help="for each node, as in dcu:4 (default: a card a rank)")
     parser.add_argument("--nodes", "-N", type=int, default=1, help="the command runs once on each")
+    parser.add_argument(
+        "--nproc", type=int, help="ranks on each node: torchrun starts the command so many times"
+    )
     parser.add_argument("--cpus", type=int, help="cores for each node")
     parser.add_argument("--time", help="the time limit, as in 2:00:00")
     parser.add_argument("--name", default="nbkit", help="the job's name")
@@ -40,20 +43,23 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     host = Host()
     machine = survey(host)
     selection = select(machine, options.device, card_needed=False, arch=options.arch)
-    if options.nodes < 1 or (options.cpus is not None and options.cpus < 1):
-        raise error("bad-option", "--nodes and --cpus must be 1 or more.", "Give a larger number.")
+    if any(n is not None and n < 1 for n in (options.nodes, options.nproc, options.cpus)):
+        summary = "--nodes, --nproc and --cpus must be 1 or more."
+        raise error("bad-option", summary, "Give a larger number.")
+    nproc = _ranks_a_node(options)
     gres = VENDORS[selection.kind].gres
     directives = {
         "job-name": options.name,
         "partition": options.partition,
         "nodes": options.nodes,
         "ntasks-per-node": 1,
-        "cpus-per-task": options.cpus,
-        "gres": options.gres or (gres and f"{gres}:1"),
+        "cpus-per-task": options.cpus or nproc,
+        "gres": options.gres or (gres and f"{gres}:{nproc or 1}"),
         "time": options.time,
     }
     python = machine.python.executable
-    script = job_script(directives, selection, options.arch, python, _command(options, machine))
+    command = _command(options, machine)
+    script = job_script(directives, selection, options.arch, python, command, nproc)
     path = Path(options.out).absolute()
     _write(host, path, script)
     job = _submit(host, path) if options.submit else None
@@ -64,6 +70,16 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     return summary, Report(script.rstrip(), f"Written to {path}. {ending}")
 
 
+def _ranks_a_node(options: argparse.Namespace) -> int | None:
+    nproc: int | None = options.nproc
+    if not is_training(options.job):
+        return nproc
+    if any(word.partition("=")[0] == "--nproc" for word in options.job):
+        summary = "In a job, the script starts the ranks and asks for their cards."
+        raise error("bad-option", summary, "Move --nproc before the --; it counts for each node.")
+    return nproc or (1 if options.nodes > 1 else None)
+
+
 def _command(options: argparse.Namespace, machine: Machine) -> list[str]:
     first, *rest = options.job
     if not first.endswith(".ipynb"):
@@ -72,6 +88,9 @@ def _command(options: argparse.Namespace, machine: Machine) -> list[str]:
         raise error("bad-option", f"There is no notebook {first}.", "Check the path.")
     if options.nodes != 1:
         raise error("bad-option", "A notebook runs on one node.", "Leave out --nodes.")
+    if options.nproc:
+        remedy = "Leave out --nproc, ask for cards with --gres, and give nproc to its `train`."
+        raise error("bad-option", "A notebook starts its own ranks.", remedy)
     if missing := [name for name in ("papermill", "ipykernel") if name not in machine.packages]:
         remedy = f"Run `pip install {' '.join(missing)}`."
         raise error("not-installed", f"Running a notebook needs {' and '.join(missing)}.", remedy)

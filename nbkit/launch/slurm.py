@@ -20,6 +20,18 @@ _ASK_THE_CARD = """\
 arch=$(rocminfo | grep -o 'amdhsa--gfx[0-9a-f]\\{3,\\}' | head -n 1 | sed 's/.*--//')
 [ -n "$arch" ] || { echo "rocminfo lists no card; give nbkit slurm --arch." >&2; exit 1; }"""
 
+# The script itself runs on the job's first node, so that is where the ranks meet. Left alone,
+# torchrun would give each rank one thread. Only srun's tasks know which node they are.
+_MEETING = """\
+export MASTER_ADDR="${{MASTER_ADDR:-$(hostname)}}"
+export MASTER_PORT="${{MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}}"
+cores=${{SLURM_CPUS_PER_TASK:-1}}
+export OMP_NUM_THREADS=$((cores > {nproc} ? cores / {nproc} : 1))"""
+_TORCHRUN = (
+    'exec "$0" -m torch.distributed.run --nnodes="$SLURM_JOB_NUM_NODES" --node-rank="$SLURM_NODEID"'
+    ' --master-addr="$MASTER_ADDR" --master-port="$MASTER_PORT" "$@"'
+)
+
 
 def job_script(
     directives: Mapping[str, object],
@@ -27,8 +39,12 @@ def job_script(
     arch: str | None,
     python: str,
     command: Sequence[str],
+    nproc: int | None = None,
 ) -> str:
-    """`directives` are sbatch's long options; one whose value is None is left out."""
+    """`directives` are sbatch's long options; one whose value is None is left out.
+
+    With `nproc`, torchrun starts the command so many times on each node, as the ranks of one job.
+    """
     lines = ["#!/bin/bash"]
     for option, value in directives.items():
         if value is None:
@@ -45,6 +61,12 @@ def job_script(
     folders = [os.path.dirname(program) for program in (python, compiler) if program]
     lines.append(f'export PATH={shlex.quote(":".join(folders))}:"$PATH"')
     launcher = ["srun", "--"] if directives.get("nodes") != 1 else ["exec", "--"]
+    if nproc:
+        lines.append(_MEETING.format(nproc=nproc))
+        # Newer releases of srun do not inherit the job's cores for a task.
+        cores = directives.get("cpus-per-task")
+        launcher = ["srun", "--kill-on-bad-exit", *[f"--cpus-per-task={cores}"] * bool(cores), "--"]
+        launcher += ["bash", "-c", _TORCHRUN, python, f"--nproc-per-node={nproc}", "--no-python"]
     return "\n".join([*lines, "", shlex.join([*launcher, *command]), ""])
 
 
@@ -55,6 +77,12 @@ def _architecture(selection: Selection, arch: str | None) -> list[str]:
     if selection.kind == "cuda" and arch:
         return [f"export TORCH_CUDA_ARCH_LIST={shlex.quote(f'{arch[3:-1]}.{arch[-1]}')}"]
     return []
+
+
+def is_training(command: Sequence[str]) -> bool:
+    """Whether this is `nbkit train`, of which a copy on each node would only repeat the work."""
+    words = [os.path.basename(command[0]), *command[1:]]
+    return words[:2] == ["nbkit", "train"] or words[1:4] == ["-m", "nbkit", "train"]
 
 
 def notebook_command(python: str, notebook: str, parameters: Sequence[str]) -> list[str]:

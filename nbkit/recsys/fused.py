@@ -10,6 +10,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -70,20 +72,23 @@ class Trainer(ABC):
         # Drawn on the CPU, so that a seed starts every device from the same values.
         generator = torch.Generator().manual_seed(settings.seed)
         for nodes in self._blocks():
-            block = torch.empty(len(self._row_of[nodes]), settings.recdim, dtype=torch.float32)
-            self._put(self._table, nodes, block.normal_(std=self.deviation, generator=generator))
+            block = self._block(nodes).normal_(std=self.deviation, generator=generator)
+            self._put(self._table, nodes, block)
 
     @property
     def steps_per_epoch(self) -> int:
         return -(-self.pairs // self.settings.batch)
 
     def table(self) -> Tensor:
-        """A copy of the learnt vectors of the users and then the items."""
-        return self._whole(self._table, slice(None))
+        """A copy of the learnt vectors of the users and then the items, for the first rank."""
+        with self.ranks.together("table"):
+            return self._gather(self._table, self._table.device)
 
     def vectors(self) -> Tensor:
         """The same after propagation."""
-        return self._whole(self._forward(NO_MASKS), slice(None)).div_(self.settings.layer + 1)
+        with self.ranks.together("vectors"):
+            sums = self._gather(self._forward(NO_MASKS), self._table.device)
+        return sums.div_(self.settings.layer + 1)
 
     def epoch(self, after_step: Callable[[], object] = lambda: None) -> float:
         """Finish the epoch, of as many samples as there are pairs. Return its batches' mean loss.
@@ -93,11 +98,13 @@ class Trainer(ABC):
         """
         size = self.settings.batch
         at_once = max(SAMPLED_AT_ONCE // size, 1) * size
-        for done in range(len(self._epoch_losses()) * size, self.pairs, at_once):
-            self.run(self._sample(min(at_once, self.pairs - done)), after_step)
-        losses = self._epoch_losses()
-        self._keep_losses(losses[:0])
-        return float(losses.cpu().double().mean())
+        pause = partial(self.ranks.pause, after_step)
+        with self.ranks.together("epoch"):
+            for done in range(len(self._epoch_losses()) * size, self.pairs, at_once):
+                self.run(self._sample(min(at_once, self.pairs - done)), pause)
+            losses = self._epoch_losses()
+            self._keep_losses(losses[:0])
+            return float(losses.cpu().double().mean())
 
     def run(self, samples: Tensor, after_step: Callable[[], object] = lambda: None) -> Tensor:
         """Take a step for each batch of `samples`, and return the batches' losses."""
@@ -115,39 +122,35 @@ class Trainer(ABC):
     def state(self) -> dict[str, Any]:
         """A copy of all that the run depends on, the same for any device, order or ranks.
 
-        Every rank must ask. Only the first is given the three large arrays.
+        Only on the first rank do the three large arrays have rows.
         """
-        state = {
-            "steps": np.array([self.steps], np.int64),
-            "drawn": np.array([self.drawn], np.int64),
-            "losses": self._epoch_losses().cpu().numpy().copy(),
-        }
-        for name, table in self._learnt().items():
-            if self.ranks.rank == 0:
-                state[name] = np.empty((len(table), self.settings.recdim), np.float32)
-            for nodes in self._blocks():
-                block = self._whole(table, nodes)
-                if self.ranks.rank == 0:
-                    state[name][nodes] = block.cpu().numpy()
-        return state
+        with self.ranks.together("state"):
+            return {
+                **{
+                    name: self._gather(part, "cpu").numpy() for name, part in self._learnt().items()
+                },
+                "steps": np.array([self.steps], np.int64),
+                "drawn": np.array([self.drawn], np.int64),
+                "losses": self._epoch_losses().cpu().numpy().copy(),
+            }
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        """Go on from a `state`. One that does not fit raises ValueError and changes nothing."""
-        shapes = dict.fromkeys(self._learnt(), (len(self._table), self.settings.recdim))
-        for name, shape in {**shapes, "steps": (1,), "drawn": (1,)}.items():
-            if name not in state or state[name].shape != shape:
-                raise ValueError(f"the state's {name} must have the shape {list(shape)}")
-        steps, drawn, losses = int(state["steps"][0]), int(state["drawn"][0]), state.get("losses")
-        if losses is None or losses.ndim != 1 or len(losses) > self.steps_per_epoch:
-            raise ValueError(f"the state's losses must be at most {self.steps_per_epoch} numbers")
-        done = min(len(losses) * self.settings.batch, self.pairs)
-        if not (0 <= steps <= drawn < 2**60 and done <= drawn and (drawn - done) % self.pairs == 0):
-            raise ValueError("the state's place in the run does not fit this batch and these pairs")
-        for name, table in self._learnt().items():
-            for nodes in self._blocks():
-                self._put(table, nodes, torch.tensor(state[name][nodes], dtype=torch.float32))
-        self.steps, self.drawn = steps, drawn
-        self._keep_losses(torch.tensor(losses).to(self._table))
+        """Go on from a `state`, of which only the first rank needs the three large arrays.
+
+        One that does not fit raises ValueError, and changes nothing.
+        """
+        first = self.ranks.rank == 0
+        if first:
+            self._check(state)
+        place = {name: state[name] for name in ("steps", "drawn", "losses")}
+        with self.ranks.together("restore", **place):
+            for (name, table), nodes in product(self._learnt().items(), self._blocks()):
+                block = self._block(nodes)
+                if first:
+                    block.numpy()[:] = state[name][nodes]
+                self._put(table, nodes, self.ranks.copy(block))
+        self.steps, self.drawn = int(state["steps"][0]), int(state["drawn"][0])
+        self._keep_losses(torch.tensor(state["losses"]).to(self._table))
 
     @abstractmethod
     def _sample(self, count: int) -> Tensor:
@@ -184,6 +187,18 @@ class Trainer(ABC):
         )
         self.kernels.spmm(self._graph, total, self._table, gradient, masks, adam)
 
+    def _check(self, state: Mapping[str, Any]) -> None:
+        shapes = dict.fromkeys(self._learnt(), (len(self._table), self.settings.recdim))
+        for name, shape in {**shapes, "steps": (1,), "drawn": (1,)}.items():
+            if name not in state or state[name].shape != shape:
+                raise ValueError(f"the state's {name} must have the shape {list(shape)}")
+        steps, drawn, losses = int(state["steps"][0]), int(state["drawn"][0]), state.get("losses")
+        if losses is None or losses.ndim != 1 or len(losses) > self.steps_per_epoch:
+            raise ValueError(f"the state's losses must be at most {self.steps_per_epoch} numbers")
+        done = min(len(losses) * self.settings.batch, self.pairs)
+        if not (0 <= steps <= drawn < 2**60 and done <= drawn and (drawn - done) % self.pairs == 0):
+            raise ValueError("the state's place in the run does not fit this batch and these pairs")
+
     def _keep_losses(self, losses: Tensor) -> None:
         self._losses = losses
         self._unread: tuple[Callable[[], Tensor], int] | None = None
@@ -204,11 +219,22 @@ class Trainer(ABC):
         starts = range(0, max(len(self._table) - 15, 1), rows)
         return [slice(start, stop) for start, stop in zip(starts, [*starts[1:], None])]
 
+    def _block(self, nodes: slice) -> Tensor:
+        shape = len(self._row_of[nodes]), self.settings.recdim
+        return torch.empty(shape, dtype=torch.float32, device="cpu")
+
     def _put(self, table: Tensor, nodes: slice, block: Tensor) -> None:
         table[self._row_of[nodes]] = block[:, self._columns].to(table.device)
 
-    def _whole(self, table: Tensor, nodes: slice) -> Tensor:
-        return self.ranks.join(table[self._row_of[nodes]], self.settings.recdim)
+    def _gather(self, table: Tensor, device: torch.device | str) -> Tensor:
+        """All the columns, in the data's order of nodes. Other ranks than the first get no rows."""
+        first, width = self.ranks.rank == 0, self.settings.recdim
+        whole = table.new_empty(len(table) * first, width, device=device)
+        for nodes in self._blocks():
+            block = self.ranks.join(table.index_select(0, self._row_of[nodes]), width)
+            if first:
+                whole[nodes] = block
+        return whole
 
 
 class FusedTrainer(Trainer):

@@ -13,7 +13,7 @@ from nbkit.errors import NbkitError, error
 LOSSES = {"bpr": "BPR", "softmax": "Softmax"}  # and what an epoch's line calls each
 SAMPLINGS = ("user", "interaction")  # what is drawn uniformly
 PRESETS = ("paper", "fast")
-COLDEST = 0.02  # exp(cosine / temperature) is summed as it is, and must stay well inside float32
+COLDEST = 0.025  # below this temperature, a chance of exp(-2 / temperature) is lost in float32
 
 _WHOLE_NUMBERS = {
     "batch": (1, 2**29),
@@ -21,7 +21,7 @@ _WHOLE_NUMBERS = {
     "layer": (0, 100),
     "epochs": (0, 10**9),
     "seed": (0, 2**64 - 1),
-    "negatives": (1, 2**20),
+    "negatives": (2, 2**14),
 }
 
 
@@ -37,7 +37,7 @@ class Settings:
     seed: int = 2020
     loss: str = "bpr"
     sampling: str = "user"
-    negatives: int = 1024  # this and the temperature belong to the softmax loss
+    negatives: int = 256  # this and the temperature belong to the softmax loss
     temperature: float = 0.12
 
     def __post_init__(self) -> None:
@@ -57,6 +57,8 @@ class Settings:
         for name, known in (("loss", tuple(LOSSES)), ("sampling", SAMPLINGS)):
             if getattr(self, name) not in known:
                 raise _bad(name, getattr(self, name), " or ".join(known))
+        if self.loss == "softmax" and self.batch < 2:
+            raise _bad("batch", self.batch, "2 or more: a pair's negatives are the others' items")
         object.__setattr__(self, "topks", list_lengths(self.topks))
 
 
@@ -72,7 +74,13 @@ def settings_for(preset: str, given: Mapping[str, Any], pairs: int = 1) -> Setti
 
 
 def _fast(pairs: int) -> dict[str, Any]:
-    return {"loss": "softmax", "layer": 1, "epochs": 20, "batch": max(256, pairs // 100)}
+    return {
+        "loss": "softmax",
+        "sampling": "interaction",
+        "layer": 1,
+        "epochs": 20,
+        "batch": max(256, pairs // 50),
+    }
 
 
 def list_lengths(topks: object) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+from dataclasses import asdict
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ import torch
 from nbkit import NbkitError
 from nbkit.commands import COMMANDS
 from nbkit.display.report import Report, Table
+from nbkit.recsys.settings import Settings
 from support import (
     ROOT,
     here,
@@ -88,7 +90,7 @@ def test_train_json_is_one_object_and_follows_every_flag(native):
 
     result = nbkit_json("train", *words, "--topks", "[5, 50]", "--device", "cpu")
 
-    assert result["settings"] == {**flags, "topks": [5, 20, 50]}
+    assert result["settings"] == {**asdict(Settings()), **flags, "topks": [5, 20, 50]}
     assert (result["device"], result["backend"]) == ("cpu", "native-cpu")
     assert [set(epoch) for epoch in result["epochs"]] == [{"loss", "seconds"}] * 2
     assert result["metrics"]["recall@5"] < result["metrics"]["recall@20"]
@@ -140,7 +142,8 @@ def test_with_torch_gcu_training_runs_on_reference_and_says_so(native, tmp_path,
     (tmp_path / "torch_gcu.py").write_text((ROOT / "tests/support/pretend_gcu.py").read_text())
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
 
-    result = nbkit_json("train", "--epochs", 2, "--device", "gcu", PYTHONPATH=tmp_path)
+    path = f"{tmp_path}:{ROOT / 'tests'}"
+    result = nbkit_json("train", "--epochs", 2, "--device", "gcu", PYTHONPATH=path)
 
     assert (result["device"], result["backend"]) == ("gcu:0", "reference")
     assert "no compiled kernels for the Enflame GCU" in result["warnings"][0]["summary"]

@@ -2,23 +2,16 @@
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
 import torch
 
 import nbkit
-from nbkit import Dataset, LightGCN, NbkitError
+from nbkit import LightGCN, NbkitError
 from nbkit.recsys import fused
 from nbkit.recsys.fused import FusedTrainer
 from nbkit.recsys.locality import by_community
-from nbkit.recsys.metrics import Judge
 from nbkit.recsys.settings import Settings
 from support import nbkit_json, shared
-
-
-def dataset(train, test):
-    users, items = ([str(n) for n in range(size)] for size in np.shape(train))
-    matrices = (sp.csr_matrix(np.array(m, np.float32)) for m in (train, test))
-    return Dataset("tiny", *matrices, users, items, items)
+from support.models import dataset
 
 
 @pytest.fixture(scope="module")
@@ -129,27 +122,6 @@ def test_an_epoch_is_one_triple_a_pair_however_it_is_drawn(small, native, monkey
     assert (whole.drawn, whole.steps) == (2 * small.train.nnz, 2 * whole.steps_per_epoch)
 
 
-@pytest.mark.parametrize(
-    ("test", "expected"),
-    [
-        ([0, 1, 0, 1, 0, 1, 1], (0.5, 0.7039, 0.6667)),  # hits at ranks 1 and 3, of 4 wanted
-        ([0, 1, 0, 0, 0, 1, 1], (0.3333, 0.4693, 0.3333)),  # the ideal list is not the hits found
-    ],
-)
-def test_metrics_of_worked_examples(reference, test, expected):
-    data = dataset([[1, 0, 0, 0, 0, 0, 0]] * 2, [test, [0] * 7])  # user 1 has nothing to find
-
-    scores = Judge(data, reference, [3]).vectors(torch.ones(2, 1), -torch.arange(7.0)[:, None])
-
-    assert list(scores) == ["recall@3", "ndcg@3", "precision@3"]
-    assert list(scores.values()) == pytest.approx(expected, abs=1e-4)
-
-
-def test_a_list_longer_than_the_catalogue_counts_no_padding(reference):
-    scores = Judge(dataset([[0, 1, 0]], [[1, 0, 0]]), reference, [10]).popularity()
-    assert scores == {"recall@10": 1, "ndcg@10": 1, "precision@10": 0.1}
-
-
 def test_the_demo_is_learnt_and_gives_a_named_top_ten(demo, native):
     model = nbkit.train(demo, epochs=30, lr=0.01, device="cpu", progress=False)
     top = model.recommend("reader-0")
@@ -210,6 +182,10 @@ def test_a_notebooks_torch_settings_change_nothing(demo, native):
         ({"topks": [0]}, "topks"),
         ({"device": "tpu"}, "not a device"),
         ({"lr": 1e30}, "loss became"),
+        ({"patience": -1}, "patience cannot be -1"),
+        ({"save_every": float("nan")}, "number of seconds"),
+        ({"resume": True}, "--out FILE --resume"),
+        ({"out": 3}, "not a path"),
         ({"dataset": 3}, "not a data set"),
     ],
 )
@@ -220,7 +196,7 @@ def test_bad_settings_are_refused_by_name(native, settings, message):
 
 def test_a_model_too_large_for_memory_is_refused_before_it_is_made(monkeypatch):
     monkeypatch.setattr("nbkit.host.Host.free_memory", lambda host: 10**9)
-    with pytest.raises(NbkitError, match=r"(?s)needs about 4.4 GB.*Lower recdim"):
+    with pytest.raises(NbkitError, match=r"(?s)needs about 7.0 GB.*Lower recdim"):
         nbkit.train(recdim=100_000, device="cpu", progress=False)
 
 

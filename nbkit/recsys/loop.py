@@ -9,6 +9,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from nbkit.display.console import Console
@@ -184,7 +185,7 @@ def usual_patience(trainer: Trainer) -> int:
 
 def save(model: Recommender, run: Run, last: bool = False) -> bool:
     """Whether it was saved. A full disk must not end a run, nor a broken run replace a good one."""
-    if run.out is None or not model.state or not math.isfinite(model.state["table"].sum()):
+    if run.out is None or not model.state or not np.isfinite(model.state["table"]).all():
         return False
     try:
         model.save(run.out)

@@ -6,6 +6,7 @@ Each user with an item to find ranks every item that they have not seen. Users w
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,12 @@ from torch import Tensor
 
 from nbkit.csr import Csr
 from nbkit.ops.kernels import Kernels
+from nbkit.ops.top_products import block_rows, top_products
 from nbkit.recsys.dataset import Dataset
-from nbkit.recsys.ranking import block_rows
 
 NAMES = ("recall", "ndcg", "precision")
-VALIDATED_USERS = 10_000  # a fixed sample of them tells two epochs apart as well as all do
+VALIDATED_USERS = 10_000  # a fixed sample, so that validation stays cheap beside an epoch
+LISTED_AT_ONCE = 2**18  # places in the users' lists
 
 Scores = dict[str, float]
 
@@ -40,7 +42,6 @@ class Judge:
         if most_users is not None and len(users) > most_users:
             users = np.sort(np.random.RandomState(0).permutation(users)[:most_users])
         self._users = users
-        self._rows = min(block_rows(self._seen.cols, kernels.device), max(len(users), 1))
 
     @classmethod
     def of_test(cls, data: Dataset, kernels: Kernels, topks: Sequence[int]) -> Judge:
@@ -54,36 +55,35 @@ class Judge:
 
     def vectors(self, users: Tensor, items: Tensor) -> Scores:
         """Score a ranking by dot products."""
-        scores = items.new_empty(self._rows, len(items))
-        return self._score(lambda who: torch.mm(users[who], items.T, out=scores[: len(who)]))
+        return self._score(partial(top_products, self._kernels, users, items))
 
     def same_for_all(self, scores: Tensor) -> Scores:
         """Score offering everyone one ranking."""
-        scores = scores.to(self._kernels.device, torch.float32)
-        return self._score(lambda who: scores.expand(len(who), -1))
+        row, top_k = scores.to(self._kernels.device, torch.float32), self._kernels.top_k
+        return self._score(lambda seen, who, k: top_k(row.expand(len(who), -1), seen, who, k))
 
     def product(self, left: Any, right: Any) -> Scores:
         """Score a ranking by the product of two scipy CSR matrices of float32."""
-        block = np.empty((self._rows, self._seen.cols), np.float32)
+        rows = block_rows(self._seen.cols, torch.device("cpu"))
+        block = np.empty((min(rows, len(self._users)), self._seen.cols), np.float32)
 
-        def scores_of(who: Tensor) -> Tensor:
+        def rank(seen: Csr, who: Tensor, k: int) -> Tensor:
             dense = (left[who.cpu().numpy()] @ right).toarray(out=block[: len(who)])
-            return torch.from_numpy(dense).to(self._kernels.device)
+            return self._kernels.top_k(torch.from_numpy(dense).to(who.device), seen, who, k)
 
-        return self._score(scores_of)
+        return self._score(rank, rows)
 
-    def _score(self, scores_of: Callable[[Tensor], Tensor]) -> Scores:
+    def _score(self, rank: Callable[[Csr, Tensor, int], Tensor], most: int = 2**14) -> Scores:
+        """`rank` gives the k best unseen items of at most so many users."""
         if len(self._users) == 0:
             return {}
         longest = min(max(self._topks), self._seen.cols)
+        size = min(most, max(1, LISTED_AT_ONCE // longest))
         totals = np.zeros((len(self._topks), len(NAMES)))
-        # Short lists are counted many blocks at a time, so that numpy's overhead is paid seldom.
-        group = self._rows * max(1, 2**17 // (self._rows * longest))
-        for start in range(0, len(self._users), group):
-            users = self._users[start : start + group]
-            blocks = torch.from_numpy(users).to(self._kernels.device).split(self._rows)
-            best = [self._kernels.top_k(scores_of(who), self._seen, who, longest) for who in blocks]
-            totals += _sums(torch.cat(best).cpu().numpy(), self._wanted[users], self._topks)
+        for start in range(0, len(self._users), size):
+            users = self._users[start : start + size]
+            best = rank(self._seen, torch.from_numpy(users).to(self._kernels.device), longest)
+            totals += _sums(best.cpu().numpy(), self._wanted[users], self._topks)
         return {
             f"{name}@{k}": float(value) / len(self._users)
             for k, total in zip(self._topks, totals)

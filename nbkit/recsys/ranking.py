@@ -1,4 +1,4 @@
-"""Rank a whole catalogue for many users, a block of users at a time, in bounded memory."""
+"""The best items of each row of scores, quickly, in plain torch."""
 
 from __future__ import annotations
 
@@ -11,13 +11,7 @@ from torch import Tensor
 from nbkit.csr import Csr
 from nbkit.ops.reference import Reference
 
-SCORES_ON_CPU, SCORES_ON_CARD = 2**23, 2**26  # held at once
 STRIP = 64
-
-
-def block_rows(items: int, device: torch.device) -> int:
-    """How many users' scores are held at once."""
-    return max(1, (SCORES_ON_CPU if device.type == "cpu" else SCORES_ON_CARD) // items)
 
 
 def best_columns(scores: Tensor, hidden: Any, k: int) -> Tensor:

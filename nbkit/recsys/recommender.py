@@ -13,12 +13,13 @@ import torch
 from torch import Tensor
 
 from nbkit.errors import error
+from nbkit.ops.top_products import block_rows
 from nbkit.recsys import export, model_file
 from nbkit.recsys.atomic import Place, path_of
 from nbkit.recsys.baselines import popularity
 from nbkit.recsys.dataset import pairs_matrix
 from nbkit.recsys.lists import Ids, Recommendation, Recommendations
-from nbkit.recsys.ranking import best_columns, block_rows
+from nbkit.recsys.ranking import best_columns
 from nbkit.recsys.trained import Trained
 
 

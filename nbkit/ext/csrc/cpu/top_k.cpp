@@ -89,3 +89,123 @@ int nb_top_k(const TopKArgs* args, const Place* on) {
   for (int64_t row = 0; row < args->count; row++) nb::top_k_row(*args, row);
   return 0;
 }
+
+// top_products: top_k of the dot products of users and items, which are never stored.
+//
+// Writing the scores and reading them back would cost more than ranking them. So a tile of them
+// is made in registers, a user to a lane, and compared there with each user's bar: the worst score
+// that their heap holds. A sum runs over the features in order, whatever the number of threads.
+struct TopProductsArgs {
+  Csr seen;
+  const float* panels;  // [ceil(count / kPanel), width, kPanel]: the users' vectors, transposed
+  const float* items;   // [num_items, width]
+  const int32_t* users;
+  uint64_t* best;  // [count, k]: heaps of keys, and in the end their columns as int64
+  int64_t count;
+  int64_t num_items;
+  int64_t width;
+  int64_t k;
+};
+
+namespace nb {
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "flags are read eight at a time");
+
+constexpr int kPanel = 64;                       // as in ops/top_products.py
+constexpr int kVectors = kLanes == 16 ? 4 : 2;   // the tile fills 32 registers, or 16
+constexpr int kTileUsers = kVectors * kLanes, kTileItems = 6;
+
+// One user's best so far. Columns are offered in rising order.
+struct Shortlist {
+  uint64_t* heap;
+  const int32_t *seen, *seen_end;
+  int64_t size;
+
+  void offer(float score, int64_t column, int64_t k, float& bar) {
+    while (seen != seen_end && *seen < column) seen++;
+    if (seen != seen_end && *seen == column) return;
+    const uint64_t key = rank_key(score, column);
+    if (size < k) {
+      heap[size++] = key;
+      std::push_heap(heap, heap + size, std::greater<uint64_t>());
+      if (size < k) return;
+    } else {  // sink the new key from the top, where the worst was
+      int64_t at = 0;
+      for (int64_t child = 1; child < k; child = 2 * at + 1) {
+        child += child + 1 < k && heap[child + 1] < heap[child];
+        if (key < heap[child]) break;
+        heap[at] = heap[child];
+        at = child;
+      }
+      heap[at] = key;
+    }
+    const uint32_t high = heap[0] >> 32, bits = high >> 31 ? high ^ 0x80000000u : ~high;
+    memcpy(&bar, &bits, sizeof bar);
+  }
+
+  void finish(int64_t k) {
+    std::sort(heap, heap + size, std::greater<uint64_t>());
+    for (int64_t i = 0; i < k; i++) heap[i] = int64_t(i < size ? key_column(heap[i]) : -1);
+  }
+};
+
+static void top_products_of(const TopProductsArgs& a, int64_t first) {
+  using Vector = VectorOf<kLanes>::type;
+  const float* panel = a.panels + first / kPanel * kPanel * a.width + first % kPanel;
+  const int live = std::min<int64_t>(kTileUsers, a.count - first);
+  Shortlist lists[kTileUsers];
+  float bars[kTileUsers];
+  for (int u = 0; u < kTileUsers; u++) bars[u] = u < live ? -INFINITY : INFINITY;
+  for (int u = 0; u < live; u++) {
+    const int64_t* offsets = a.seen.offsets + a.users[first + u];
+    lists[u] = {a.best + (first + u) * a.k, a.seen.columns + offsets[0],
+                a.seen.columns + offsets[1], 0};
+  }
+  for (int64_t column = 0; column < a.num_items; column += kTileItems) {
+    const int items = std::min<int64_t>(kTileItems, a.num_items - column);
+    const float* item[kTileItems];
+    for (int i = 0; i < kTileItems; i++)
+      item[i] = a.items + (column + std::min(i, items - 1)) * a.width;
+    Vector sums[kTileItems][kVectors] = {};
+    for (int64_t f = 0; f < a.width; f++) {
+      __builtin_prefetch(item[0] + (2 * a.width + f) * kTileItems);
+#pragma GCC unroll 8
+      for (int i = 0; i < kTileItems; i++)
+#pragma GCC unroll 8
+        for (int v = 0; v < kVectors; v++)
+          sums[i][v] += load<Vector>(panel + f * kPanel + v * kLanes) * item[i][f];
+    }
+    float tile[kTileItems][kTileUsers], highest[kTileUsers];
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; v++) {
+      Vector top = Vector{} - INFINITY;
+#pragma GCC unroll 8
+      for (int i = 0; i < kTileItems; i++) {
+        top = sums[i][v] > top ? sums[i][v] : top;
+        store(tile[i] + v * kLanes, sums[i][v]);
+      }
+      store(highest + v * kLanes, top);
+    }
+    uint8_t passed[kTileUsers];
+    for (int u = 0; u < kTileUsers; u++) passed[u] = highest[u] > bars[u];
+    for (int eight = 0; eight < kTileUsers; eight += 8) {
+      uint64_t any;
+      memcpy(&any, passed + eight, sizeof any);
+      for (; any; any &= any - 1) {
+        const int u = eight + __builtin_ctzll(any) / 8;
+        for (int i = 0; i < items; i++)
+          if (tile[i][u] > bars[u]) lists[u].offer(tile[i][u], column + i, a.k, bars[u]);
+      }
+    }
+  }
+  for (int u = 0; u < live; u++) lists[u].finish(a.k);
+}
+
+}  // namespace nb
+
+extern "C" int nb_top_products(const TopProductsArgs* args, const Place* on) {
+#pragma omp parallel for schedule(dynamic) num_threads(on->threads)
+  for (int64_t first = 0; first < args->count; first += nb::kTileUsers)
+    nb::top_products_of(*args, first);
+  return 0;
+}

@@ -1,0 +1,56 @@
+"""The best unseen items by dot product, on any back end and in bounded memory."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from nbkit.csr import Csr
+from nbkit.ops import abi
+from nbkit.ops.kernels import Kernels
+from nbkit.ops.native import Native
+
+SCORES_ON_CPU, SCORES_ON_CARD = 2**23, 2**26  # held at once
+_BOUND = "nb_top_products" in abi.ARGUMENTS
+PANEL = 64  # users, as in csrc/cpu/top_k.cpp
+
+
+def block_rows(items: int, device: torch.device) -> int:
+    """How many users' scores may be held at once."""
+    return max(1, (SCORES_ON_CPU if device.type == "cpu" else SCORES_ON_CARD) // max(items, 1))
+
+
+def top_products(
+    kernels: Kernels, left: Tensor, right: Tensor, seen: Csr, users: Tensor, k: int
+) -> Tensor:
+    """`kernels.top_k` of left[users] @ right.T. The compiled CPU kernel never stores a score."""
+    kernels._expect_graph(seen, searched=True)
+    kernels._expect("right", right, (seen.cols, kernels._expect_matrix("left", left, seen.rows)))
+    kernels._expect("users", users, (users.numel(),), torch.int32)
+    if k < 1:
+        raise ValueError(f"k must be at least 1, not {k}")
+    if bool(((users < 0) | (users >= seen.rows)).any()):
+        raise ValueError(f"users must be 0 to {seen.rows - 1}")
+    if isinstance(kernels, Native) and kernels.name == "native-cpu" and _BOUND:
+        return _fused(kernels, left, right, seen, users, k)
+    rows = block_rows(seen.cols, kernels.device)
+    scores = right.new_empty(min(rows, len(users)), seen.cols)
+    return torch.cat(
+        [
+            kernels.top_k(torch.mm(left[who], right.T, out=scores[: len(who)]), seen, who, k)
+            for who in users.split(rows)
+        ]
+    )
+
+
+def _fused(
+    kernels: Native, left: Tensor, right: Tensor, seen: Csr, users: Tensor, k: int
+) -> Tensor:
+    count, width = len(users), left.shape[1]
+    padded = F.pad(left[users], (0, 0, 0, -count % PANEL))
+    panels = padded.view(len(padded) // PANEL, PANEL, width).transpose(1, 2).contiguous()
+    best = torch.empty((count, k), dtype=torch.int64, device=kernels.device)
+    arrays = *kernels._csr(seen), *kernels.library.pointers(panels, right, users, best)
+    kernels.library.call("nb_top_products", *arrays, count, seen.cols, width, k)
+    return best.int()

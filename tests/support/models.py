@@ -1,0 +1,54 @@
+"""Small data sets and models for the tests of judging, keeping and recommending."""
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+import nbkit
+from nbkit import Dataset
+
+
+def dataset(train, test, validation=None, **fields):
+    users, items = ([str(n) for n in range(size)] for size in np.shape(train))
+    train, test = (sp.csr_matrix(np.array(m, np.float32)) for m in (train, test))
+    if validation is not None:
+        fields["validation"] = sp.csr_matrix(np.array(validation, np.float32))
+    texts = {"users": users, "items": items, "item_names": items}
+    return Dataset("tiny", train, test, **{**texts, **fields})
+
+
+def shop(seed=0, users=60, items=90, **fields):
+    """A user's own data in three parts, with three tastes. User 0 and item 0 are not in train."""
+    rng = np.random.RandomState(seed)
+    liked = np.arange(users)[:, None] % 3 == np.arange(items) % 3
+    part = np.where(rng.rand(users, items) < 0.02 + 0.4 * liked, rng.rand(users, items), np.nan)
+    part[0], part[:, 0] = np.nan, np.nan
+    texts = {
+        "users": [f"u{n:03}" for n in range(users)],
+        "items": [f"{n:04}" for n in range(items)],
+        "item_names": [f"Thing {n}" for n in range(items)],
+    }
+    parts = part < 0.6, part >= 0.8, (part >= 0.6) & (part < 0.8)
+    return dataset(*parts, **{"benchmark": False, **texts, **fields})
+
+
+def quick(data, **options):
+    usual = {"epochs": 3, "recdim": 8, "batch": 128, "lr": 0.02, "device": "cpu", "progress": False}
+    return nbkit.train(data, **{**usual, **options})
+
+
+def contents(model):
+    """All that a model holds but its timings, as values that == compares bit for bit."""
+    data = model.data
+    arrays = {"u": model.user_vectors, "i": model.item_vectors, "p": model.pulls, **model.state}
+    arrays = {n: a.numpy() if isinstance(a, torch.Tensor) else a for n, a in arrays.items()}
+    parts = data.train, data.validation, data.test
+    return {
+        **model.summary(),
+        "settings": {**model.settings, "topks": list(model.settings["topks"])},
+        "epochs": [{**epoch, "seconds": 0} for epoch in model.epochs],
+        "run": (model.patience, model.interrupted, data.benchmark),
+        "texts": [list(texts) for texts in (data.users, data.items, data.item_names)],
+        "pairs": [None if part is None else part.toarray().tolist() for part in parts],
+        "arrays": {name: (a.dtype, a.shape, a.tobytes()) for name, a in arrays.items()},
+    }

@@ -7,13 +7,11 @@ from hypothesis import HealthCheck, settings
 
 import nbkit
 from nbkit import errors
-from nbkit.host import Host
 from nbkit.ops.backend import kernels_for
 from nbkit.ops.library import Library
 from nbkit.ops.native import Native
 from nbkit.ops.reference import Reference
-from nbkit.vendors import cpu
-from support import need
+from support import need, need_processor
 from support.libraries import CPU, Emulated, UnderQemu, compile_cpu, compile_emulated
 
 settings.register_profile(
@@ -62,8 +60,7 @@ def native():
 
 
 def _for_x86(folder, feature):
-    if platform.machine() != "x86_64" or feature not in cpu.instruction_set(Host()).split():
-        pytest.skip(f"this processor has no {feature}")
+    need_processor(feature)
     flags = ["-shared", "-fPIC", f"-m{feature}"]
     return Native(Library(compile_cpu(folder.mktemp(feature) / "kernels.so", *flags), "cpu", CPU))
 

@@ -6,7 +6,14 @@
 #include <cstring>
 #include <vector>
 
+#ifdef NB_VALUE
+#include "operators.h"
+#pragma weak nb_aggregate  // a library holds one family
+#pragma weak nb_combine
+#pragma weak nb_softmax
+#else
 #include "abi.h"
+#endif
 
 static int64_t next() {
   int64_t value = 0;
@@ -28,9 +35,15 @@ int main(int, char** argv) {
     function(args, &place);
     fwrite(image.data(), 1, image.size(), stdout);
   };
+#ifdef NB_VALUE
+  call("nb_aggregate", new AggregateArgs, nb_aggregate);
+  call("nb_combine", new CombineArgs, nb_combine);
+  call("nb_softmax", new SoftmaxArgs, nb_softmax);
+#else
   call("nb_spmm", new SpmmArgs, nb_spmm);
   call("nb_bpr_loss", new BprLossArgs, nb_bpr_loss);
   call("nb_bpr_gradient", new BprGradientArgs, nb_bpr_gradient);
   call("nb_sample", new SampleArgs, nb_sample);
   call("nb_top_k", new TopKArgs, nb_top_k);
+#endif
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 import signal
 import subprocess
@@ -12,6 +13,8 @@ from pathlib import Path
 import pytest
 
 from nbkit.commands import run
+from nbkit.host import Host
+from nbkit.vendors import cpu
 
 ROOT = Path(__file__).parents[2]
 SHARED = Path(os.environ.get("NBKIT_SHARED", ROOT.parent / "shared"))
@@ -23,6 +26,11 @@ def need(program):
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
     return found
+
+
+def need_processor(feature):
+    if platform.machine() != "x86_64" or feature not in cpu.instruction_set(Host()).split():
+        pytest.skip(f"this processor has no {feature}")
 
 
 def shared(path):

@@ -1,30 +1,18 @@
-"""Reading folders and zips, and the demo."""
+"""The papers' lists in folders and zips, and the demo."""
 
 import hashlib
-import json
-import zipfile
+import sys
 
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from nbkit import NbkitError, load_dataset
-from nbkit.recsys import sources
-from nbkit.recsys.adjacency_lists import File, read_lists
-from support import shared, write_dataset
+from nbkit.recsys.reading import limits
+from support import write_dataset
+from support.data import pairs, zipped
 
 TRAIN, TEST = "0 1 2\n1 2 3 4\n2 1\n", "0 3\n2 4\n"
-
-
-def pairs(data, matrix):
-    return {(data.users[u], data.items[i]) for u, i in zip(*matrix.nonzero())}
-
-
-def zipped(path, members):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return path
 
 
 ids = (st.integers(0, 6) | st.just(2**70)).map(str) | st.just("007")
@@ -38,15 +26,15 @@ lists = st.dictionaries(ids, st.lists(ids, max_size=5), max_size=6)
     newline=st.sampled_from(["\n", "\r\n", "\r", " \n\n", "\r\r\n"]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
-def test_any_way_of_saving_gives_the_same_pairs(train, test, blank, newline, encoding):
+def test_any_way_of_saving_gives_the_same_pairs(tmp_path, train, test, blank, newline, encoding):
     train, test = {**train, "90": ["91"], "92": ["93"]}, {**test, "90": ["93"]}
     wanted, held = ({(u, i) for u in part for i in part[u]} for part in (train, test))
     users, items = map(set, zip(*wanted))
 
     def saved(part):
-        return File("f", newline.join(blank.join([u, *part[u]]) for u in part).encode(encoding))
+        return newline.join(blank.join([u, *part[u]]) for u in part).encode(encoding)
 
-    data = read_lists("name", saved(train), saved(test))
+    data = load_dataset(write_dataset(tmp_path, saved(train), saved(test)))
 
     assert pairs(data, data.train) == wanted
     assert pairs(data, data.test) == {(u, i) for u, i in held - wanted if u in users and i in items}
@@ -54,10 +42,10 @@ def test_any_way_of_saving_gives_the_same_pairs(train, test, blank, newline, enc
 
 
 @given(st.binary(max_size=30) | st.text("01 \n,-.x\0²٣", max_size=30).map(str.encode))
-def test_any_bytes_are_read_or_refused_clearly(content):
-    assume(not set(content) <= set(b"01 \n\t\r\x0b\x0c\x1c\x1d\x1e\x1f"))
+def test_any_bytes_are_read_or_refused_clearly(tmp_path, content):
+    assume(not set(content) <= set(b"0123456789 \n\t\r\x0b\x0c\x1c\x1d\x1e\x1f"))
     with pytest.raises(NbkitError, match=r"train.txt, line \d+"):
-        read_lists("name", File("train.txt", b"0 1 2\n" + content), File("test.txt", b"0 3"))
+        load_dataset(write_dataset(tmp_path, b"0 1 2\n" + content, "0 3"))
 
 
 @pytest.mark.parametrize(
@@ -66,13 +54,12 @@ def test_any_bytes_are_read_or_refused_clearly(content):
         ("0 1 2\n\n1 2 x3\n", r"train.txt, line 3: 'x3' is not a whole number.\nCorrect"),
         ("0 1\r\n1 -2\r\n", "line 2: '-2'"),
         ("0 1.0\n", "line 1: '1.0'"),
-        ("0,1,2\n", "Replace each ',' by a space"),
+        ("0 1\n0,1,2\n", "Replace each ',' by a space"),
         ("0 1\n".encode("utf-16-le"), "plain UTF-8"),
-        ("0 5 1\n0 6 1\n1 5 1\n", "line 2: .* a table of user, item and weight"),
         ("\n0\n", "holds no"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
         ("<!DOCTYPE html><title>Sign in</title>", "(?s)error page.*Sign in"),
-        ("7 8\n", "test.txt holds no pair that can be scored"),
+        ("7 8\n", "no test pair can be scored"),
     ],
 )
 def test_a_malformed_file_is_refused_with_cause_line_and_way_out(tmp_path, train, words):
@@ -123,10 +110,10 @@ def test_a_zip_damaged_anywhere_is_refused_or_read_right(tmp_path):
 
 
 def test_a_zip_that_is_ambiguous_or_too_large_is_refused(tmp_path, monkeypatch):
-    two = {f"{folder}/{name}": TRAIN for folder in "ab" for name in sources.FILES}
+    two = {f"{folder}/{name}": TRAIN for folder in "ab" for name in ("train.txt", "test.txt")}
     with pytest.raises(NbkitError, match=r"(?s)not 2.*a, b"):
         load_dataset(zipped(tmp_path / "two.zip", two))
-    monkeypatch.setattr(sources, "MOST_UNPACKED_BYTES", 10)
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", 10)
     with pytest.raises(NbkitError, match="unpacks to 18 bytes"):
         load_dataset(zipped(tmp_path / "big.zip", {"train.txt": TRAIN, "test.txt": TEST}))
 
@@ -137,8 +124,7 @@ def test_a_wrong_path_names_the_choices(tmp_path):
         load_dataset("gowala")
     with pytest.raises(NbkitError, match=r"has no test\.txt"):
         load_dataset(tmp_path)
-    with pytest.raises(NbkitError, match="neither a folder nor a zip"):
-        load_dataset(tmp_path / "train.txt")
+    assert load_dataset(tmp_path / "train.txt").reading["interactions"] == 6
 
 
 def test_a_folder_of_the_users_wins_over_a_download(tmp_path, monkeypatch):
@@ -156,16 +142,31 @@ def test_the_demo_is_the_same_everywhere_and_says_that_it_is_synthetic(demo):
     assert "synthetic" in demo.name
 
 
-@pytest.mark.parametrize(
-    "case",
-    ["01-user-without-items", "02-spaces-crlf", "03-unseen-in-test", "04-test-overlaps-train"],
-)
-def test_files_as_people_save_them(case):
-    expected = json.loads(shared("inputs/expected.json").read_text())["cases"][case]
+def test_a_valid_txt_becomes_validation_and_changes_neither_train_nor_test(tmp_path):
+    before = load_dataset(write_dataset(tmp_path, TRAIN, TEST))
+    (tmp_path / "valid.txt").write_text("0 3 4\n1 2\n")
+    (tmp_path / "item_list.txt").write_text("org_id remap_id\n4 1\n3 2\n")
 
-    data = load_dataset(shared(f"inputs/{case}"))
+    data = load_dataset(tmp_path)
 
-    for matrix, counts in ((data.train, expected["train"]), (data.test, expected["test_rankable"])):
-        users, items = map(set, zip(*pairs(data, matrix)))
-        assert {"users": len(users), "items": len(items), "interactions": matrix.nnz} == counts
-    assert bool(data.notes) == bool(expected["must_report"])
+    assert pairs(data, data.validation) == {("0", "4")}
+    assert (data.train != before.train).nnz == (data.test != before.test).nnz == 0
+    assert data.item_names == data.items
+    assert data.benchmark
+
+
+def test_a_train_txt_of_triples_is_read_as_a_table(tmp_path):
+    data = load_dataset(write_dataset(tmp_path, "0 5 1\n0 6 1\n1 5 1\n", "1 6 1\n"))
+    assert (data.items, pairs(data, data.test)) == (["5", "6"], {("1", "6")})
+
+    with pytest.raises(NbkitError, match="a file beside it is a table"):
+        load_dataset(write_dataset(tmp_path, TRAIN, "0 3 1\n0 4 1\n"))
+
+
+def test_lists_need_no_pyarrow_and_tables_say_what_to_install(tmp_path, monkeypatch):
+    (tmp_path / "a.csv").write_text("user,item\na,x\n")
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+
+    assert load_dataset(write_dataset(tmp_path, TRAIN, TEST)).train.nnz == 6
+    with pytest.raises(NbkitError, match="pip install pyarrow"):
+        load_dataset(tmp_path / "a.csv")

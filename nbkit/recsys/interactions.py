@@ -46,22 +46,22 @@ class Interactions:
             self.drop(np.isnan(numbers), f"with no number in {name}")
             self.drop(numbers < least, f"below {least:g} in {name}")
             return
-        known = self.kept & ~np.isnan(numbers)
-        positive, negative = known & (numbers > 0), known & (numbers < 0)
-        refusals = known & ~positive
-        binary = not (known & (numbers != 0) & (np.abs(numbers) != 1)).any()
-        if refusals.any() and (role == "label" or (role == "rating" and binary and positive.any())):
-            option = "" if first else f"--rating-column {name.removeprefix('column ')} "
-            kind, keep = ("0 or less", numbers[negative].min()) if negative.any() else ("zeros", 0)
-            remedy = f" They are not positives; {option}--min-rating {keep:g} keeps them."
-            self.drop(refusals, f"with {kind} in {name}", remedy)
-        elif count := np.count_nonzero(negative):
-            option = "" if first else f"--rating-column {name.removeprefix('column ')} "
+        low = numbers[self.kept & (numbers <= 0)]
+        highest = np.fmax.reduce(numbers, initial=0)
+        binary = highest == 1 and np.isin(low, (0, -1)).all()
+        binary = binary and not ((numbers > 0) & (numbers < 1)).any()
+        option = "" if first else f"--rating-column {name.removeprefix('column ')} "
+        if len(low) and ((role == "label" and highest <= 1) or (role == "rating" and binary)):
+            remedy = f" They are not positives; {option}--min-rating {low.min():g} keeps them."
+            self.drop(
+                numbers <= 0, f"with {'0 or less' if low.any() else 'zeros'} in {name}", remedy
+            )
+        elif count := int(np.count_nonzero(low)):
             self.notes.append(
-                f"Kept {plural(int(count), 'row')} with a negative {role} in {name}; "
+                f"Kept {plural(count, 'row')} with a negative {role} in {name}; "
                 f"{option}--min-rating 0 drops such rows."
             )
-        elif role == "rating" and known.any() and not binary:
+        elif role == "rating" and not binary:
             self.notes.append(
                 f"The ratings in {name} are not used: every row counts alike, and scores only "
                 "rank. --min-rating drops the low ones."
@@ -103,7 +103,7 @@ def assemble(name: str, rows: Interactions, reading: Reading, benchmark: bool = 
         remedy = "Check the columns that were chosen, and --min-rating."
         raise error("no-data", " ".join([f"No interaction is left of {name}.", *notes]), remedy)
     pairs = _in_core(_merged(rows, split), reading.core, notes)
-    users, items = (int(np.count_nonzero(np.bincount(codes))) for codes in pairs[:2])
+    users, items = (int(splits.occurs(codes, True, codes.max() + 1).sum()) for codes in pairs[:2])
     counts = {"rows": rows.rows, "users": users, "items": items, "interactions": len(pairs.user)}
     part = splits.divide(pairs, split, reading, notes)
 
@@ -231,8 +231,7 @@ def _in_core(pairs: Pairs, k: int, notes: list[str]) -> Pairs:
 
 def _renumbered(codes: Any, trained: Any, count: int) -> tuple[Any, Any, int]:
     """New codes, or -1; the old codes that stay; and how many occur only outside train."""
-    known = np.zeros(count, bool)
-    known[codes[trained]] = True
+    known = splits.occurs(codes, trained, count)
     if known.all():
         return codes, np.arange(count), 0
     new = np.where(known, np.cumsum(known) - 1, -1).astype(np.int32)[codes]

@@ -94,7 +94,7 @@ def _from_name(source: str, console: Console, reading: Reading) -> Dataset:
         rows.read_as["files"] = list(map(str, choice.files))
         del chosen
     del file
-    if catalogue and rows.names is None:
+    if catalogue and rows.names is None and "columns" in rows.read_as:
         try:
             _add_names(rows, catalogue(), reading)
         except NbkitError as failure:  # nobody asked for this file, so it must not stop the rest
@@ -114,6 +114,9 @@ def _read(
     opened = [text.opened(file, reading.encoding) for file in chosen]
     texts = [source for source in opened if isinstance(source, text.Text)]
     if len(texts) == len(opened) and dialect.holds_lists(texts[0], reading, paper):
+        if paper and not all(dialect.holds_lists(other, reading, paper) for other in texts[1:]):
+            summary = f"{texts[0].label} has lists of items, but a file beside it is a table."
+            raise error("ambiguous-data", summary, "Give --layout lists or --layout table.")
         return read_lists(texts, parts, any_ids=reading.layout == "lists")
     limits.library("pyarrow", "tables")
     from nbkit.recsys.reading import formats, tabular

@@ -49,9 +49,18 @@ def matrix(pairs: Pairs, chosen: Any, shape: tuple[int, int]) -> Any:
     return sp.csr_matrix((np.ones(len(at), np.float32), pairs.item[at], starts), shape)
 
 
+def occurs(codes: Any, chosen: Any, count: int) -> Any:
+    """For each of `count` codes, whether a chosen pair has it."""
+    found = np.zeros(count + 1, bool)
+    found[(codes + 1) * chosen] = True  # much faster than picking by a random mask
+    return found[1:]
+
+
 def why_nothing_is_held(pairs: Pairs, split: str) -> str:
     if split in ("random", "last") and np.bincount(pairs.user).max() < 2:
         return "no user has 2 or more items, so nothing can be held out."
+    if split == "random":
+        return "there are too few pairs to hold any out: each user and item must keep one."
     return "no test pair can be scored, which takes a user and an item that are both in train."
 
 
@@ -74,9 +83,7 @@ def _at_random(pairs: Pairs, test: float, validation: float, seed: int) -> Any:
     for which, count in ((VALIDATION, held), (TEST, tested)):
         part[lots < np.repeat(ordered[starts + count].astype(np.uint32), degrees)] = which
 
-    trained = np.zeros(len(of_items), bool)
-    trained[pairs.item[part == TRAIN]] = True
-    lost = np.flatnonzero(~trained[pairs.item])
+    lost = np.flatnonzero(~occurs(pairs.item, part == TRAIN, len(of_items))[pairs.item])
     lost = lost[np.argsort(lots[lost], kind="stable")]
     part[lost[np.unique(pairs.item[lost], return_index=True)[1]]] = TRAIN
     return part

@@ -95,6 +95,8 @@ def find_header(label: str, rows: list[tuple[int, list[str]]], reading: Reading)
         at = 0
     first, below = cells[at], [row for row in cells[at + 1 :] if len(row) == len(cells[at])]
     columns = [(top.strip(), [c.strip() for c in rest]) for top, *rest in zip(first, *below)]
+    if reading.header_line is None and "user" in _ranks(_plain(first[0])):
+        return Header(first, at + 1)
     if reading.header_line == 0 or any(
         _is_figure(top) or top in rest for top, rest in columns if top
     ):
@@ -191,8 +193,8 @@ def by_position(
         free = [n for n in range(width) if n not in found.values() and holds(n, pattern)]
         if role in found or (not free and role in ("time", "rating")):
             continue
-        if not free or (role in ("user", "item") and holds(free[0], day)):
-            summary = f"{label} has no header, and does not begin with a user and an item."
+        if not free or (role in ("user", "item") and (width > 6 or holds(free[0], day))):
+            summary = f"{label} has no header, and may not begin with a user and an item."
             raise _which(summary, ["user", "item"], sample[0])
         found[role] = free[0]
     return found

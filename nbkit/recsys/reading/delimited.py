@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -64,6 +65,13 @@ def table(text: Text, reading: Reading) -> Table:
     return Table(text.label, names[:width], body.read, body.place, read_as, unnamed, body.notes)
 
 
+def _count_lines(content: memoryview) -> int:
+    """Several times as fast as bytes.count."""
+    letters = np.frombuffer(content, np.uint8)
+    pieces = (letters[at : at + 2**18] for at in range(0, len(letters), 2**18))
+    return sum(int(np.count_nonzero(piece == 10)) for piece in pieces) + (content[-1:] != b"\n")
+
+
 class _Body:
     """The rows from line `first` on. Each has `width` fields, blank after the first `used`."""
 
@@ -82,7 +90,7 @@ class _Body:
         self.row_per_line = False
 
     def read(self, wanted: Sequence[int]) -> list[Any]:
-        lines = self.content.count(b"\n", self.offset) + (not self.content.endswith(b"\n"))
+        lines = _count_lines(memoryview(self.content)[self.offset :])
         limits.require_rows(self.label, lines, len(self.content))
         names = [str(n) for n in range(self.width)]
         quotes = self.dialect.quotes and self.content.find(b'"', self.offset) >= 0

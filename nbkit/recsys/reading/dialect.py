@@ -36,7 +36,7 @@ class Dialect(NamedTuple):
             return content.strip(b" ")
         if self.delimiter == _STAND_IN:
             return content.replace(mark, _STAND_IN.encode())
-        if self.quotes and b'"' in content and mark + b' "' in content:
+        if self.quotes and content.find(mark + b' "', 0, content.rfind(b'"') + 1) >= 0:
             return re.sub(rb'("[^"]*")|(%s) +(?=")' % re.escape(mark), rb"\1\2", content)
         return content
 

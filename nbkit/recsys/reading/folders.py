@@ -43,8 +43,9 @@ def choose(label: str, members: Iterable[PurePosixPath]) -> Choice:
     catalogue = names[0] if len(names) == 1 else None
 
     if len(pairs) == 1:
-        beside = [p for p in parts[VALIDATION] if (p.parent, p.suffix) == (pairs[0].parent, ".txt")]
-        parts = {TRAIN: pairs, TEST: [pairs[0].with_name("test.txt")], VALIDATION: beside[:1]}
+        beside = [pairs[0].with_name(f"{word}.txt") for word in _PARTS[VALIDATION].split("|")]
+        parts = {TRAIN: pairs, TEST: [pairs[0].with_name("test.txt")]}
+        parts[VALIDATION] = [path for path in beside if path in found][:1]
     elif len(rest) == 2 and len(parts[TEST]) == len(split) == 1:
         parts[TRAIN] = [path for path in rest if path not in split]  # data1.txt and test1.txt
     if len(parts[TRAIN]) == len(parts[TEST]) == 1 >= len(parts[VALIDATION]):

@@ -43,9 +43,9 @@ def from_table(table: Table, items: list[str], item_column: str, reading: Readin
     free = [n for n, name in enumerate(table.names) if n not in found.values()]
     free = [n for n in free if table.unnamed or table.names[n].strip()]
     missing = [role for role in ("item", "name") if role not in found]
-    if len(free) < len(missing) or (
-        "name" in missing and len(free) > len(missing) and not table.unnamed
-    ):
+    # Only a table that was asked for may have a name column that is not called so.
+    guessable = table.unnamed or (reading.names is not None and len(free) == len(missing))
+    if len(free) < len(missing) or ("name" in missing and not guessable):
         raise error(
             "ambiguous-data",
             f"{table.label} has no columns known as the item and its name.",

@@ -16,7 +16,11 @@ from nbkit.display.report import plural
 from nbkit.errors import NbkitError, error
 from nbkit.recsys.reading.limits import quoted
 
-MISSING = ("", "na", "n/a", "nan", "nat", "null", "none", "-", "?", "\\n", "#n/a")
+MISSING = (
+    *("", "na", "n/a", "nan", "nat", "null", "none", "-", "?", "\\n"),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!"),  # a spreadsheet's errors
+)
+_PADDING = np.array([2**64 - 256**length for length in range(9)], np.uint64)
 _WORDS = {"true": 1.0, "yes": 1.0, "是": 1.0, "false": 0.0, "no": 0.0, "否": 0.0}
 
 
@@ -61,10 +65,31 @@ def as_text(column: Column) -> Any:
 
 def encoded(cells: Any) -> tuple[Any, Any]:
     """(codes, distinct): row r holds distinct[codes[r]]."""
+    if cells.type == pa.string() and 0 < (pc.max(pc.binary_length(cells)).as_py() or 0) <= 8:
+        # Arrow hashes integers about three times as fast as text, and most ids fit in one.
+        codes, words = encoded(pa.chunked_array([_packed(c) for c in cells.chunks if len(c)]))
+        return codes, _unpacked(words.to_numpy())
     chunks = pc.dictionary_encode(cells).chunks
     if not chunks:
         return np.zeros(0, np.int32), pa.array([], cells.type)
     return np.concatenate([chunk.indices.to_numpy() for chunk in chunks]), chunks[-1].dictionary
+
+
+def _packed(texts: Any) -> Any:
+    """Each text of up to 8 bytes as one integer, padded with 0xFF, which UTF-8 never has."""
+    _, offsets, data = texts.buffers()
+    starts = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
+    used = np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]]
+    padded = np.concatenate([used, np.zeros(8, np.uint8)])
+    from_each_byte = np.ndarray(len(used) + 1, "<u8", padded, strides=(1,))
+    return pa.array(from_each_byte[starts[:-1] - starts[0]] | _PADDING[np.diff(starts)])
+
+
+def _unpacked(words: Any) -> Any:
+    letters = words.view(np.uint8).reshape(-1, 8)
+    used = letters != 0xFF
+    offsets = np.append(0, used.sum(axis=1).cumsum()).astype(np.int32)
+    return pa.StringArray.from_buffers(len(words), *map(pa.py_buffer, (offsets, letters[used])))
 
 
 def ids(cells: Any) -> tuple[Any, Any]:

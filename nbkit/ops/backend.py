@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from functools import partial
 
 import torch
 
 from nbkit.display.console import SILENT, Console
-from nbkit.errors import Finding, NbkitError, fall_back
+from nbkit.errors import Finding, NbkitError, error, fall_back
 from nbkit.ext.builder import build
 from nbkit.ext.recipe import TRAINING, Variant, recipe_for
 from nbkit.host import Host
+from nbkit.ops.ascend.checks import check_vendor
+from nbkit.ops.ascend.contest import INSTEAD, Contest
+from nbkit.ops.ascend.launcher import Launcher
+from nbkit.ops.ascend.native import AscendKernels, AscendOperators
+from nbkit.ops.ascend.vendor_kernels import VendorKernels
+from nbkit.ops.ascend.vendor_operators import VendorOperators
 from nbkit.ops.devices import choose_device, target_of
 from nbkit.ops.kernels import Kernels
 from nbkit.ops.library import Library
@@ -24,10 +32,15 @@ __all__ = ["choose_device", "kernels_for", "operators_for", "target_of"]
 
 _built: dict[tuple[torch.device, str], Library | Finding] = {}  # a failed build is not run twice
 _operators: dict[tuple[torch.device, torch.dtype, str], Operators] = {}
+_contests: dict[tuple[torch.device, str, str], Contest | None] = {}
 
 
 def kernels_for(device: torch.device, console: Console = SILENT) -> Kernels:
     """The training kernels, built if need be; failing that, Reference and one warning."""
+    if device.type == "npu":
+        check_vendor(device, "sum")
+        contest = _contest(device, console, "sum")
+        return AscendKernels(contest, console) if contest else VendorKernels(device)
     library = _library(device, TRAINING, console)
     return Native(library) if library else Reference(device)
 
@@ -36,14 +49,46 @@ def operators_for(device: torch.device, dtype: torch.dtype, family: str) -> Oper
     """The same for one family of the graph operators: sum, extreme or edgewise."""
     key = device, dtype, family
     if key not in _operators:
-        library = None
-        if dtype is not torch.float64:
-            variant = Variant(family, str(dtype).removeprefix("torch."))
-            library = _library(device, variant, Console(sys.stderr))
-        _operators[key] = (
-            NativeOperators(library, dtype) if library else ReferenceOperators(device, dtype)
-        )
+        choose = _npu_operators if device.type == "npu" else _compiled_operators
+        _operators[key] = choose(device, dtype, family)
     return _operators[key]
+
+
+def _compiled_operators(device: torch.device, dtype: torch.dtype, family: str) -> Operators:
+    library = None
+    if dtype is not torch.float64:
+        variant = Variant(family, str(dtype).removeprefix("torch."))
+        library = _library(device, variant, Console(sys.stderr))
+    return NativeOperators(library, dtype) if library else ReferenceOperators(device, dtype)
+
+
+def _npu_operators(device: torch.device, dtype: torch.dtype, family: str) -> Operators:
+    if dtype is torch.float64:
+        cause = Finding("no-kernels", "An NPU's AI Cores have no float64.", "Use float32.")
+        fall_back(cause, "The reference kernels run, partly on the CPU.")
+        return ReferenceOperators(device, dtype)
+    check_vendor(device, "softmax" if family == "edgewise" else family)
+    if dtype is not torch.float32:
+        return VendorOperators(device, dtype)
+    console = Console(sys.stderr)
+    return AscendOperators(device, partial(_contest, device, console), console)
+
+
+def _contest(device: torch.device, console: Console, kernel: str) -> Contest | None:
+    """One Ascend C kernel, built and checked, unless the user or a failure rules it out."""
+    path = os.environ.get("NBKIT_ASCEND") or "auto"
+    if path not in ("auto", "vendor", "native"):
+        raise error("bad-option", f"NBKIT_ASCEND is {path!r}.", "Set it to auto, vendor or native.")
+    key = device, kernel, path
+    if path != "vendor" and key not in _contests:
+        try:
+            launcher = _load(device, Variant(kernel), console)
+            assert isinstance(launcher, Launcher)
+            _contests[key] = Contest(launcher, timed=path == "auto")
+        except NbkitError as failure:
+            fall_back(failure.finding, INSTEAD)
+            _contests[key] = None
+    return _contests.get(key)
 
 
 def _library(device: torch.device, variant: Variant, console: Console) -> Library | None:
@@ -60,7 +105,8 @@ def _load(device: torch.device, variant: Variant, console: Console) -> Library:
     key = device, recipe.key
     if key not in _built:
         try:
-            _built[key] = Library(build(recipe, host, console).path, recipe.target.kind, device)
+            opened = Launcher if device.type == "npu" else Library
+            _built[key] = opened(build(recipe, host, console).path, recipe.target.kind, device)
         except NbkitError as failure:
             _built[key] = failure.finding
         except OSError as failure:

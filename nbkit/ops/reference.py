@@ -28,17 +28,23 @@ class Reference(Kernels):
     ) -> None:
         if out.numel() == 0:
             return
-        # A weighted embedding bag is a CSR product that never holds an edges-by-width tensor.
-        total = F.embedding_bag(
+        total = self._product(graph, _where(masks.x, x, 0.0))
+        if z is not None:
+            total += _where(masks.z, z, 0.0)
+        self._finish(total, out, masks, adam)
+
+    def _product(self, graph: Csr, x: Tensor) -> Tensor:
+        """A weighted embedding bag is a CSR product that never holds an edges-by-width tensor."""
+        return F.embedding_bag(
             graph.columns,
-            _where(masks.x, x, 0.0),
+            x,
             graph.offsets,
             mode="sum",
             per_sample_weights=graph.weights,
             include_last_offset=True,
         )
-        if z is not None:
-            total += _where(masks.z, z, 0.0)
+
+    def _finish(self, total: Tensor, out: Tensor, masks: Masks, adam: Adam | None) -> None:
         if adam:
             total.addcmul_(adam.uses[:, None] * adam.decay, out)
             mean = adam.mean.lerp(total, 1 - BETAS[0])
@@ -68,6 +74,10 @@ class Reference(Kernels):
         user, positive, negative = output[batch.triples].unbind(1)
         pulls = torch.stack([negative - positive, -user, user], 1)
         pulls = (pulls * (scale * margin.sigmoid())[:, None, None]).flatten(0, 1)
+        self._set_sums(out, batch, pulls)
+
+    def _set_sums(self, out: Tensor, batch: Batch, pulls: Tensor) -> None:
+        """Each of the batch's rows becomes the sum of the `pulls` of its slots."""
         rows = batch.triples.flatten().long()
         out.index_fill_(0, rows, 0.0)
         # Each of these two adds in a fixed order on one kind of device only.
@@ -102,7 +112,7 @@ class Reference(Kernels):
             keys = torch.where(bits < 0, bits ^ (2**31 - 1), bits).long() * 2**32 + (_LOW - columns)
             never = torch.iinfo(torch.int64).min
             keys.masked_fill_(~(part > -torch.inf), never)
-            keys[_entries(seen, who)] = never
+            keys[entries(seen, who)] = never
             top = keys.topk(min(k, seen.cols))
             into[:, : seen.cols] = top.indices.masked_fill(top.values == never, -1)
         return best
@@ -112,7 +122,7 @@ def _where(mask: Tensor | None, live: Tensor, other: Tensor | float) -> Tensor:
     return live if mask is None else torch.where(mask[:, None] != 0, live, other)
 
 
-def _entries(graph: Csr, rows: Tensor) -> tuple[Tensor, Tensor]:
+def entries(graph: Csr, rows: Tensor) -> tuple[Tensor, Tensor]:
     """(i, column) for every entry of row rows[i]."""
     begin, end = graph.offsets[rows], graph.offsets[rows + 1]
     i = torch.repeat_interleave(end - begin)

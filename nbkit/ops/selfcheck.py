@@ -11,7 +11,8 @@ from torch import Tensor
 
 from nbkit.csr import HEAVY_DEGREE, Csr
 from nbkit.ops import operator_suite
-from nbkit.ops.backend import target_of
+from nbkit.ops.ascend import checks as ascend_checks
+from nbkit.ops.devices import target_of
 from nbkit.ops.kernels import Kernels, Masks
 from nbkit.ops.library import Library
 from nbkit.ops.native import Native
@@ -23,6 +24,8 @@ WIDTHS = (3, 7, 13, 16, 24, 64, 132, 255)  # between them, every variant of the 
 
 
 def check_library(library: str, kind: str, arch: str, family: str, dtype: str) -> None:
+    if kind == "npu":
+        return ascend_checks.check_library(library, family)
     if kind == "cpu":
         torch.set_num_threads(2)  # enough to use OpenMP; more only spin on a busy machine
         device = torch.device("cpu")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+from dataclasses import replace
 
 from nbkit.errors import error
 from nbkit.host import Host
@@ -12,6 +13,8 @@ from nbkit.vendors.vendor import Vendor, ask, first_program, search, table_rows,
 
 SMI_PLACES = ("npu-smi", "/usr/local/bin/npu-smi", "/usr/local/sbin/npu-smi")
 DRIVER_FILE = "/usr/local/Ascend/driver/version.info"
+BISHENG_FOLDERS = ("bin", "compiler/ccec_compiler/bin", "tools/ccec_compiler/bin")
+COMPILES_FROM = "9.0.0"  # what Huawei's examples of compiling an .asc file ask for
 FAILURES = (
     (
         "device is used|-8020",
@@ -84,6 +87,22 @@ def toolkits(host: Host) -> list[Toolkit]:
     for toolkit in [*chosen, *others]:
         distinct.setdefault(toolkit.version, toolkit)
     return list(distinct.values())
+
+
+def toolkit_with_compiler(host: Host) -> Toolkit:
+    """The first of `toolkits`. A kernel must be built by the CANN whose runtime will load it."""
+    remedy = f"Install the CANN toolkit, {COMPILES_FROM} or newer, and source its set_env.sh."
+    cann = next(iter(toolkits(host)), None)
+    if cann is None:
+        raise error("no-compiler", "There is no CANN to compile the Ascend C kernels.", remedy)
+    if cann.version and release_key(cann.version) < release_key(COMPILES_FROM):
+        raise error("no-compiler", f"{cann} is too old to compile the Ascend C kernels.", remedy)
+    places = [f"{cann.root}/{folder}/bisheng" for folder in BISHENG_FOLDERS]
+    places += host.glob("*-linux/ccec_compiler/bin/bisheng", cann.root)
+    compiler = first_program(host, [*places, "bisheng"])
+    if compiler is None:
+        raise error("no-compiler", f"{cann} in {cann.root} lacks its compiler, bisheng.", remedy)
+    return replace(cann, compiler=compiler)
 
 
 def _toolkit(host: Host, home: str) -> Toolkit | None:

@@ -4,20 +4,28 @@ from __future__ import annotations
 
 import shlex
 import sys
+import tempfile
+from functools import partial, update_wrapper
+from pathlib import Path
+from typing import Any
 
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.display import display
 
+from nbkit import dgl_bridge
 from nbkit.commands import run
 from nbkit.commands.doctor import text_of
 from nbkit.doctor.known_errors import recognise
 from nbkit.errors import error
+from nbkit.ext import functions
 
 
 def register(shell: InteractiveShell) -> None:
-    shell.register_magic_function(accel, magic_kind="line")
+    magic = update_wrapper(partial(accel, shell), accel)
+    shell.register_magic_function(magic, magic_kind="line_cell")
     if point_to_doctor not in shell.events.callbacks["post_run_cell"]:
         shell.events.register("post_run_cell", point_to_doctor)
+    dgl_bridge.enable_dgl_by_default()
 
 
 def point_to_doctor(result: ExecutionResult | None) -> None:
@@ -25,8 +33,12 @@ def point_to_doctor(result: ExecutionResult | None) -> None:
         sys.stderr.write(f"nbkit: {recognised[0].cause} `%accel doctor --error` has the fix.\n")
 
 
-def accel(line: str) -> None:
-    """Set up the accelerator and train on it. `%accel --help` lists the commands."""
+def accel(shell: InteractiveShell, line: str, cell: str | None = None) -> None:
+    """Set up the accelerator and train on it. `%accel --help` lists the commands.
+
+    A cell that begins with `%%accel build` holds HIP, CUDA or C++. It is run if it has a main;
+    otherwise its `extern "C"` functions become Python's.
+    """
     try:
         words = shlex.split(line)
     except ValueError as failure:
@@ -34,4 +46,17 @@ def accel(line: str) -> None:
             "bad-option", f"%accel cannot read that: {failure}.", "Check the quotes."
         ) from None
     comment = next((n for n, word in enumerate(words) if word == "#"), len(words))
-    run("%accel", words[:comment], show=display)
+    words = words[:comment]
+    result = run("%accel", words, show=display) if cell is None else _build_cell(words, cell)
+    if words[:1] == ["build"] and result.get("functions") and result["ran"]:
+        shell.push(functions.load(result["path"], result["functions"], result["device"]))
+
+
+def _build_cell(words: list[str], cell: str) -> dict[str, Any]:
+    if words[:1] != ["build"]:
+        summary = "Only `%%accel build` takes the rest of the cell."
+        raise error("bad-option", summary, "Write the other commands with one %, as `%accel info`.")
+    with tempfile.TemporaryDirectory(prefix="nbkit-") as folder:
+        source = Path(folder, "cell.cpp")
+        source.write_text(f"\n{cell}\n", encoding="utf-8")  # so that its lines count as the cell's
+        return run("%accel", ["build", "-I.", f"--cell={source}", *words[1:]], show=display)

@@ -30,6 +30,7 @@ CANN_NEEDS = (
 WATCHED = (
     *(*FRAMEWORKS, *NOTEBOOK_STACK, *CANN_NEEDS),
     *("pip", "ninja", "papermill", "dgl", "dgl-ascend", "torchdata", "nbkit"),
+    *("networkx", "pyarrow", "python-calamine", "tqdm", "packaging", "pydantic"),
 )
 # Their toolkits serve nothing but their cards, and are known by their files.
 _OWN_TOOLKIT = ("dcu", "npu", "gcu")
@@ -106,9 +107,10 @@ def select(
     machine: Machine, choice: DeviceChoice, card_needed: bool = True, arch: str | None = None
 ) -> Selection:
     """What `choice` comes to here. Without `card_needed` it may be a card that is elsewhere."""
-    kind = _automatic(machine, card_needed) if choice.kind == "auto" else choice.kind
     if arch:
-        kind = _kind_with(arch, kind, choice.kind == "auto")
+        kind = _kind_with(arch, choice.kind, machine)
+    else:
+        kind = _automatic(machine, card_needed) if choice.kind == "auto" else choice.kind
     trouble = next((f for f in machine.findings if f.evidence.get("device") == kind), None)
     if kind == "cpu":
         return Selection(kind, passed_over=_doubt(machine) if choice.kind == "auto" else None)
@@ -137,7 +139,19 @@ def toolkit_for(machine: Machine, kind: str, torch_build: str | None) -> Toolkit
     return hygon.best_for(toolkits, torch_build) if kind == "dcu" else next(iter(toolkits), None)
 
 
-def _kind_with(arch: str, kind: str, may_change: bool) -> str:
+def hip_arch(host: Host, kind: str, stated: str) -> str:
+    """gfx90a for a gcnArchName of gfx90a:sramecc+:xnack-; such code runs with any features.
+
+    An old torch states none. Then rocminfo's will do, if all its cards have the same.
+    """
+    if stated.startswith("gfx"):
+        return stated.partition(":")[0]
+    archs = {card.arch or "" for card in _look(VENDORS[kind], host, compilers=False)[0]}
+    return archs.pop() if len(archs) == 1 else ""
+
+
+def _kind_with(arch: str, kind: str, machine: Machine) -> str:
+    """The card may be elsewhere, so the state of the drivers here does not matter."""
     patterns = {
         "cuda": r"sm_[1-9][0-9]{1,2}",
         "rocm": r"gfx[0-9a-f]{3,4}",
@@ -146,9 +160,12 @@ def _kind_with(arch: str, kind: str, may_change: bool) -> str:
     fitting = [name for name, pattern in patterns.items() if re.fullmatch(pattern, arch)]
     if kind in fitting or (kind == "dcu" and "rocm" in fitting):
         return kind
-    if may_change and fitting:
+    if kind == "auto" and fitting == ["rocm"]:  # Hygon's architectures are named like AMD's
+        here = (found.kind for found in (*machine.devices, *machine.toolkits))
+        return next((other for other in here if other in ("dcu", "rocm")), "rocm")
+    if kind == "auto" and fitting:
         return fitting[0]
-    summary = f"{arch!r} is not an architecture{'' if may_change else f' for {kind}'}."
+    summary = f"{arch!r} is not an architecture{'' if kind == 'auto' else f' for {kind}'}."
     remedy = "Write it as in sm_80 for cuda, gfx906 for rocm and dcu, or 910b for npu."
     raise error("bad-option", summary, remedy)
 

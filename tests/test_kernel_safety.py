@@ -1,25 +1,15 @@
 """Memory errors, races and thread counts; and proof that the emulator can fail."""
 
-import shutil
 import sys
 
 import pytest
 
 from nbkit import NbkitError
-from nbkit.ext.recipe import SOURCES
 from nbkit.ops.selfcheck import compare
 from support import need, shell
-from support.libraries import Emulated, compile_cpu, compile_emulated
+from support.libraries import Emulated, compile_cpu, compile_emulated, with_fault
 
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "--param=asan-stack=0"]
-
-
-def with_fault(tmp_path, file, right, wrong):
-    sources = shutil.copytree(SOURCES, tmp_path / "csrc")
-    text = (sources / file).read_text()
-    assert right in text
-    (sources / file).write_text(text.replace(right, wrong))
-    return sources
 
 
 def compare_under_asan(library, kind):

@@ -9,17 +9,19 @@ from nbkit.commands.options import Result, add_device
 from nbkit.display.console import Console
 from nbkit.display.report import Report, Table
 from nbkit.doctor.check import CHECK_SECONDS, check_device
-from nbkit.errors import Finding, NbkitError, error, fall_back
+from nbkit.doctor.full import check_in_full
+from nbkit.errors import Finding, NbkitError, error, fall_back, not_installed
 from nbkit.ext.builder import SELF_CHECK, build
 from nbkit.ext.recipe import cpu_target, recipe_for
-from nbkit.ext.toolchains import TOOLCHAINS
 from nbkit.host import Host
 from nbkit.machine import Target
-from nbkit.survey import Selection, select, survey
+from nbkit.survey import Selection, hip_arch, select, survey
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_device(parser)
+    text = "also run every kernel and graph operator there, and print a report to send us"
+    parser.add_argument("--full", action="store_true", help=text)
 
 
 def run(options: argparse.Namespace, console: Console) -> Result:
@@ -31,19 +33,30 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     result = check_device(machine, selection, host)
     if result["needs_activation"]:
         raise NbkitError(needs_new_kernel(selection))
-    if selection.kind not in TOOLCHAINS or "torch" not in machine.packages:
-        return result, Report(*tables(result), "nbkit has no kernels of its own to try here.")
-    try:
-        for device in result["devices"]:
-            _add_on_our_kernel(device, selection.kind, host, console)
-    except NbkitError as failure:
-        fall_back(failure.finding, "Training would run on the slower reference kernels.")
-    return result, Report(*tables(result))
+    on_torch = [device for device in result["devices"] if device["framework"].startswith("torch")]
+    if options.full and not on_torch:
+        raise not_installed("torch")
+    more: list[Any] = []
+    if on_torch and selection.kind in ("cpu", "cuda", "rocm", "dcu"):
+        try:
+            for device in on_torch:
+                _add_on_our_kernel(device, selection.kind, host, console)
+        except NbkitError as failure:
+            fall_back(failure.finding, "Training would run on the slower reference kernels.")
+    elif not options.full:
+        more.append(
+            "`nbkit check --full` also tries the graph operators."
+            if on_torch
+            else "nbkit has no kernels of its own to try here."
+        )
+    for device in on_torch if options.full else ():
+        device["full"], report = check_in_full(machine, selection, device, host, console)
+        more += report.blocks
+    return result, Report(*tables(result), *more)
 
 
 def _add_on_our_kernel(device: dict[str, Any], kind: str, host: Host, console: Console) -> None:
-    arch = "sm_{major}{minor}".format_map(device["properties"]) if kind == "cuda" else None
-    library = build(recipe_for(Target(kind, arch) if arch else cpu_target(), host), host, console)
+    library = build(recipe_for(_target(host, kind, device["properties"]), host), host, console)
     where = {"library": str(library.path), "kind": kind, "place": device["device"]}
     outcome = host.call(f"{SELF_CHECK}:add_vectors", CHECK_SECONDS, None, "", **where)
     if not outcome.answer:
@@ -54,6 +67,14 @@ def _add_on_our_kernel(device: dict[str, Any], kind: str, host: Host, console: C
             error=outcome.last_words,
         )
     device["passed"].append("addition on nbkit's kernel")
+
+
+def _target(host: Host, kind: str, properties: dict[str, str]) -> Target:
+    if kind == "cpu":
+        return cpu_target()
+    if kind == "cuda":
+        return Target(kind, "sm_{major}{minor}".format_map(properties))
+    return Target(kind, hip_arch(host, kind, properties.get("gcnArchName", "")))
 
 
 def needs_new_kernel(selection: Selection) -> Finding:

@@ -40,7 +40,7 @@ def build(recipe: Recipe, host: Host, console: Console = SILENT, check: bool = T
     cached = entry.is_whole()
     try:
         if not cached:
-            entry = Entry(_place_to_build(entry.root), recipe.key)
+            entry = Entry(place_to_build(entry.root), recipe.key)
             with entry.locked(console):
                 cached = entry.is_whole()
                 if not cached:
@@ -49,7 +49,7 @@ def build(recipe: Recipe, host: Host, console: Console = SILENT, check: bool = T
             _work(entry, recipe, host, entry.library, compile_=False, check=True)
             entry.mark_checked()
     except OSError as failure:
-        raise _unusable(entry.root, str(failure)) from None
+        raise unusable(entry.root, str(failure)) from None
     return Library(entry.library, cached, check or entry.is_checked(), time.perf_counter() - start)
 
 
@@ -115,7 +115,7 @@ def _failure(entry: Entry, recipe: Recipe, outcome: Outcome) -> NbkitError:
     )
 
 
-def _place_to_build(root: Path) -> Path:
+def place_to_build(root: Path) -> Path:
     try:
         root.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=root).close()
@@ -125,7 +125,7 @@ def _place_to_build(root: Path) -> Path:
         problem = f"ninja cannot build in a path with {special[0]!r}"
     except OSError as failure:
         problem = str(failure)
-    fall_back(_unusable(root, problem).finding, "The kernels are built for this process only.")
+    fall_back(unusable(root, problem).finding, "The kernels are built for this process only.")
     return _temporary_root()
 
 
@@ -136,7 +136,7 @@ def _temporary_root() -> Path:
     return Path(root)
 
 
-def _unusable(root: Path, problem: str) -> NbkitError:
+def unusable(root: Path, problem: str) -> NbkitError:
     return error(
         "cache-unusable",
         "The kernel cache cannot be written.",

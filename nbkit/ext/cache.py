@@ -63,18 +63,8 @@ class Entry:
         finally:
             lock.release()
 
-    @contextlib.contextmanager
-    def workspace(self) -> Iterator[Path]:
-        """A private folder on the entry's file system."""
-        for old in self.root.glob("building-*"):
-            with contextlib.suppress(OSError):
-                if time.time() - old.stat().st_mtime > ABANDONED_SECONDS:
-                    shutil.rmtree(old)
-        folder = Path(tempfile.mkdtemp(prefix="building-", dir=self.root))
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+    def workspace(self) -> contextlib.AbstractContextManager[Path]:
+        return workspace_in(self.root)
 
     def publish(self, workspace: Path) -> None:
         """Make the library built in `workspace` this entry, unless another process has."""
@@ -90,6 +80,20 @@ class Entry:
         except OSError:
             if not self.is_whole():
                 raise
+
+
+@contextlib.contextmanager
+def workspace_in(root: Path) -> Iterator[Path]:
+    """A private folder on the file system where its result will be kept."""
+    for old in root.glob("building-*"):
+        with contextlib.suppress(OSError):
+            if time.time() - old.stat().st_mtime > ABANDONED_SECONDS:
+                shutil.rmtree(old)
+    folder = Path(tempfile.mkdtemp(prefix="building-", dir=root))
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _manifest(library: Path) -> bytes:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SOURCES = Path(__file__).with_name("csrc")
+DTYPES = ("float32", "float16", "bfloat16")
 
 # The files to compile for each family of kernels, in each folder of csrc/.
 UNITS = {

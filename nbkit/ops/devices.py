@@ -11,8 +11,8 @@ from nbkit.errors import NbkitError, error, fall_back
 from nbkit.ext.recipe import cpu_target
 from nbkit.host import Host
 from nbkit.machine import DeviceChoice, Target
-from nbkit.survey import Selection, select, survey
-from nbkit.vendors import VENDORS, ascend, hsa, hygon
+from nbkit.survey import Selection, hip_arch, select, survey
+from nbkit.vendors import VENDORS, ascend, hygon
 
 
 def choose_device(text: str) -> torch.device:
@@ -82,7 +82,6 @@ def target_of(device: torch.device) -> Target:
     if device.type != "cuda":
         return Target(device.type, "")
     if torch.version.hip:
-        return Target(
-            _cuda_kind(), hsa.arch_of(torch.cuda.get_device_properties(device).gcnArchName)
-        )
+        kind, facts = _cuda_kind(), torch.cuda.get_device_properties(device)
+        return Target(kind, hip_arch(Host(), kind, getattr(facts, "gcnArchName", "")))
     return Target("cuda", "sm_{}{}".format(*torch.cuda.get_device_capability(device)))

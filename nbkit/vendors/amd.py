@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import posixpath
 from dataclasses import replace
 
-from nbkit.errors import NbkitError
+from nbkit.errors import NbkitError, error
 from nbkit.host import Host
 from nbkit.machine import Device, Toolkit, numbers
 from nbkit.vendors import hsa, hygon, pci
@@ -46,8 +47,8 @@ def _kernel_archs(host: Host) -> list[str]:
     return archs
 
 
-def root_and_hipcc(host: Host) -> tuple[str, str | None]:
-    """Where ROCm would be, and its compiler if it has one. DTK's do not count. Runs no program."""
+def _root_and_hipcc(host: Host) -> tuple[str, str | None]:
+    """Where ROCm would be, and its compiler if it has one. DTK's do not count."""
     dtks = tuple(hygon.roots(host))
     root = host.resolve(host.env.get("ROCM_PATH") or "/opt/rocm")
     hipcc = first_program(host, [f"{root}/bin/hipcc", f"{root}/hip/bin/hipcc", "hipcc"])
@@ -56,8 +57,25 @@ def root_and_hipcc(host: Host) -> tuple[str, str | None]:
     return root, hipcc
 
 
+def compiler_toolkit(host: Host) -> Toolkit:
+    """The ROCm to compile with. Needs no card, and runs no program."""
+    _, hipcc = _root_and_hipcc(host)
+    if hipcc is None:
+        raise error(
+            "no-compiler",
+            "The HIP compiler, hipcc, was not found.",
+            "Install ROCm's HIP SDK (or `module load rocm`), or set ROCM_PATH to where it is.",
+            tried=f"{host.env.get('ROCM_PATH') or '/opt/rocm'}/bin/hipcc, hipcc",
+        )
+    root = posixpath.dirname(posixpath.dirname(host.resolve(hipcc))).removesuffix("/hip")
+    # A distribution's package has none of these: its libraries are where the loader looks anyway.
+    folders = (f"{root}/{folder}" for folder in hygon.LIBRARY_FOLDERS)
+    libraries = [f for f in folders if root != "/usr" and host.exists(f"{f}/libamdhip64.so")]
+    return Toolkit("rocm", "ROCm", None, hipcc, root, libraries=tuple(libraries))
+
+
 def toolkits(host: Host) -> list[Toolkit]:
-    root, hipcc = root_and_hipcc(host)
+    root, hipcc = _root_and_hipcc(host)
     if not root:
         return []
     version = search(r"^([0-9]+(?:\.[0-9]+)+)", host.read(f"{root}/.info/version"))

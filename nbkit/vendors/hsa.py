@@ -37,11 +37,6 @@ def whose(output: str) -> str | None:
     return "rocm" if re.search(r"ROCm System Management|Vendor Name:\s+AMD", output) else None
 
 
-def arch_of(target_id: str) -> str:
-    """gfx90a for gfx90a:sramecc+:xnack-. Code built without the features runs with any of them."""
-    return target_id.partition(":")[0]
-
-
 def read_rocminfo(text: str, kind: str) -> list[Device]:
     cards: list[Device] = []
     for agent in re.split(r"^\s*Agent [0-9]+\s*$", text, flags=re.MULTILINE):

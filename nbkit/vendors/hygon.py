@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nbkit.errors import error
 from nbkit.host import Host
 from nbkit.machine import Device, Toolkit, numbers
 from nbkit.vendors import hsa, pci
@@ -13,6 +14,8 @@ from nbkit.vendors.vendor import Vendor, ask, first_program, search
 
 DTK_PLACES = ("/opt/dtk*", "/public/software/compiler/rocm/dtk-*")  # the second is on clusters
 DRIVER_TOOLS = "/opt/hyhal/bin"
+DRIVER_LIBRARIES = "/opt/hyhal/lib"
+LIBRARY_FOLDERS = ("lib", "lib64", "hip/lib")
 PCI = r"1d94:\w+ (0380|0b40)"  # 1d94 alone is also the chipset of every Hygon processor
 
 # For when rocminfo cannot say. gfx940 and gfx942, which some guides give, are AMD's MI300.
@@ -43,6 +46,20 @@ def best_for(found: Sequence[Toolkit], version: str | None) -> Toolkit | None:
     return next(iter([*exact, *near, *found] if wanted else found), None)
 
 
+def compiler_toolkit(host: Host) -> Toolkit:
+    """The DTK to compile with: torch's, else the one that ROCM_PATH names, else the newest."""
+    named = host.resolve(host.env.get("ROCM_PATH") or "/")
+    found = sorted((t for t in toolkits(host) if t.compiler), key=lambda t: t.root != named)
+    if toolkit := best_for(found, built_with(host.packages().get("torch", ""))):
+        return toolkit
+    raise error(
+        "no-compiler",
+        "No DTK with its compiler, hipcc, was found.",
+        "Install Hygon's DTK (or load its module), or set ROCM_PATH to where it is.",
+        tried=", ".join(filter(None, (host.env.get("ROCM_PATH"), *DTK_PLACES))),
+    )
+
+
 def _toolkit(host: Host, root: str) -> Toolkit:
     version = _stated_version(host, root) or search(r"dtk-?([0-9]+\.[0-9.]*[0-9])", root)
     if version is None and (
@@ -57,7 +74,7 @@ def _toolkit(host: Host, root: str) -> Toolkit:
         compiler=first_program(host, [f"{root}/bin/hipcc", f"{root}/hip/bin/hipcc"]),
         root=root,
         script=f"{root}/env.sh" if host.exists(f"{root}/env.sh") else None,
-        libraries=tuple(f"{root}/{folder}" for folder in ("lib", "lib64", "hip/lib")),
+        libraries=tuple(f"{root}/{folder}" for folder in LIBRARY_FOLDERS),
     )
 
 

@@ -2,6 +2,7 @@
 processors, and with sanitizers."""
 
 import ctypes
+import shutil
 import struct
 import subprocess
 
@@ -33,6 +34,14 @@ def compile_emulated(output, *flags, sources=SOURCES, variant=TRAINING, lanes=No
     command += [*variant.defines, "-x", "c++", *(sources / unit for unit in variant.units("gpu"))]
     subprocess.run([*command, "-o", output], check=True)
     return output
+
+
+def with_fault(tmp_path, file, right, wrong):
+    sources = shutil.copytree(SOURCES, tmp_path / "csrc")
+    text = (sources / file).read_text()
+    assert right in text
+    (sources / file).write_text(text.replace(right, wrong))
+    return sources
 
 
 class Emulated(Native):

@@ -1,11 +1,14 @@
 """Machines that cannot be had here, as a Host would see them."""
 
 import fnmatch
+import os
 import posixpath
+from pathlib import Path
 
 from nbkit.host import Host, Outcome
 from nbkit.machine import Python, System
 from nbkit.survey import survey
+from support import need, script, shell
 
 NUMERIC = {"numpy": "2.1.3", "scipy": "1.16.3", "matplotlib": "3.10.0"}
 CARDS = {
@@ -47,6 +50,26 @@ def rocminfo(module, *archs):
         for n, arch in enumerate(archs, 2)
     ]
     return f"{module} module is loaded\nAgent 1\n  Device Type: CPU\n{''.join(agents)}"
+
+
+def pretend_rocminfo(folder, monkeypatch, module, *archs):
+    script(folder / "rocminfo", f"echo '{rocminfo(module, *archs)}'")
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+
+def pretend_dtk(root, monkeypatch):
+    """DTK's layout around the hipcc that is here. Like DTK's, it works only after env.sh."""
+    hipcc = need("hipcc")
+    guard = '[ "$DTK_IS_SET_UP" ] || exit 9'
+    script(root / "hip/bin/hipcc", f'{guard}; unset ROCM_PATH; exec {hipcc} "$@"')
+    script(root / "env.sh", "export DTK_IS_SET_UP=1")
+    script(root / ".info/rocm_version", "\n25.04.2")
+    (root / "hip/lib").mkdir()
+    runtime = Path(shell(need("g++"), "-print-file-name=libamdhip64.so").stdout.strip())
+    for file in runtime.parent.glob("libamdhip64.so*"):
+        (root / "hip/lib" / file.name).symlink_to(file)
+    monkeypatch.setenv("ROCM_PATH", str(root))
+    return root
 
 
 RADEON = "0x1002 0x73bf 0x030000"

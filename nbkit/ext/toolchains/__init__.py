@@ -5,11 +5,16 @@ from __future__ import annotations
 import importlib.util
 
 from nbkit.errors import NbkitError, error
-from nbkit.ext.toolchains import cpu, cuda
+from nbkit.ext.toolchains import cpu, cuda, hip
 from nbkit.ext.toolchains.contract import Toolchain
 from nbkit.vendors import VENDORS
 
-TOOLCHAINS = {"cpu": cpu.TOOLCHAIN, "cuda": cuda.TOOLCHAIN}
+TOOLCHAINS = {
+    "cpu": cpu.TOOLCHAIN,
+    "cuda": cuda.TOOLCHAIN,
+    "rocm": hip.TOOLCHAIN,
+    "dcu": hip.TOOLCHAIN,
+}
 if importlib.util.find_spec(f"{__name__}.ascend"):
     TOOLCHAINS["npu"] = importlib.import_module(f"{__name__}.ascend").TOOLCHAIN
 

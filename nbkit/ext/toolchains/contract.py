@@ -31,14 +31,26 @@ class Recipe:
     device_flags: list[str] = field(default_factory=list)
     instruction_set: str = ""
     activation: str = ""  # bash that sets the toolkit up, for the build and the self-check
+    runtime: str | None = None  # a linked library that may be replaced where it lies
 
     @property
     def key(self) -> str:
         """A name that changes whenever the library would."""
-        compilers = map(_identity, filter(None, (self.host_compiler, self.device_compiler)))
-        facts = [asdict(self), list(compilers), platform.machine(), platform.libc_ver()]
+        files = filter(None, (self.host_compiler, self.device_compiler, self.runtime))
+        facts = [asdict(self), list(map(_identity, files)), platform.machine(), platform.libc_ver()]
         digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
         return f"{self.target.kind}-{self.target.arch}-{digest[:16]}"
+
+
+@dataclass(frozen=True)
+class Driver:
+    """How to build the user's own files."""
+
+    compile: list[str]  # before `-c SOURCE -o OBJECT`
+    link: list[str]  # before the objects
+    for_program: list[str] = field(default_factory=list)  # after the objects
+    for_library: list[str] = field(default_factory=list)
+    activation: str = ""
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,13 @@ class Toolchain:
     compile_device: Callable[[Recipe], list[str]] = lambda recipe: []
     supports: Callable[[Variant], bool] = lambda variant: True
     example_arch: str = ""  # for messages that ask for --arch
+    families: tuple[str, ...] = ("sum", "extreme", "edgewise")  # of the graph operators
+    driver: Callable[[Target, Host], Driver] | None = None
+
+
+def rpath(folder: str) -> list[str]:
+    """In the one spelling that g++, nvcc and hipcc all take."""
+    return ["-Xlinker", f"-rpath={folder}"]
 
 
 def run(command: list[str]) -> None:
@@ -64,7 +83,7 @@ def log(line: str) -> None:
     sys.stdout.flush()
 
 
-def _identity(compiler: str) -> tuple[str, int, int]:
-    """Stands for the compiler's version: an upgrade changes the file."""
-    status = os.stat(compiler)
-    return os.path.realpath(compiler), status.st_size, int(status.st_mtime)
+def _identity(file: str) -> tuple[str, int, int]:
+    """Stands for a version: an upgrade changes the file."""
+    status = os.stat(file)
+    return os.path.realpath(file), status.st_size, int(status.st_mtime)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nbkit.ext.sources import Variant, sources_of
-from nbkit.ext.toolchains.contract import Recipe, Toolchain
+from nbkit.ext.toolchains.contract import Driver, Recipe, Toolchain
 from nbkit.host import Host
 from nbkit.machine import Target
 from nbkit.vendors import cpu
@@ -24,6 +24,13 @@ def recipe(target: Target, host: Host, variant: Variant) -> Recipe:
     )
 
 
+def driver(target: Target, host: Host) -> Driver:
+    cxx, native = cpu.compiler(host), cpu.native_flags(target.arch)
+    return Driver([cxx, "-x", "c++", "-std=c++17", "-fPIC", *CPU_FLAGS, *native], [cxx, "-fopenmp"])
+
+
 TOOLCHAIN = Toolchain(
-    recipe, "They need a C++17 compiler with OpenMP, such as g++ 9 or newer: set CXX to one."
+    recipe,
+    "They need a C++17 compiler with OpenMP, such as g++ 9 or newer: set CXX to one.",
+    driver=driver,
 )

@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 
 from nbkit.ext.sources import Variant, sources_of
-from nbkit.ext.toolchains.contract import Recipe, Toolchain, run
+from nbkit.ext.toolchains.contract import Driver, Recipe, Toolchain, rpath, run
 from nbkit.host import Host
 from nbkit.machine import Target
 from nbkit.vendors import cpu, nvidia
@@ -37,6 +37,16 @@ def compile_device(recipe: Recipe) -> list[str]:
     return ["device.o", *(f"-L{folder}" for folder in _library_folders(host, command))]
 
 
+def driver(target: Target, host: Host) -> Driver:
+    nvcc = nvidia.compiler(host)
+    command = [nvcc, "-ccbin", cpu.compiler(host), gencode(target.arch, _known_levels(host, nvcc))]
+    search = []
+    for folder in _library_folders(host, command):
+        # The stubs stand in for the driver when linking, and must never be loaded.
+        search += [f"-L{folder}", *([] if folder.endswith("stubs") else rpath(folder))]
+    return Driver([*command, "-x", "cu", *NVCC_FLAGS], command, search, search)
+
+
 def _known_levels(host: Host, nvcc: str) -> list[int]:
     listed = host.run([nvcc, "--list-gpu-arch"], ASK_SECONDS).output
     return [int(level) for level in re.findall(r"compute_(\d+)\b", listed)]
@@ -64,4 +74,5 @@ TOOLCHAIN = Toolchain(
     "Set CUDA_HOME to a toolkit that supports this card, and CXX to a g++ it accepts.",
     compile_device,
     example_arch="sm_90",
+    driver=driver,
 )

@@ -1,0 +1,97 @@
+"""HIP, through the hipcc of AMD's ROCm or of Hygon's DTK. The source is the same as for CUDA."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+from nbkit.errors import error
+from nbkit.ext.sources import Variant, sources_of
+from nbkit.ext.toolchains.contract import Driver, Recipe, Toolchain, rpath, run
+from nbkit.host import Host
+from nbkit.machine import Target, Toolkit
+from nbkit.vendors import amd, cpu, hygon
+
+HIPCC_FLAGS = ["-x", "hip", "-O3", "-std=c++17", "-fPIC"]
+# Where torch's wheels keep a HIP runtime of their own, under site-packages.
+BUNDLED = ("torch/lib/libamdhip64.so*", "_rocm_sdk_core/lib/libamdhip64.so*")
+
+
+def recipe(target: Target, host: Host, variant: Variant) -> Recipe:
+    toolkit, runtime = _toolkit(target, host), _torchs_runtime(host)
+    return Recipe(
+        target,
+        variant,
+        sources_of(variant.units("gpu")),
+        cpu.compiler(host),
+        host_flags=["-O2"],
+        link_flags=_link_flags(toolkit, runtime),
+        device_compiler=toolkit.compiler,
+        device_flags=[*HIPCC_FLAGS, _offload_arch(target), *variant.defines],
+        activation=_activation(toolkit),
+        runtime=runtime,
+    )
+
+
+def compile_device(recipe: Recipe) -> list[str]:
+    (unit,) = Path("csrc").glob("*/*.cu")
+    run([str(recipe.device_compiler), *recipe.device_flags, "-c", str(unit), "-o", "device.o"])
+    return ["device.o"]
+
+
+def driver(target: Target, host: Host) -> Driver:
+    toolkit, arch = _toolkit(target, host), _offload_arch(target)
+    hipcc = str(toolkit.compiler)
+    return Driver(
+        compile=[hipcc, *HIPCC_FLAGS, arch],
+        link=[hipcc, arch],
+        for_program=_link_flags(toolkit, None),
+        for_library=_link_flags(toolkit, _torchs_runtime(host)),
+        activation=_activation(toolkit),
+    )
+
+
+def _offload_arch(target: Target) -> str:
+    """Without this flag hipcc succeeds, for a card of its own choosing."""
+    if not target.arch:
+        summary = "The card does not say what its architecture is."
+        raise error("no-device", summary, "Run `nbkit doctor`; rocminfo should list a gfx name.")
+    return f"--offload-arch={target.arch}"
+
+
+def _toolkit(target: Target, host: Host) -> Toolkit:
+    return hygon.compiler_toolkit(host) if target.kind == "dcu" else amd.compiler_toolkit(host)
+
+
+def _activation(toolkit: Toolkit) -> str:
+    """The vendor's own script has the last word."""
+    exports = [f"export {name}={value}" for name, value in amd.HIPCC_VARIABLES.items()]
+    # ROCm needs only the rpath, and its libraries on the loader's path would displace torch's.
+    return "\n".join([*exports, toolkit.activation() if toolkit.kind == "dcu" else ""])
+
+
+def _torchs_runtime(host: Host) -> str | None:
+    """A stream means nothing to any runtime but the one that made it, so a library that shares a
+    process with torch must not bring in a second."""
+    site = next((folder for folder in sys.path if host.glob("torch/version.py", folder)), None)
+    if site is None:
+        return None
+    found = [file for pattern in BUNDLED for file in host.glob(pattern, site)]
+    return str(Path(found[0]).absolute()) if found else None
+
+
+def _link_flags(toolkit: Toolkit, runtime: str | None) -> list[str]:
+    folders = [*([str(Path(runtime).parent)] if runtime else []), *toolkit.libraries]
+    folders += [hygon.DRIVER_LIBRARIES] if toolkit.kind == "dcu" else []
+    search = [word for folder in folders for word in (f"-L{folder}", *rpath(folder))]
+    # The older kind of rpath, unlike the newer, also serves the libraries that the runtime needs.
+    return [*search, "-Wl,--disable-new-dtags", runtime or "-lamdhip64"]
+
+
+TOOLCHAIN = Toolchain(
+    recipe,
+    "Set ROCM_PATH to a ROCm or a DTK whose hipcc knows this architecture.",
+    compile_device,
+    example_arch="gfx906",
+    driver=driver,
+)

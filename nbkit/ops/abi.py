@@ -20,6 +20,7 @@ ARGUMENTS = {
     "nb_bpr_gradient": Struct("PPPPP qq d"),
     "nb_sample": Struct(f"{_CSR} PP qq Q qq"),
     "nb_top_k": Struct(f"{_CSR} PPP qqqq"),
+    "nb_top_products": Struct(f"{_CSR} PPPP qqqq"),  # the CPU only
     "nb_aggregate": Struct(f"{_ROWS} PPPPP qqqq"),
     "nb_combine": Struct("PPP PPP qqqq"),
     "nb_softmax": Struct(f"{_ROWS} PP q"),

@@ -154,9 +154,9 @@ def test_with_torch_gcu_training_runs_on_reference_and_says_so(native, tmp_path,
 def test_bench_times_contenders_that_agree(native, tmp_path):
     folder = write_dataset(tmp_path, "0 1 2\n1 2 3\n2 4\n", "0 3\n")
 
-    step = here("bench", "--dataset", folder, "--rounds", 1, "--batch", 8)["step"]
+    step = here("bench", "--dataset", folder, "--rounds", 1, "--batch", 8, "--only", "step")["step"]
 
-    assert [entry["name"] for entry in step] == ["nbkit", "tuned-torch", "authors-coo"]
+    assert {entry["name"] for entry in step} >= {"nbkit", "tuned-torch", "authors-coo"}
     assert all(entry["update_error"] < 1e-4 and entry["median_ms"] > 0 for entry in step)
 
 

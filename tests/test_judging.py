@@ -204,7 +204,7 @@ def test_an_observer_hears_of_each_epoch(native):
 
 def test_three_calls_take_the_retail_data_to_a_named_top_ten(native):
     data = nbkit.load_dataset(shared("data/online-retail"))
-    model = nbkit.train(data, preset="fast", device="cpu")
+    model = nbkit.train(data, preset="fast", epochs=6, device="cpu")
     top = model.recommend("12347")
 
     assert model.metrics["recall@20"] >= 0.20

@@ -15,8 +15,8 @@ AWKWARD = [np.nan, -np.inf, np.inf, 0.0, -0.0, -1.0, 1e-45, 3.0]
 
 
 def by_sorting(scores, seen, k):
-    usable = [i for i, score in enumerate(scores) if score > -np.inf and not seen[i]]
-    return [*sorted(usable, key=lambda i: (-scores[i], i)), *[-1] * k][:k]
+    usable = np.flatnonzero((scores > -np.inf) & ~seen)
+    return [*usable[np.argsort(-scores[usable], kind="stable")].tolist(), *[-1] * k][:k]
 
 
 def top_k(kernels, scores, seen, users, k):
@@ -70,11 +70,10 @@ def test_a_wrong_argument_raises_before_a_pointer_is_passed(native, scores, user
         native.top_k(scores, Csr(sp.identity(3)), torch.tensor([user], dtype=torch.int32), k)
 
 
-@pytest.mark.parametrize("k", [1, 5, 20])
-@pytest.mark.parametrize("items", [3000, 131_072 + 70])
-def test_long_rows_whose_best_are_seen_tied_or_missing(kernels, k, items):
-    if items > 3000 and (k != 5 or kernels.name != "native-cpu"):
-        pytest.skip("the CPU's wider strips need one case")
+@pytest.mark.parametrize(("k", "items"), [(1, 3000), (20, 3000), (5, 2**17 + 70)])
+@pytest.mark.parametrize("back_end", ["native", "sse2", "avx2", "aarch64"])
+def test_long_rows_whose_best_are_seen_tied_or_missing(request, back_end, k, items):
+    kernels = request.getfixturevalue(back_end)
     scores, seen = long_rows(items)
     assert top_k(kernels, scores, seen, range(6), k) == list(map(by_sorting, scores, seen, [k] * 6))
 

@@ -186,7 +186,7 @@ def test_a_notebooks_torch_settings_change_nothing(demo, native):
         ({"save_every": float("nan")}, "number of seconds"),
         ({"resume": True}, "--out FILE --resume"),
         ({"out": 3}, "not a path"),
-        ({"dataset": 3}, "not a data set"),
+        ({"dataset": 3}, "cannot be read as data"),
     ],
 )
 def test_bad_settings_are_refused_by_name(native, settings, message):

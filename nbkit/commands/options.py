@@ -63,7 +63,3 @@ def given_settings(options: argparse.Namespace) -> dict[str, Any]:
     """The settings that were typed. A preset, or the run that is resumed, supplies the others."""
     typed = {field.name: getattr(options, field.name, None) for field in fields(Settings)}
     return {name: value for name, value in typed.items() if value is not None}
-
-
-def settings_from(options: argparse.Namespace) -> Settings:
-    return Settings(**given_settings(options))

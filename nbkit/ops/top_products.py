@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from struct import Struct
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,8 +14,9 @@ from nbkit.ops.kernels import Kernels
 from nbkit.ops.native import Native
 
 SCORES_ON_CPU, SCORES_ON_CARD = 2**23, 2**26  # held at once
-_BOUND = "nb_top_products" in abi.ARGUMENTS
 PANEL = 64  # users, as in csrc/cpu/top_k.cpp
+
+abi.ARGUMENTS["nb_top_products"] = Struct("PPPP qq PPPP qqqq")  # only the CPU has it
 
 
 def block_rows(items: int, device: torch.device) -> int:
@@ -32,7 +35,7 @@ def top_products(
         raise ValueError(f"k must be at least 1, not {k}")
     if bool(((users < 0) | (users >= seen.rows)).any()):
         raise ValueError(f"users must be 0 to {seen.rows - 1}")
-    if isinstance(kernels, Native) and kernels.name == "native-cpu" and _BOUND:
+    if isinstance(kernels, Native) and kernels.name == "native-cpu":
         return _fused(kernels, left, right, seen, users, k)
     rows = block_rows(seen.cols, kernels.device)
     scores = right.new_empty(min(rows, len(users)), seen.cols)

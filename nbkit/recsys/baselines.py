@@ -40,8 +40,13 @@ def tuned_knn(data: Dataset, judge: Judge, kernels: Kernels) -> dict[str, Any]:
         kept, held = hold_out(data.train, 0.1, seed=0)
     count, near = NEIGHBOURS[-1], nearest(kept, NEIGHBOURS[-1])
     if held.nnz:
-        tuner = Judge(kept, held, kernels, most_users=TUNED_ON_USERS)
-        count = max(NEIGHBOURS, key=lambda n: merit(tuner.product(kept, _first(near, n))))
+        tuner, best = Judge(kept, held, kernels, most_users=TUNED_ON_USERS), (-1.0, -1.0)
+        for tried in NEIGHBOURS:
+            reached = merit(tuner.product(kept, _first(near, tried)))
+            if reached > best:
+                count, best = tried, reached
+            elif reached[0] < 0.9 * best[0]:  # well past the peak, and more cost the most
+                break
     near = _first(near, count) if kept is data.train else nearest(data.train, count)
     return {"neighbours": count, "metrics": judge.product(data.train, near)}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import heapq
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -30,22 +31,18 @@ class Recommendations(Shown, list[Recommendation]):
         self.kind, self.title = kind, title
 
     def report(self) -> Report:
-        heading, digits = _SCORES[self.kind]
+        heading = {"popular": "users", "similar": "cosine", "reasons": "adds"}.get(
+            self.kind, "score"
+        )
+        largest = max((abs(entry.score) for entry in self), default=0)
+        digits = 2 - math.floor(math.log10(largest)) if 1e-6 < largest < 1 else 2
+        digits *= self.kind != "popular"
         named = any(entry.name != entry.item for entry in self)
         rows = [
             (rank, entry.item, *[entry.name] * named, f"{entry.score:.{digits}f}")
             for rank, entry in enumerate(self, 1)
         ]
         return Report(Table(self.title, rows, ("rank", "item", *["name"] * named, heading)))
-
-
-_SCORES = {
-    "personal": ("score", 2),
-    "basket": ("score", 2),
-    "popular": ("users", 0),
-    "similar": ("cosine", 2),
-    "reasons": ("adds", 3),
-}
 
 
 class Ids:

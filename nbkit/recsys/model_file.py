@@ -33,6 +33,7 @@ _RUN: dict[str, tuple[type, ...]] = {
     "baseline": (dict,),
     "knn": (dict, _NOTHING),
 }
+_DATA = {"name": str, "split": str, "benchmark": bool}
 _TEXTS = ("users", "items", "item_names", "notes")
 
 Model = TypeVar("Model", bound=Trained)
@@ -42,7 +43,7 @@ def save(model: Trained, path: Path) -> None:
     data = model.data
     texts = {name: list(getattr(data, name)) for name in _TEXTS}
     document = {
-        "data": {"name": data.name, "benchmark": data.benchmark, **texts},
+        "data": {**{name: getattr(data, name) for name in _DATA}, **texts},
         "run": {name: getattr(model, name) for name in _RUN},
     }
     tables = {"users": model.user_vectors, "items": model.item_vectors, "pulls": model.pulls}
@@ -76,14 +77,15 @@ def _dataset(fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> Dataset:
     for name in ("users", "items"):
         _expect(0 < len(texts[name]) == len(set(texts[name])), name)
     _expect(len(texts["item_names"]) == len(texts["items"]), "item_names")
-    _expect(type(fields["name"]) is str and type(fields["benchmark"]) is bool, "the data's name")
+    for name, kind in _DATA.items():
+        _expect(type(fields[name]) is kind, name)
     shape = len(texts["users"]), len(texts["items"])
     parts = {
         part: _matrix(arrays, part, shape)
         for part in PARTS
         if part != "validation" or "validation/items" in arrays
     }
-    return Dataset(fields["name"], benchmark=fields["benchmark"], **parts, **texts)
+    return Dataset(**{name: fields[name] for name in _DATA}, **parts, **texts)
 
 
 def _matrix(arrays: Mapping[str, Any], part: str, shape: tuple[int, int]) -> Any:

@@ -91,7 +91,7 @@ def carry_out(
         data = _with_validation(data)
     if earlier:
         resuming.check_same_data(earlier, data)
-    settings = resumed or settings_for(preset or "paper", given, data.train.nnz)
+    settings = resumed or settings_for(preset or "paper", given, data.train.nnz, len(data.items))
     kernels = _kernels(data, settings, place, console)
     return fit(data, settings, kernels, console, run, observer, earlier)
 

@@ -47,7 +47,7 @@ def contents(model):
         **model.summary(),
         "settings": {**model.settings, "topks": list(model.settings["topks"])},
         "epochs": [{**epoch, "seconds": 0} for epoch in model.epochs],
-        "run": (model.patience, model.interrupted, data.benchmark),
+        "run": (model.patience, model.interrupted, data.split, data.benchmark),
         "texts": [list(texts) for texts in (data.users, data.items, data.item_names)],
         "pairs": [None if part is None else part.toarray().tolist() for part in parts],
         "arrays": {name: (a.dtype, a.shape, a.tobytes()) for name, a in arrays.items()},

@@ -96,14 +96,16 @@ def test_nearest_items_are_those_of_a_dense_cosine(seed, count, at_once):
 def test_item_knn_is_tuned_on_validation(native):
     data = shop(users=300)
 
-    def scores(count, seen, wanted):
-        return by_definition(data.train @ dense_knn(data.train, count), seen, wanted).expected
+    def scores(count, power, seen=data.train, wanted=data.validation):
+        votes = dense_knn(data.train, count) * data.train.toarray().sum(0) ** power
+        return by_definition(data.train @ votes, seen, wanted).expected
 
     knn = quick(data, epochs=0).knn
 
-    recalls = {n: scores(n, data.train, data.validation)["recall@20"] for n in baselines.NEIGHBOURS}
-    assert knn["neighbours"] == max(recalls, key=recalls.get)
-    expected = scores(knn["neighbours"], data.train + data.validation, data.test)
+    count = max(baselines.NEIGHBOURS, key=lambda count: scores(count, 0)["recall@20"])
+    power = max(baselines.POWERS, key=lambda power: scores(count, power)["recall@20"])
+    assert (knn["neighbours"], knn["popularity_power"]) == (count, power)
+    expected = scores(count, power, data.train + data.validation, data.test)
     assert knn["metrics"] == pytest.approx(expected, abs=2e-3)  # equal cosines round apart
 
 

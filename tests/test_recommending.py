@@ -12,6 +12,7 @@ import torch
 import nbkit
 from nbkit import NbkitError
 from nbkit.ops import top_products
+from nbkit.recsys import recommender
 from support import here, nbkit_json
 from support.models import dataset, quick, shop
 
@@ -50,17 +51,30 @@ def test_all_that_a_user_has_is_hidden_unless_asked_for(model):
     assert rows_of(benchmark.recommend("u001", 99)) == [i for i in order.tolist() if i not in train]
 
 
-@pytest.mark.parametrize("at_once", [1, 2000, 2**23])
-@pytest.mark.parametrize("keep_seen", [False, True])
-def test_everyone_gets_the_list_that_they_get_alone(model, monkeypatch, at_once, keep_seen):
+@pytest.mark.parametrize(("at_once", "k"), [(1, 5), (20_000, 99), (2**23, 5)])
+@pytest.mark.parametrize(("keep_seen", "compiled"), [(False, False), (False, True), (True, True)])
+def test_everyone_gets_their_own_list(model, monkeypatch, at_once, k, keep_seen, compiled):
     monkeypatch.setattr(top_products, "SCORES_ON_CPU", at_once)
+    if compiled:
+        monkeypatch.setattr(recommender, "MANY_SCORES", 0)
 
-    lists = model.recommend_all(5, keep_seen=keep_seen)
+    lists = model.recommend_all(k, keep_seen=keep_seen)
 
     assert list(lists) == model.data.users
     for user, found in lists.items():
-        alone = model.recommend(user, np.int64(5), keep_seen=keep_seen)
+        alone = model.recommend(user, np.int64(k), keep_seen=keep_seen)
         assert (rows_of(found), found.title) == (rows_of(alone), alone.title)
+        assert scores_of(found) == pytest.approx(scores_of(alone), abs=1e-6)
+
+
+@pytest.mark.parametrize("variable", ["CXX", "NBKIT_CACHE"])
+def test_lists_use_compiled_kernels_that_are_there_and_build_none(
+    native, tmp_path, monkeypatch, variable
+):
+    assert top_products.compiled_already().name == native.name
+    monkeypatch.setenv(variable, str(tmp_path / "absent"))
+    assert top_products.compiled_already() is None
+    assert os.listdir(tmp_path) == []
 
 
 def test_someone_with_no_history_gets_the_popular_items_and_is_told_so(model):

@@ -9,7 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nbkit.csr import Csr
+from nbkit.errors import NbkitError
+from nbkit.ext.cache import Entry
+from nbkit.ext.recipe import cpu_target, recipe_for
+from nbkit.host import Host
 from nbkit.ops import abi
+from nbkit.ops.backend import kernels_for
 from nbkit.ops.kernels import Kernels
 from nbkit.ops.native import Native
 
@@ -22,6 +27,16 @@ abi.ARGUMENTS["nb_top_products"] = Struct("PPPP qq PPPP qqqq")  # only the CPU h
 def block_rows(items: int, device: torch.device) -> int:
     """How many users' scores may be held at once."""
     return max(1, (SCORES_ON_CPU if device.type == "cpu" else SCORES_ON_CARD) // max(items, 1))
+
+
+def compiled_already() -> Kernels | None:
+    """The CPU's kernels, if using them starts no build."""
+    host = Host()
+    try:
+        entry = Entry(host.cache_dir() / "kernels", recipe_for(cpu_target(), host).key)
+    except NbkitError:
+        return None
+    return kernels_for(torch.device("cpu")) if entry.is_whole() and entry.is_checked() else None
 
 
 def top_products(

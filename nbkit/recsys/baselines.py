@@ -1,11 +1,15 @@
 """What LightGCN has to beat: the most popular items, and item-kNN. Both learn from train alone.
 
 In item-kNN each of a user's items votes for its nearest neighbours, by the cosine of their sets
-of users. The best number of neighbours differs widely between data sets, so it is tuned.
+of users, times a power of the neighbour's popularity. The best number of neighbours and the best
+power differ widely between data sets, so both are tuned.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,8 +23,9 @@ from nbkit.recsys.metrics import Judge, merit
 from nbkit.recsys.splits import hold_out
 
 NEIGHBOURS = (5, 10, 20, 50, 100, 200)
-TUNED_ON_USERS = 4000
-PAIRS_AT_ONCE = 2**22  # of items that share a user
+POWERS = (0.0, 0.25, 0.5)
+TUNED_ON_USERS = 2000
+PAIRS_AT_ONCE, MOST_THREADS = 2**21, 4  # pairs of items that share a user, in each thread
 MOST_WORK = 10**10  # the sum of the users' squared degrees; Gowalla's is under 10**8
 
 
@@ -34,21 +39,34 @@ def knn_is_affordable(train: Any) -> bool:
 
 
 def tuned_knn(data: Dataset, judge: Judge, kernels: Kernels) -> dict[str, Any]:
-    """{"neighbours", "metrics"}. With no validation part, it is tuned on a tenth of train."""
+    """Its settings and "metrics". With no validation part, it is tuned on a tenth of train."""
     kept, held = data.train, data.validation
     if held is None:
         kept, held = hold_out(data.train, 0.1, seed=0)
-    count, near = NEIGHBOURS[-1], nearest(kept, NEIGHBOURS[-1])
+    count, power, near = NEIGHBOURS[-1], POWERS[0], nearest(kept, NEIGHBOURS[-1])
     if held.nnz:
-        tuner, best = Judge(kept, held, kernels, most_users=TUNED_ON_USERS), (-1.0, -1.0)
-        for tried in NEIGHBOURS:
-            reached = merit(tuner.product(kept, _first(near, tried)))
-            if reached > best:
-                count, best = tried, reached
-            elif reached[0] < 0.9 * best[0]:  # well past the peak, and more cost the most
-                break
-    near = _first(near, count) if kept is data.train else nearest(data.train, count)
-    return {"neighbours": count, "metrics": judge.product(data.train, near)}
+        tuner = Judge(kept, held, kernels, most_users=TUNED_ON_USERS)
+
+        @cache
+        def merit_of(count: int, power: float) -> tuple[float, float]:
+            return merit(tuner.product(kept, _votes(kept, near, count, power)))
+
+        count = _peak(NEIGHBOURS, lambda tried: merit_of(tried, power))
+        power = _peak(POWERS, lambda tried: merit_of(count, tried))
+    if kept is not data.train:
+        near = nearest(data.train, count)
+    metrics = judge.product(data.train, _votes(data.train, near, count, power))
+    return {"neighbours": count, "popularity_power": power, "metrics": metrics}
+
+
+def _peak(values: Sequence[Any], merit_of: Callable[[Any], tuple[float, float]]) -> Any:
+    best = values[0]
+    for value in values[1:]:
+        if merit_of(value) > merit_of(best):
+            best = value
+        elif merit_of(value)[0] < 0.9 * merit_of(best)[0]:  # well past it
+            break
+    return best
 
 
 def nearest(train: Any, count: int) -> Any:
@@ -58,9 +76,9 @@ def nearest(train: Any, count: int) -> Any:
     scale = np.maximum(np.diff(owners.indptr), 1) ** -0.5
     work = np.minimum(owners @ np.diff(train.indptr).astype(np.float64), items).cumsum()
     cuts = np.flatnonzero(np.diff(work // PAIRS_AT_ONCE, prepend=-1)).tolist()
-    columns, cosines = [], []
-    for begin, end in zip(cuts, [*cuts[1:], items]):
-        shared = owners[begin:end] @ train
+
+    def rows(begin: int, end: int) -> list[tuple[Any, Any]]:
+        shared, found = owners[begin:end] @ train, []  # scipy lets other threads run meanwhile
         weights, offsets = shared.data * scale[shared.indices], shared.indptr.tolist()
         for item, low, high in zip(range(begin, end), offsets, offsets[1:]):
             others, weight = shared.indices[low:high], weights[low:high]
@@ -69,15 +87,20 @@ def nearest(train: Any, count: int) -> Any:
                 keep &= weight >= np.partition(weight, -count - 1)[-count - 1]
             others, weight = others[keep], weight[keep]
             order = np.lexsort((others, -weight))[:count]
-            columns.append(others[order])
-            cosines.append((weight[order] * scale[item]).astype(np.float32))
+            found.append((others[order], (weight[order] * scale[item]).astype(np.float32)))
+        return found
+
+    with ThreadPoolExecutor(min(torch.get_num_threads(), MOST_THREADS)) as pool:
+        blocks = pool.map(rows, cuts, [*cuts[1:], items])
+        columns, cosines = zip(*(row for block in blocks for row in block))
     starts = np.cumsum([0, *map(len, columns)])
     return sp.csr_matrix((np.concatenate(cosines), np.concatenate(columns), starts), (items, items))
 
 
-def _first(matrix: Any, count: int) -> Any:
-    """The first `count` entries of each row, in the order in which they are stored."""
-    lengths = np.diff(matrix.indptr)
-    keep = np.arange(matrix.nnz) < np.repeat(matrix.indptr[:-1] + count, lengths)
+def _votes(train: Any, near: Any, count: int, power: float) -> Any:
+    """The first `count` entries of each row of `near`, weighted by popularity."""
+    lengths = np.diff(near.indptr)
+    keep = np.arange(near.nnz) < np.repeat(near.indptr[:-1] + count, lengths)
     starts = np.concatenate([[0], np.minimum(lengths, count).cumsum()])
-    return sp.csr_matrix((matrix.data[keep], matrix.indices[keep], starts), matrix.shape)
+    columns, weights = near.indices[keep], (popularity(train).numpy() ** power).astype(np.float32)
+    return sp.csr_matrix((near.data[keep] * weights[columns], columns, starts), near.shape)

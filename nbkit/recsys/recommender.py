@@ -1,4 +1,4 @@
-"""Using a trained model under the data's own ids. All of it runs on the CPU with no compiler."""
+"""Using a trained model under the data's own ids. It runs on the CPU and compiles nothing."""
 
 from __future__ import annotations
 
@@ -9,11 +9,14 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from nbkit.csr import Csr
 from nbkit.errors import error
-from nbkit.ops.top_products import block_rows
+from nbkit.ops.kernels import Kernels
+from nbkit.ops.top_products import block_rows, compiled_already, top_products
 from nbkit.recsys import export, model_file
 from nbkit.recsys.atomic import Place, path_of
 from nbkit.recsys.baselines import popularity
@@ -21,6 +24,8 @@ from nbkit.recsys.dataset import pairs_matrix
 from nbkit.recsys.lists import Ids, Recommendation, Recommendations
 from nbkit.recsys.ranking import best_columns
 from nbkit.recsys.trained import Trained
+
+MANY_SCORES = 2**26  # from here on the compiled ranking repays looking for it
 
 
 def load_model(path: Place) -> Recommender:
@@ -33,7 +38,10 @@ class Recommender(Trained):
 
     def recommend(self, user: Any, k: int = 10, *, keep_seen: bool = False) -> Recommendations:
         """The k best items that `user` does not have yet; popular ones if they have none."""
-        return self._for_users([self._users.row(user)], self._length(k), keep_seen)[0]
+        row, k = self._users.row(user), self._length(k)
+        scores = _product(self.user_vectors[row, None], self.item_vectors)
+        [best] = self._best(scores, self._hidden([row], keep_seen), k)
+        return self._for_user(row, best, k, keep_seen)
 
     def recommend_all(self, k: int = 10, *, keep_seen: bool = False) -> dict[str, Recommendations]:
         """The same for every user."""
@@ -96,33 +104,34 @@ class Recommender(Trained):
         export.write_vectors(path_of(path), self)
 
     def _for_everyone(self, k: int, keep_seen: bool) -> Iterator[tuple[str, Recommendations]]:
-        users = self.data.users
-        size = block_rows(max(len(self.data.items), 32 * k), torch.device("cpu"))
-        scores = self.item_vectors.new_empty(min(size, len(users)), len(self.data.items))
+        users, (items, width) = self.data.users, self.item_vectors.shape
+        kernels = compiled_already() if len(users) * items >= MANY_SCORES else None
+        size = block_rows(max(k * max(width, 64), 0 if kernels else items), torch.device("cpu"))
+        scores = self.item_vectors.new_empty(0 if kernels else min(size, len(users)), items)
         for start in range(0, len(users), size):
             rows = list(range(len(users))[start : start + size])
-            lists = self._for_users(rows, k, keep_seen, scores[: len(rows)])
-            yield from zip(users[start : start + size], lists)
-
-    def _for_users(
-        self, rows: list[int], k: int, keep_seen: bool, out: Tensor | None = None
-    ) -> list[Recommendations]:
-        hidden = self._seen[rows] * (not keep_seen)
-        hidden.eliminate_zeros()
-        scores = _product(self.user_vectors[rows], self.item_vectors, out)
-        offsets = self.data.train.indptr
-        new = [offsets[row] == offsets[row + 1] for row in rows]  # their vectors learnt nothing
-        if any(new):
-            scores[torch.tensor(np.array(new))] = self._popularity
-        lists = []
-        for row, is_new, best in zip(rows, new, self._best(scores, hidden, k)):
-            whose = f"for user {self.data.users[row]} in {self.data.name}"
-            if is_new:
-                title = f"The {len(best)} most popular items, {whose}, who has no history in train"
-                lists.append(Recommendations(best, "popular", title))
+            hidden, vectors = self._hidden(rows, keep_seen), self.user_vectors[rows]
+            if kernels:
+                best = self._best_compiled(kernels, vectors, hidden, k)
             else:
-                lists.append(Recommendations(best, "personal", f"Top {len(best)} {whose}"))
-        return lists
+                best = self._best(
+                    _product(vectors, self.item_vectors, scores[: len(rows)]), hidden, k
+                )
+            for row, entries in zip(rows, best):
+                yield users[row], self._for_user(row, entries, k, keep_seen)
+
+    def _for_user(
+        self, row: int, best: list[Recommendation], k: int, keep_seen: bool
+    ) -> Recommendations:
+        user, offsets = self.data.users[row], self.data.train.indptr
+        if offsets[row] == offsets[row + 1]:  # their vector has learnt nothing
+            why = f", for user {user}, who has no history in train"
+            return self._popular(self._hidden([row], keep_seen), k, why)
+        title = f"Top {len(best)} for user {user} in {self.data.name}"
+        return Recommendations(best, "personal", title)
+
+    def _hidden(self, rows: list[int], keep_seen: bool) -> Any:
+        return sp.csr_matrix((len(rows), len(self.data.items))) if keep_seen else self._seen[rows]
 
     def _popular(self, hidden: Any, k: int, why: str) -> Recommendations:
         [best] = self._best(self._popularity[None].clone(), hidden, k)
@@ -131,8 +140,19 @@ class Recommender(Trained):
 
     def _best(self, scores: Tensor, hidden: Any, k: int) -> list[list[Recommendation]]:
         best = best_columns(scores, hidden, k)
-        values = scores.gather(1, best.clamp(min=0))
-        return [self._entries(zip(*row)) for row in zip(best.tolist(), values.tolist())]
+        return self._lists(best, scores.gather(1, best.clamp(min=0)))
+
+    def _best_compiled(
+        self, kernels: Kernels, vectors: Tensor, hidden: Any, k: int
+    ) -> list[list[Recommendation]]:
+        everyone = torch.arange(len(vectors), dtype=torch.int32)
+        best = top_products(kernels, vectors, self.item_vectors, Csr(hidden), everyone, k)
+        chosen = self.item_vectors.index_select(0, best.clamp(min=0).flatten())
+        scores = chosen.view(*best.shape, -1).mul_(vectors[:, None]).sum(2)
+        return self._lists(best, scores.cummin(1).values)  # summed anew, so a last bit may differ
+
+    def _lists(self, best: Tensor, scores: Tensor) -> list[list[Recommendation]]:
+        return [self._entries(zip(*row)) for row in zip(best.tolist(), scores.tolist())]
 
     def _entries(self, scored: Iterable[tuple[int, float]]) -> list[Recommendation]:
         items, names = self.data.items, self.data.item_names

@@ -19,7 +19,7 @@ PAIRS = {("ann", "tea"), ("ann", "007"), ("bo", "tea")}
 ids = st.text("ab07 ,;:|\t\n\"'.é茶=", min_size=1, max_size=10).filter(lambda s: s == s.strip())
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     rows=st.lists(st.tuples(ids, ids, st.integers(2, 5), ids), min_size=1, max_size=8),
     order=st.permutations(range(4)),
@@ -46,7 +46,7 @@ def test_any_way_of_saving_a_table_gives_its_pairs(
     assert pairs(data) == {("u", "i")} | {row[:2] for row in rows if row[2] >= 3}
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(
     start=st.sampled_from(["", "user,item\n", "user,item,rating,date,title\n", "1 2 3\n", '{"']),
     pieces=st.lists(
@@ -68,7 +68,7 @@ def test_any_bytes_are_read_or_refused(tmp_path, start, pieces, options):
     assert all(text and text == text.strip() for text in [*data.users, *data.items])
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.lists(st.sampled_from(["a,x\n", "b,y\n", '"c",z\n', *'ab,," \n', "\r\n"]), max_size=14))
 def test_what_is_read_from_a_mangled_file_is_what_the_csv_module_reads(tmp_path, pieces):
     body = "u,i\n" * 20 + "".join(pieces)

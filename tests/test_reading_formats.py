@@ -124,6 +124,13 @@ def test_a_changed_byte_never_crashes(tmp_path, kind):
     assert refused
 
 
+def test_a_pyarrow_that_unpickles_is_given_no_parquet(tmp_path, monkeypatch):
+    content = FILES["parquet"]()
+    monkeypatch.setattr(pa, "__version__", "14.0.0")
+    with pytest.raises(NbkitError, match=r"pyarrow>=14\.0\.1"):
+        read(tmp_path, content)
+
+
 def test_json_keeps_numbers_as_typed_and_reaches_into_objects(tmp_path):
     lines = '{"user":{"id":18446744073709551617},"item":1.50}\n\n{"user":{"id":"a"},"item":7}\n'
     assert pairs(read(tmp_path, lines)) == {("18446744073709551617", "1.50"), ("a", "7")}

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from nbkit import NbkitError, load_dataset
@@ -39,7 +39,6 @@ def check(log, split, train, validation, test, **options):
 
 
 @given(logs, st.integers(0, 9))
-@settings(max_examples=80)
 def test_a_random_split_loses_nothing_shares_nothing_and_ignores_the_rows_order(log, seed):
     data = load(log, split_seed=seed)
 

@@ -69,7 +69,7 @@ def _count_lines(content: memoryview) -> int:
     """Several times as fast as bytes.count."""
     letters = np.frombuffer(content, np.uint8)
     pieces = (letters[at : at + 2**18] for at in range(0, len(letters), 2**18))
-    return sum(int(np.count_nonzero(piece == 10)) for piece in pieces) + (content[-1:] != b"\n")
+    return sum(int(np.count_nonzero(piece == 10)) for piece in pieces) + (content[-1] != 10)
 
 
 class _Body:

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 import pyarrow as pa
+from packaging.version import Version
 
 from nbkit.errors import error
 from nbkit.recsys.reading import limits
@@ -23,6 +24,9 @@ _AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lamb
 
 def parquet(file: File) -> Table:
     library = limits.library("pyarrow.parquet", "Parquet")
+    if Version(pa.__version__) < Version("14.0.1"):  # CVE-2023-47248
+        summary = f"pyarrow {pa.__version__} would unpickle what a Parquet file tells it to."
+        raise error("not-installed", summary, "Run `pip install 'pyarrow>=14.0.1'`, or give a CSV.")
     try:
         opened = library.ParquetFile(pa.BufferReader(file.content))
         names, rows = opened.schema_arrow.names, opened.metadata.num_rows

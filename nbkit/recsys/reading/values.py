@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +30,9 @@ class Column:
     cells: Any  # an Arrow ChunkedArray
     where: Callable[[int], str]  # a row's file and line
 
-    def fault(self, row: int, cause: str, remedy: str, code: str = "malformed-data") -> NbkitError:
+    def fault(
+        self, row: SupportsInt, cause: str, remedy: str, code: str = "malformed-data"
+    ) -> NbkitError:
         cell = quoted(self.cells[int(row)].as_py())
         summary = f"{self.where(int(row))}: {cell} in column {self.name} {cause}."
         return error(code, summary, remedy)

@@ -18,6 +18,9 @@ from support.machines import ascend, colab, dcu, gcu, kaggle, machine, old_model
 ERRORS = [
     ("dgl-cpu-build", "DGLError: [09:12:01] c_runtime_api.cc:88: Device API gpu is not enabled."),
     ("dgl-cpu-build", "ERROR: No matching distribution found for dgl-cu102"),
+    ("dgl-cpu-build", "in to_dgl_context\n    device_type = STR2MASK[name]\nKeyError: 'npu'"),
+    ("dgl-not-installed", "ModuleNotFoundError: No module named 'dgl'"),
+    ("dgl-missing-packages", "File 'x/dgl/data/a.py'\nModuleNotFoundError: No module named 'pandas'"),
     ("dgl-torch-version", "Unable to locate the DGL C++ GraphBolt library at /x/lib_2.9.0.so"),
     ("dgl-cuda-libraries", "OSError: libcusparse.so.11: cannot open shared object file\n\nIn dgl/graphbolt"),
     ("dgl-post-release-torch", "Cannot find DGL C++ graphbolt library at a/libgraphbolt_pytorch_2.3.1.post100.so"),
@@ -113,7 +116,8 @@ def test_the_machine_settles_which_cause_it_is(found, text, words):
         (kaggle(), "torch-does-not-fit"),
         (colab(cuda="13.0"), "nvcc-mismatch"),
         (colab(packages={"dgl": "0.1.3"}), "dgl-ancient"),
-        (colab(packages={"dgl": "2.1.0", "torch": "2.2.2"}), "dgl-torch-version"),
+        (colab(packages={"dgl": "2.1.0+cu121", "torch": "2.2.2"}), "dgl-torch-version"),
+        (colab(packages={"dgl": "2.1.0", "psutil": "5.9.5"}), "dgl-missing-packages"),
         (colab(packages={"nbkit": "0.0.10"}), "name-clash"),
         (colab(variables={"CUDA_VISIBLE_DEVICES": ""}), "cards-hidden"),
         (machine(["T4"]), "no-compiler"),
@@ -137,6 +141,13 @@ def test_a_fault_is_seen_from_the_machine_alone(found, code):
 
 def test_a_sound_machine_has_no_finding():
     assert symptoms.of(colab()) == []
+    assert symptoms.of(machine(packages={"dgl": "2.1.0", "pandas": "2.2", "psutil": "7"})) == (
+        symptoms.of(machine())
+    )
+
+
+def test_every_remedy_for_dgl_names_the_bridge():
+    assert all("--dgl bridge" in k.remedy for k in KNOWN if k.code.startswith("dgl-"))
 
 
 def test_a_real_traceback_of_torchs_from_a_file(tmp_path):

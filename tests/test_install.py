@@ -382,7 +382,7 @@ def test_ascend_from_nothing_to_a_new_kernel(env, tmp_path):
     result = env.install()
 
     assert (env.versions["torch"], env.versions["torch-npu"]) == (f"{NPU[:5]}+cpu", NPU)
-    assert set(CANN_NEEDS) < {*env.versions, "requests"}
+    assert set(CANN_NEEDS) < {*env.versions, "requests", "psutil"}
     assert result["next"] == "new-kernel"
     assert "%accel kernel" in env.refusal("check")["remedy"]
     again = env.install(LD_LIBRARY_PATH=home / "lib64")

@@ -1,5 +1,7 @@
 """What is planned for machines that cannot be had here."""
 
+from dataclasses import replace
+
 import pytest
 
 from nbkit import NbkitError
@@ -11,10 +13,16 @@ from nbkit.machine import DeviceChoice
 from support.machines import NUMERIC, colab, kaggle, machine
 
 
-def plan(found, device="auto", index="pytorch", wheels=(), **options):
+def whole_plan(found, device="auto", index="pytorch", wheels=(), **options):
     wheels = tuple(map(Wheel.parse, wheels))
     request = Request(DeviceChoice.parse(device), parse_index(index), wheels=wheels, **options)
     return plan_install(found, request)
+
+
+def plan(*args, **options):
+    """Without DGL and the readers of tables, which test_install_dgl.py plans."""
+    planned = whole_plan(*args, dgl="none", **options)
+    return replace(planned, steps=tuple(step for step in planned.steps if not step.optional))
 
 
 def requirements(planned):

@@ -16,22 +16,25 @@ from nbkit.commands import check
 from nbkit.commands.options import Result, add_arch, add_device, add_machine
 from nbkit.display.console import Console
 from nbkit.display.report import Report, plural
-from nbkit.doctor.check import check_device
-from nbkit.errors import NbkitError, fall_back, without_secrets
-from nbkit.host import Host
+from nbkit.doctor.check import CHECK_SECONDS, check_device
+from nbkit.errors import NbkitError, error, fall_back, without_secrets
+from nbkit.host import Host, Outcome
 from nbkit.install.apply import apply
-from nbkit.install.fetch import download_for
+from nbkit.install.fetch import download_for, go_on_without
 from nbkit.install.index import NAMED, parse_index
 from nbkit.install.journal import INTERRUPTED, Journal
 from nbkit.install.pip import Pip
 from nbkit.install.plan import Plan, plan_install
 from nbkit.install.reach import reachable_plan
+from nbkit.install.stacks import dgl
 from nbkit.install.stacks.enflame import REPOSITORY
 from nbkit.install.steps import Request, Wheel
 from nbkit.machine import DeviceChoice, Machine
-from nbkit.survey import select, survey
+from nbkit.survey import Selection, select, survey
+from nbkit.vendors import VENDORS
 
 _MODULES = {"paddlepaddle": "paddle", "pillow": "PIL", "pyyaml": "yaml", "attrs": "attr"}
+_MODULES["dgl-ascend"] = "dgl"
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -47,8 +50,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const=REPOSITORY,
         metavar="REPOSITORY",
-        help="for a GCU: build Paddle's plug-in",
+        help="build Paddle's plug-in for a GCU, or with `--dgl native` DGL for an NPU",
     )
+    add(
+        "--dgl",
+        choices=("bridge", "native", "none"),
+        help="DGL on nbkit's bridge (the default), the vendor's own build, or no DGL",
+    )
+    add("--dgl-index", metavar="URL_OR_PATH", help="where you trust DGL's CUDA wheels to come from")
     add_arch(parser)
     add_machine(parser)
     add("--download", metavar="DIR", help="only download, for `--index DIR` on an offline machine")
@@ -66,14 +75,17 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         options.paddle,
         options.from_source,
         elsewhere=bool(options.download),
+        dgl=options.dgl,
+        dgl_index=options.dgl_index,
     )
     if not options.machine and Journal(host).is_interrupted():
         raise NbkitError(INTERRUPTED)
     machine = Machine.load(options.machine) if options.machine else survey(host)
     if options.download and not options.machine:  # for one like this, with nothing installed
         machine = replace(machine, packages={}, torch_build=None)
-    elif not options.machine and _works_against_the_tables(machine, request, host):
-        request = replace(request, works=True)
+    elif not options.machine:
+        request = replace(request, dgl_works=_dgl_works_unaided(machine, request, host))
+        request = replace(request, works=_works_against_the_tables(machine, request, host))
     plan = plan_install(machine, request)
     if plan.selection.passed_over:
         fall_back(plan.selection.passed_over, "Planning for the CPU.")
@@ -82,21 +94,70 @@ def run(options: argparse.Namespace, console: Console) -> Result:
 
     with tempfile.TemporaryDirectory(prefix="nbkit-") as scratch:
         pip = Pip(host, console, Path(scratch))
-        plan = reachable_plan(plan, machine, request, pip)
-        console.say(_describe(plan))
         if options.download:
+            plan = reachable_plan(plan, machine, request, pip)
+            console.say(_describe(plan))
             wheels = download_for(plan, machine, pip, Path(options.download), bool(options.machine))
             advice = f"On the other machine, install with `--index {options.download}`."
             report = Report(f"Downloaded {plural(len(wheels), 'wheel')}. {advice}")
             return {**_summary(plan), "downloaded": wheels}, report
-        changes = apply(plan, machine, pip, options.break_system_packages) if plan.steps else []
-    return _verify(plan, [change.name for change in changes], host)
+        changes = []
+        try:
+            plan = reachable_plan(plan, machine, request, pip)
+            console.say(_describe(plan))
+            if plan.steps:
+                changes = apply(plan, machine, pip, options.break_system_packages)
+        except NbkitError as failure:
+            if not plan.is_optional or host.env.get("NBKIT_STRICT", "0") not in ("", "0"):
+                raise
+            extras = dict.fromkeys(step.optional or "" for step in plan.steps)
+            go_on_without(" and ".join(extras), failure)
+    return _verify(plan, [change.name for change in changes], request, host, console)
+
+
+def _dgl_works_unaided(machine: Machine, request: Request, host: Host) -> bool | None:
+    """None if there is no DGL but the bridge's, or no device here to try it on."""
+    if request.dgl == "none" or request.arch or not dgl.installed(machine):
+        return None
+    try:
+        selection = select(machine, request.device)
+    except NbkitError:
+        return None
+    if machine.runtime == "slurm-login" and not selection.cards:
+        return None
+    return bool(_try_dgl(selection, host, bridged=False).answer)
+
+
+def _try_dgl(selection: Selection, host: Host, bridged: bool) -> Outcome:
+    vendor = VENDORS[selection.kind]
+    device = str(DeviceChoice(vendor.torch_device, selection.index))
+    asked = {"device": device, "plugin": vendor.plugin, "bridged": bridged}
+    probe = "nbkit.dgl_bridge.probe:compute"
+    return host.call(probe, CHECK_SECONDS, None, selection.activation, **asked)
+
+
+def _verify_dgl(machine: Machine, selection: Selection, request: Request, host: Host) -> str:
+    bridged = not dgl.installed(machine)
+    outcome = _try_dgl(selection, host, bridged)
+    if outcome.answer:
+        how = " Use it after `%load_ext nbkit`, or with `nbkit run script.py`." * bridged
+        return f"DGL {outcome.answer} computes on {selection}.{how}"
+    failure = error(
+        "dgl-check-failed",
+        f"DGL is installed, but does not compute on {selection}.",
+        "`nbkit doctor` may say why, and `nbkit undo` puts the earlier packages back.",
+        error=outcome.last_words[:400],
+    )
+    if request.dgl:
+        raise failure
+    fall_back(failure.finding, "All else works.")
+    return ""
 
 
 def _works_against_the_tables(machine: Machine, request: Request, host: Host) -> bool:
     """The tables know the makers' own wheels. This may be a container's, or a newer pairing."""
     with contextlib.suppress(NbkitError):
-        if not plan_install(machine, request).changes_stack:
+        if not plan_install(machine, replace(request, dgl="none", dgl_index=None)).changes_stack:
             return False
     try:
         selection = select(machine, request.device)
@@ -105,7 +166,9 @@ def _works_against_the_tables(machine: Machine, request: Request, host: Host) ->
         return False
 
 
-def _verify(plan: Plan, changed: list[str], host: Host) -> Result:
+def _verify(
+    plan: Plan, changed: list[str], request: Request, host: Host, console: Console
+) -> Result:
     machine, wanted = survey(host), plan.selection
     summary = {**_summary(plan), "applied": True}
     if wanted.kind != "cpu" and not any(card.kind == wanted.kind for card in machine.devices):
@@ -119,11 +182,16 @@ def _verify(plan: Plan, changed: list[str], host: Host) -> Result:
             changed
         )
         raise NbkitError(replace(failure.finding, remedy=failure.finding.remedy + back)) from None
+    verdicts = []
+    if set(changed) & set(dgl.NAMES):
+        console.say("Trying DGL...")
+        verdicts = [_verify_dgl(machine, selection, request, host)]
     stale = stale_modules(changed)
     step, advice = "restart" if stale else "continue", restart_advice(stale)
     if result["needs_activation"]:
         step, advice = "new-kernel", str(check.needs_new_kernel(selection))
-    return {**summary, "check": result, "next": step}, Report(*check.tables(result), advice)
+    report = Report(*check.tables(result), *filter(None, verdicts), advice)
+    return {**summary, "check": result, "next": step}, report
 
 
 def stale_modules(packages: Iterable[str]) -> list[str]:

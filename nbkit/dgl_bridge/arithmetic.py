@@ -17,7 +17,7 @@ from torch import Tensor
 from nbkit import ops
 from nbkit.dgl_bridge.patches import PATCHES
 from nbkit.dgl_bridge.routing import is_ours
-from nbkit.dgl_bridge.structure import graph_of, node_types, union_of
+from nbkit.dgl_bridge.structure import graph_of, node_types, union_of, unreached
 from nbkit.errors import ArgumentError, bad_argument
 from nbkit.ops.functional import _autocast_dtype
 
@@ -63,9 +63,9 @@ def _gspmm(usual: Any, gidx: Any, op: str, reduce_op: str, lhs_data: Any, rhs_da
     if is_ours(gidx, family, op, data):
         return ops.gspmm(graph_of(gidx), op, reduce_op, lhs_data, rhs_data)
     out = usual(gidx, op, reduce_op, lhs_data, rhs_data)
-    if family == "extreme" and out.requires_grad:
+    if family == "extreme" and out.requires_grad and len(lonely := unreached(gidx)):
         # DGL would hand the gradient of each node without edges to node 0 or edge 0.
-        return torch.where(out.isinf(), out.detach(), out)
+        out.register_hook(lambda gradient: gradient.index_fill(0, lonely, 0))
     return out
 
 

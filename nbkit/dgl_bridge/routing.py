@@ -1,4 +1,9 @@
-"""Whose kernel runs: nbkit's or DGL's."""
+"""Whose kernel runs: nbkit's or DGL's.
+
+On the CPU, nbkit's first need the edges grouped by node, which takes longer than most single
+kernels. A sampled block or a batch is gone before that pays, so a graph moves over when one call
+saves as much as the grouping costs, or when it has been used often enough to be staying.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +15,43 @@ from torch import Tensor
 from nbkit.dgl_bridge.placement import device_of
 from nbkit.ops.backend import operators_for
 
+PATIENCE = 16  # calls on one graph
+
+# Nanoseconds, forward and backward together, on two cores of an x86 server.
+_GROUPING, _GROUPING_AN_EDGE = 1_500_000, 80
+_SAVED_A_NUMBER = {"mul": 4, "div": 4, "dot": 4, "softmax": 12}
+_LEAST_SOFTMAX = 20_000  # numbers; DGL's is one call each way, and so has less overhead
+
+_USES = "_nbkit_uses"
+
 
 def is_ours(index: Any, family: str, op: str, data: Tensor) -> bool:
+    """`family` is sum, extreme or edgewise, and `data` is the first operand."""
     if device_of(index) or not data.is_cpu or data.dtype is torch.float16:
         return True  # DGL cannot
     if data.dtype not in (torch.float32, torch.bfloat16):
         return False
+    if PATIENCE and not _pays(index, family, op, data):
+        return False
     return operators_for(data.device, data.dtype, family).name != "reference"
+
+
+def settle(index: Any) -> None:
+    """Treat this graph as one that stays."""
+    index.__dict__[_USES] = PATIENCE
+
+
+def _pays(index: Any, family: str, op: str, data: Tensor) -> bool:
+    edges = index.num_edges(0)
+    numbers = edges * data.shape[1:].numel()
+    if op == "softmax" and numbers < _LEAST_SOFTMAX:
+        return False
+    if family == "extreme" and data.requires_grad and torch.is_grad_enabled():
+        return False  # the gradient is a scatter in plain torch either way, and DGL's is shorter
+    uses = index.__dict__[_USES] = index.__dict__.get(_USES, 0) + 1
+    if uses > PATIENCE:
+        return True
+    if numbers * _SAVED_A_NUMBER.get(op, 0) < _GROUPING + edges * _GROUPING_AN_EDGE:
+        return False
+    settle(index)
+    return True

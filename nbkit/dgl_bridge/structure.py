@@ -65,6 +65,14 @@ def union_of(index: Any) -> Graph:
         return Graph(src, dst, firsts[-1], device=device_of(index))
 
 
+@kept
+def unreached(index: Any) -> Tensor:
+    """The nodes without incoming edges, in an index of one relation that is on the CPU."""
+    count = index.num_nodes(node_types(index)[0][1])
+    with torch.inference_mode(False):
+        return torch.where(torch.bincount(_ends(index, 0)[1], minlength=count) == 0)[0]
+
+
 def _ends(index: Any, etype: int) -> tuple[Tensor, Tensor]:
     """Sources and destinations on the host, in the order of the edges' ids."""
     host = on_host(index)

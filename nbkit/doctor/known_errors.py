@@ -23,9 +23,9 @@ _NEW_KERNEL = (
     "Run `nbkit kernel` and choose the kernel that it adds; a restart is not enough. In a shell, "
     "source {} first."
 )
-_WORKING_DGL = (
-    "On Python 3.11 or older, `pip install dgl==1.1.3` works on the CPU beside a current torch. "
-    "Otherwise make an environment with the torch that this DGL was built for."
+USE_THE_BRIDGE = (
+    "Run `nbkit install --dgl bridge`. DGL then works on any device and beside any torch: after "
+    "`%load_ext nbkit` or `nbkit.enable_dgl()`, or under `nbkit run script.py`."
 )
 _DGL = ("dgl", "torch")
 
@@ -137,54 +137,59 @@ KNOWN = (
         rf"(?s:\A(?=.*([Gg]raph[Bb]olt|libdgl|/dgl/)).*?)lib(nvrtc|cu\w+){_UNLOADED}"
         r"|Cannot load (Graphbolt|DGL) C\+\+",
         "This DGL is a CUDA build, and the CUDA libraries that it needs cannot be found.",
-        "Use the same CUDA tag for torch and DGL, and before Python starts put those libraries on "
-        "the path: `export LD_LIBRARY_PATH=$CUDA_HOME/lib64:$LD_LIBRARY_PATH`.",
+        f"{USE_THE_BRIDGE} To keep this build, give torch the same CUDA tag, and before Python "
+        "starts `export LD_LIBRARY_PATH=$CUDA_HOME/lib64:$LD_LIBRARY_PATH`.",
         _DGL,
     ),
     Known(
         "dgl-post-release-torch",
         r"_pytorch_[\d.]+\.post\d+\.so",
         "DGL looks for a library named after torch's exact version, and this torch's has a .post.",
-        "Install the official wheel of the same release: `pip uninstall torch` (or `conda remove "
-        "pytorch`), then `nbkit install --torch VERSION`.",
+        USE_THE_BRIDGE,
         _DGL,
     ),
     Known(
         "dgl-torch-version",
         r"(Cannot find|Unable to locate the) DGL C\+\+|lib(graphbolt|dgl_sparse)_pytorch_",
         "DGL ships one library for each torch release that it knew, and has none for this one.",
-        _WORKING_DGL,
+        USE_THE_BRIDGE,
         _DGL,
     ),
     Known(
         "dgl-torchdata-too-new",
         r"No module named 'torchdata(\.(datapipes|dataloader2))?'",
         "DGL 2.1 to 2.3 import torchdata.datapipes, which torchdata 0.10 removed.",
-        "With torch 2.2.1 or older, `pip install torchdata==0.9.0 pydantic pyyaml`. "
-        + _WORKING_DGL,
+        USE_THE_BRIDGE,
         (*_DGL, "torchdata"),
     ),
     Known(
         "dgl-torchdata-too-old",
         r"cannot import name '\w+' from 'torch\.utils\.data\.datapipes",
         "This torchdata imports a name that torch has dropped.",
-        "Run `pip install torchdata==0.9.0`, or use DGL 2.4.0, which needs no torchdata.",
+        f"{USE_THE_BRIDGE} To keep this DGL, run `pip install torchdata==0.9.0`.",
         (*_DGL, "torchdata"),
     ),
+    Known(
+        "dgl-missing-packages",
+        r"(?s:\A(?=.*/dgl/).*?)No module named '(pandas|psutil|networkx|yaml|pydantic)'",
+        "DGL imports a package that is not installed; it does not declare them all.",
+        USE_THE_BRIDGE,
+        _DGL,
+    ),
+    Known("dgl-not-installed", r"No module named 'dgl'", "DGL is not installed.", USE_THE_BRIDGE),
     Known(
         "dgl-host",
         r"(HTTP error|Client Error|Could not fetch|NameResolution|Max retries).*data\.dgl\.ai"
         r"|data\.dgl\.ai.*(403|Forbidden|Max retries)",
         "DGL's wheel host refuses, and its domain is reported to have lapsed.",
-        "Get DGL before changing torch: `conda install -c dglteam/label/th24_cu124 dgl` (the label "
-        "names torch and CUDA), or a wheel that you trust.",
+        f"{USE_THE_BRIDGE} That needs only PyPI.",
     ),
     Known(
         "dgl-cpu-build",
-        r"Device API (cuda|gpu) is not enabled|(distribution found for|requirement) dgl[-_]cu",
-        "PyPI has only DGL's CPU build, and the old dgl-cuNNN names are gone.",
-        "Keep the graph on the CPU, or get a CUDA build for torch 2.4 or older: `conda install -c "
-        "dglteam/label/th24_cu124 dgl`. For LightGCN, `nbkit train` needs no DGL.",
+        r"Device API (cuda|gpu) is not enabled|(distribution found for|requirement) dgl[-_]cu"
+        r"|(?s:\A(?=.*to_dgl_context).*?)KeyError: '\w+'",
+        "PyPI has only DGL's CPU build, which by itself knows no other device.",
+        USE_THE_BRIDGE,
         _DGL,
     ),
     Known(
@@ -192,7 +197,7 @@ KNOWN = (
         r"(distribution found for|satisfies the requirement) dgl\S*\+cu",
         "pip found no such CUDA build: -f needs the page of links for that CUDA, not a wheel's "
         "address, and there are builds for Python 3.12 and older only.",
-        "Check `python --version` and the -f page, or give pip the wheel itself.",
+        f"{USE_THE_BRIDGE} `--dgl native` finds the page, where there is one.",
     ),
     # CUDA and extensions
     Known(

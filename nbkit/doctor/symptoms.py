@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from nbkit.doctor.known_errors import USE_THE_BRIDGE
 from nbkit.errors import Finding
 from nbkit.machine import Machine, numbers, release_of
 from nbkit.survey import CANN_NEEDS, toolkit_for
@@ -128,13 +129,15 @@ def _paddle(machine: Machine) -> Iterator[Finding]:
 def _dgl(machine: Machine) -> Iterator[Finding]:
     packages = machine.packages
     dgl, torch = packages.get("dgl", ""), packages.get("torch", "not installed")
-    remedy = "On Python 3.11 or older, `pip install dgl==1.1.3` works on the CPU with any torch."
     if dgl.startswith("0.1."):
         summary = "pip took a DGL from 2018, because no newer one is built for this Python."
-        yield Finding("dgl-ancient", summary, remedy, {"dgl": dgl})
-    if release_of(dgl) == "2.1.0" and torch.split("+")[0] not in GRAPHBOLT_TORCHES:
-        summary = "DGL 2.1.0 imports only beside torch 2.0.0 to 2.2.1."
-        yield Finding("dgl-torch-version", summary, remedy, {"torch": torch})
+        yield Finding("dgl-ancient", summary, USE_THE_BRIDGE, {"dgl": dgl})
+    if dgl.startswith("2.1.0+cu") and torch.split("+")[0] not in GRAPHBOLT_TORCHES:
+        summary = f"DGL {dgl} imports only beside torch 2.0.0 to 2.2.1."
+        yield Finding("dgl-torch-version", summary, USE_THE_BRIDGE, {"torch": torch})
+    if dgl == "2.1.0" and (missing := [n for n in ("pandas", "psutil") if n not in packages]):
+        summary, evidence = "DGL imports packages that are not installed.", ", ".join(missing)
+        yield Finding("dgl-missing-packages", summary, USE_THE_BRIDGE, {"missing": evidence})
     if dgl and "dgl-ascend" in packages:
         summary = "dgl and dgl-ascend install the same files over each other."
         yield Finding("dgl-twice", summary, "Run `pip uninstall dgl dgl-ascend`, and install one.")

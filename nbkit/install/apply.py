@@ -26,30 +26,37 @@ def apply(plan: Plan, machine: Machine, pip: Pip, break_system: bool) -> list[Ch
     wheels.mkdir()
     with journal.locked():
         got = fetch(plan, pip, wheels, installed)
-        named = [got[name_of(wanted)] for step in plan.steps for wanted in step.requirements]
+        steps = [step for step in plan.steps if all(name_of(r) in got for r in step.requirements)]
+        if not steps:
+            return []
+        named = [got[name_of(wanted)] for step in steps for wanted in step.requirements]
+        alone = [got[name_of(r)] for step in steps if step.alone for r in step.requirements]
+        replaced = [name for step in steps for name in step.replaces]
         # pip takes another build of the same version for the one that it has.
         same = [wheel.name for wheel in named if installed.get(wheel.name) == wheel.version]
         held = pip.scratch / "held.txt"
         pins = [f"{name}==={version}" for name, version in plan.held.items()]
         held.write_text("\n".join([*pins, *plan.limits]))
         install = ["install", "--no-index", "--find-links", str(wheels), "--constraint", str(held)]
-        install += [f"{wheel.name}==={wheel.version}" for wheel in named]
+        rounds = {(): [wheel for wheel in named if wheel not in alone], ("--no-deps",): alone}
         # Only what was put aside may be installed, whatever else pip's configuration offers.
         env = {**consent, "PIP_FIND_LINKS": wheels.as_uri()}
 
         try:
-            journal.begin(
-                w for w in got.values() if w in named or installed.get(w.name) != w.version
-            )
+            new = (w for w in got.values() if w in named or installed.get(w.name) != w.version)
+            journal.begin(new, replaced)
         except OSError as failure:
             summary = f"The present packages could not be put aside: {failure}."
             raise error("read-only", summary, "Nothing was changed. Is the disk full?") from None
         pip.console.say("All is downloaded. If what follows is cut short, run `nbkit undo`.")
         try:
             state = "The earlier packages have been put back."
-            if same:
-                pip.run(["uninstall", "--yes", *same], f"remove {' '.join(same)}", state, env)
-            pip.run(install, "install what it had downloaded", state, env)
+            if going := [*same, *replaced]:
+                pip.run(["uninstall", "--yes", *going], f"remove {' '.join(going)}", state, env)
+            for options, some in rounds.items():
+                if pins := [f"{wheel.name}==={wheel.version}" for wheel in some]:
+                    words = [*install, *options, *pins]
+                    pip.run(words, "install what it had downloaded", state, env)
             return journal.commit(same)
         except (NbkitError, KeyboardInterrupt):
             journal.undo()

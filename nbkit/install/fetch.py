@@ -11,13 +11,15 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
-from nbkit.errors import error
-from nbkit.install.paddle_source import build_plugin
+from nbkit.errors import NbkitError, error, fall_back
+from nbkit.install import sources
 from nbkit.install.pip import Pip
 from nbkit.install.plan import Plan
-from nbkit.install.steps import Wheel, name_of
+from nbkit.install.steps import Step, Wheel, name_of
 from nbkit.machine import Machine, numbers
 
 UNCHANGED = "Nothing was changed."
@@ -29,7 +31,9 @@ def download_for(
 ) -> list[str]:
     """Fill `folder` so that `machine` can carry out the plan offline. Returns the files' names."""
     if elsewhere and any(step.source for step in plan.steps):
-        raise error("bad-option", "--from-source builds for this machine.", "Leave out --machine.")
+        raise error(
+            "bad-option", "A build from source is for this machine.", "Leave out --machine."
+        )
     try:
         folder.mkdir(parents=True, exist_ok=True)
         got = fetch(plan, pip, folder, {}, machine if elsewhere else None)
@@ -45,37 +49,71 @@ def fetch(
     """The wheels now in `into`, by package. `other` is the machine, where it is not this one."""
     named = {name_of(wanted) for step in plan.steps for wanted in step.requirements}
     fixed = dict(plan.held)
-    present = pip.scratch / "present"
-    optional = {n: version for n, version in installed.items() if n not in {*named, *fixed}}
-    _placeholders(present, optional, with_requirements=True)
+    others = {n: version for n, version in installed.items() if n not in {*named, *fixed}}
+    _placeholders(pip.scratch / "present", others, with_requirements=True)
     got: dict[str, Wheel] = {}
-    for step in plan.steps:
-        work = Path(tempfile.mkdtemp(dir=pip.scratch))
-        (work / "limits.txt").write_text("\n".join(plan.limits))
-        download = ["download", "--dest", str(work / "got"), "--only-binary", ":all:"]
-        download += ["--constraint", str(work / "limits.txt"), *_platform_options(other)]
-        versions = {name: wheel.version for name, wheel in got.items()}
-        wanted = [_filled_in(requirement, versions) for requirement in step.requirements]
-        doing, options = f"get {' '.join(wanted)}", step.pip_options
-
-        if step.source:
-            wanted = [str(build_plugin(step.source, pip, into, work))]
-        elif step.vendor_only:
-            pip.run([*download, "--no-deps", *options, *wanted], doing, UNCHANGED, _sealed(work))
-            wanted = [str(file) for file in (work / "got").glob("*.whl")]
-            options = plan.general
-        earlier = {name: version for name, version in versions.items() if name not in fixed}
-        wanted += _placeholders(work / "fixed", fixed)
-        _placeholders(work / "earlier", earlier)
-        offers = ["--find-links", str(present), "--find-links", str(work / "earlier")]
-        pip.run([*download, *offers, *options, *wanted], doing, UNCHANGED)
-
-        for file in (work / "got").glob("*.whl"):
-            if not file.name.endswith(_PLACEHOLDER):
-                wheel = Wheel.parse(shutil.move(str(file), str(into / file.name)))
-                got[wheel.name] = wheel
-        fixed.update({name: got[name].version for name in map(name_of, step.requirements)})
+    for optional, steps in groupby(plan.steps, lambda step: step.optional):
+        before = dict(got), dict(fixed)
+        try:
+            for step in steps:
+                versions = {name: wheel.version for name, wheel in got.items()}
+                for file in _download(step, plan, pip, into, versions, fixed, other):
+                    wheel = Wheel.parse(shutil.move(str(file), str(into / _name_for(file, step))))
+                    got[wheel.name] = wheel
+                fixed.update({name: got[name].version for name in map(name_of, step.requirements)})
+        except NbkitError as failure:
+            if optional is None:
+                raise
+            go_on_without(optional, failure)
+            for wheel in set(got.values()) - set(before[0].values()):
+                Path(wheel.location).unlink()
+            got, fixed = before
     return got
+
+
+def go_on_without(what: str, failure: NbkitError) -> None:
+    remedy = failure.finding.remedy.removeprefix(f"{UNCHANGED} ")
+    remedy += " `--dgl none` leaves DGL out." * ("DGL" in what)
+    fall_back(replace(failure.finding, remedy=remedy), f"Going on without {what}.")
+
+
+def _download(
+    step: Step,
+    plan: Plan,
+    pip: Pip,
+    into: Path,
+    versions: Mapping[str, str],
+    fixed: Mapping[str, str],
+    other: Machine | None,
+) -> list[Path]:
+    """One step's wheels. `versions` are of those that earlier steps got."""
+    work = Path(tempfile.mkdtemp(dir=pip.scratch))
+    (work / "limits.txt").write_text("\n".join(plan.limits))
+    download = ["download", "--dest", str(work / "got"), "--only-binary", ":all:"]
+    download += ["--constraint", str(work / "limits.txt"), *_platform_options(other)]
+    download += ["--retries", "1"] * bool(step.optional)  # an offline machine should not wait long
+    wanted = [_filled_in(requirement, versions) for requirement in step.requirements]
+    doing, options = f"get {' '.join(wanted)}", step.pip_options
+
+    if step.source:
+        wanted = [str(sources.build(name_of(wanted[0]), step.source, plan, pip, into, work))]
+    elif step.vendor_only:
+        pip.run([*download, "--no-deps", *options, *wanted], doing, UNCHANGED, _sealed(work))
+        wanted = [str(file) for file in (work / "got").glob("*.whl")]
+        options = plan.general
+    if not step.alone:
+        wanted += _placeholders(work / "fixed", fixed)
+        _placeholders(work / "earlier", {n: v for n, v in versions.items() if n not in fixed})
+        for offers in (pip.scratch / "present", work / "earlier"):
+            download += ["--find-links", str(offers)]
+    pip.run([*download, *options, *wanted], doing, UNCHANGED)
+    return [file for file in (work / "got").glob("*.whl") if not file.name.endswith(_PLACEHOLDER)]
+
+
+def _name_for(file: Path, step: Step) -> str:
+    """pip installs a wheel that is meant for another Python only under a name that hides that."""
+    borrowed = any(option.startswith("--python-version") for option in step.pip_options)
+    return re.sub(r"-cp\d+-cp\d+-", "-py3-none-", file.name) if borrowed else file.name
 
 
 def _filled_in(requirement: str, versions: Mapping[str, str]) -> str:

@@ -38,7 +38,7 @@ INTERRUPTED = Finding(
 class Change:
     name: str
     before: str | None
-    after: str
+    after: str | None  # None for a package that made way for another
     saved: dict[str, str]  # path -> its copy's name in the journal
     created: list[str]
 
@@ -87,21 +87,19 @@ class Journal:
         finally:
             lock.release()
 
-    def begin(self, wheels: Iterable[Wheel]) -> None:
-        """Put aside all that installing any of `wheels` could touch."""
+    def begin(self, wheels: Iterable[Wheel], removed: Iterable[str] = ()) -> None:
+        """Put aside all that installing any of `wheels`, or removing a package, could touch."""
         shutil.rmtree(self.pending, ignore_errors=True)
         self.pending.mkdir()
         installed, changes = self.host.packages(), []
-        for wheel in wheels:
-            new = _targets(wheel)
-            old = [path for path in {*_files_of(wheel.name, installed), *new} if path.is_file()]
-            saved = {str(path): f"{wheel.name}-{number}" for number, path in enumerate(old)}
+        coming = [(wheel.name, wheel.version, _targets(wheel)) for wheel in wheels]
+        for name, version, new in [*coming, *((name, None, []) for name in removed)]:
+            old = [path for path in {*_files_of(name, installed), *new} if path.is_file()]
+            saved = {str(path): f"{name}-{number}" for number, path in enumerate(old)}
             for path, copy in saved.items():
                 _link(path, self.pending / copy)
             created = [str(path) for path in new if str(path) not in saved]
-            changes.append(
-                Change(wheel.name, installed.get(wheel.name), wheel.version, saved, created)
-            )
+            changes.append(Change(name, installed.get(name), version, saved, created))
         _write(self.pending, Record(False, changes))
 
     def commit(self, forced: Iterable[str]) -> list[Change]:
@@ -160,8 +158,8 @@ def _require_untouched(record: Record, installed: Mapping[str, str]) -> None:
         if installed.get(change.name) not in (change.after, None):
             raise error(
                 "changed-since",
-                f"{change.name} is now {installed[change.name]}, not the {change.after} that nbkit "
-                "installed, so undoing would mix two versions.",
+                f"{change.name} is now {installed[change.name]}, which is not as nbkit left it, so "
+                "undoing would mix two versions.",
                 f"Nothing was changed. Run `pip uninstall {change.name}`, then undo again.",
             )
 

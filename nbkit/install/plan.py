@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.install.index import UNVERIFIED
-from nbkit.install.stacks import STACKS
-from nbkit.install.steps import Request, Step, name_of
-from nbkit.machine import Device, DeviceChoice, Machine
+from nbkit.install.stacks import STACKS, dgl
+from nbkit.install.steps import Request, Stack, Step, name_of
+from nbkit.machine import Device, DeviceChoice, Machine, numbers
 from nbkit.survey import FRAMEWORKS, NOTEBOOK_STACK, Selection, select
 
 NUMERIC = ("numpy", "scipy", "matplotlib")
+READERS = ("pyarrow", "python-calamine")
 
 
 @dataclass(frozen=True)
@@ -25,15 +26,24 @@ class Plan:
     limits: tuple[str, ...]
     general: tuple[str, ...]  # pip's options for ordinary packages
     torch: str | None  # the release that a step installs
-    changes_stack: bool  # more than adding the numeric packages
+    changes_stack: bool  # more than adding the numeric packages, the readers and DGL
+
+    @property
+    def is_optional(self) -> bool:
+        return all(step.optional for step in self.steps)
 
 
 def plan_install(machine: Machine, request: Request) -> Plan:
     selection = _select(machine, request)
     for wheel in request.wheels:
         wheel.require_fit(machine)
-    if (request.paddle or request.source) and selection.kind != "gcu":
-        raise error("bad-option", "--paddle and --from-source are for a GCU.", "Add --device gcu.")
+    builds_dgl = request.dgl == "native" and selection.kind == "npu" and not request.paddle
+    if (request.paddle or request.source) and selection.kind != "gcu" and not builds_dgl:
+        raise error(
+            "bad-option",
+            "--paddle and --from-source are for a GCU.",
+            "Add --device gcu. On an NPU, --from-source goes with `--dgl native`.",
+        )
     try:
         stack = STACKS[selection.kind](machine, _for_cards(selection, request), request)
     except NbkitError as refusal:
@@ -44,9 +54,12 @@ def plan_install(machine: Machine, request: Request) -> Plan:
         stack = STACKS["cpu"](machine, selection, request)
 
     changes_stack = bool(stack.steps)
-    named = {name_of(wanted) for step in stack.steps for wanted in step.requirements}
-    steps = [*stack.steps, *_other_steps(machine, request, named)]
-    moving = {name_of(wanted) for step in steps for wanted in step.requirements}
+    steps = [*stack.steps, *_other_steps(machine, request, stack)]
+    coming = replace(machine, packages={**dict.fromkeys(_named(steps), ""), **machine.packages})
+    for_dgl = dgl.stack(coming, selection, request, stack)
+    steps += for_dgl.steps
+    stack.notes += for_dgl.notes
+    moving = _named(steps)
     _protect_vendor_torch(machine, selection, moving)
     if steps and UNVERIFIED.intersection(request.index.general):
         stack.notes.append("That mirror's address is unverified.")
@@ -57,7 +70,7 @@ def plan_install(machine: Machine, request: Request) -> Plan:
         tuple(steps),
         tuple(stack.notes),
         held,
-        stack.limits,
+        (*stack.limits, *for_dgl.limits),
         request.index.general,
         stack.torch,
         changes_stack,
@@ -93,19 +106,37 @@ def _for_cards(selection: Selection, request: Request) -> Selection:
     return replace(selection, cards=(Device(selection.kind, 0, "card", driver, request.arch),))
 
 
-def _other_steps(machine: Machine, request: Request, named: set[str]) -> list[Step]:
-    steps = []
+def _named(steps: list[Step]) -> set[str]:
+    return {name_of(wanted) for step in steps for wanted in step.requirements}
+
+
+def _other_steps(machine: Machine, request: Request, stack: Stack) -> list[Step]:
+    steps, named, general = [], _named(stack.steps), request.index.general
     supplied = [
         wheel.location
         for wheel in request.wheels
         if wheel.name not in named and machine.packages.get(wheel.name) != wheel.version
     ]
     if supplied:
-        steps.append(Step(tuple(supplied), "You supplied these.", request.index.general))
+        steps.append(Step(tuple(supplied), "You supplied these.", general))
     named = {*named, *map(name_of, supplied)}
     if missing := tuple(name for name in NUMERIC if name not in {*machine.packages, *named}):
-        steps.append(Step(missing, "Training and its plots need these.", request.index.general))
+        steps.append(Step(missing, "Training and its plots need these.", general))
+    if wanted := _readers(machine, stack, named):
+        reason = "Tables and workbooks are read with these."
+        steps.append(Step(wanted, reason, general, optional="the readers of tables"))
     return steps
+
+
+def _readers(machine: Machine, stack: Stack, named: set[str]) -> tuple[str, ...]:
+    """Recent pyarrows refuse NumPy 1 without declaring it. 21 is known to take it."""
+    wanted = {name: name for name in READERS if name not in {*machine.packages, *named}}
+    has_numpy_1 = numbers(machine.packages.get("numpy", "2")) < (2,)
+    gets_numpy_1 = "numpy<2" in stack.limits and not has_numpy_1
+    too_new = gets_numpy_1 and numbers(machine.packages.get("pyarrow")) >= (22,)
+    if too_new or ("pyarrow" in wanted and (has_numpy_1 or gets_numpy_1)):
+        wanted["pyarrow"] = "pyarrow<22"
+    return tuple(wanted.values())
 
 
 def _protect_vendor_torch(machine: Machine, selection: Selection, moving: set[str]) -> None:

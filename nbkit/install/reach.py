@@ -24,10 +24,13 @@ def reachable_plan(plan: Plan, machine: Machine, request: Request, pip: Pip) -> 
             break
     else:
         return plan
+    remedy = "Choose another with --index: a mirror such as aliyun, a URL or a folder of wheels."
+    if request.dgl_index and url.startswith(request.dgl_index.rstrip("/")):
+        remedy = "Give --dgl-index another address, or leave out both it and `--dgl native`."
     cause = Finding(
         "index-unreachable",
         "The index cannot be reached.",
-        "Choose another with --index: a mirror such as aliyun, a URL or a folder of wheels.",
+        remedy,
         {"tried": without_secrets(f"{url} ({problem})")},
     )
     index = request.index.without_torch_tree() if url not in request.index.general else PIP

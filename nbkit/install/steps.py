@@ -58,10 +58,13 @@ class Request:
     arch: str | None = None  # of cards that are not here
     wheels: tuple[Wheel, ...] = ()
     paddle: str | None = None  # a version, or "nightly"
-    source: str | None = None  # the repository to build Paddle's plug-in from
+    source: str | None = None  # the repository to build Paddle's plug-in, or DGL, from
     elsewhere: bool = False  # the cards are on another machine
     works: bool = False  # what is installed was seen to compute, whatever the tables say
     pypi_only: bool = False  # pip's sources were not asked for, so expect no more than PyPI
+    dgl: str | None = None  # "bridge", "native" or "none"; None is the bridge if it can be had
+    dgl_index: str | None = None  # where DGL's own CUDA wheels are; giving it is the consent
+    dgl_works: bool | None = None  # whether the installed one computes unaided, if it was tried
 
     def wheel(self, name: str) -> Wheel | None:
         return next((wheel for wheel in self.wheels if wheel.name == name), None)
@@ -76,6 +79,13 @@ class Step:
     pip_options: tuple[str, ...] = ()
     vendor_only: bool = False  # these names are looked for at pip_options and nowhere else
     source: str | None = None  # built from this repository, not downloaded
+    optional: str | None = None  # what goes missing, with a warning, if a step so named fails
+    replaces: tuple[str, ...] = ()  # packages of another name that own the same files
+
+    @property
+    def alone(self) -> bool:
+        """Whether its wheels go in without what they say they require."""
+        return "--no-deps" in self.pip_options
 
 
 @dataclass
@@ -86,6 +96,8 @@ class Stack:
     notes: list[str] = field(default_factory=list)
     limits: tuple[str, ...] = ()  # constraints on every step, such as "numpy<2"
     torch: str | None = None  # the release that a step installs
+    build: str | None = None  # and its build
+    plugin: str | None = None  # the version of torch_npu that there will be
 
 
 def name_of(requirement: str) -> str:

@@ -47,10 +47,14 @@ class utils:
 MODULES = {
     "torch": ("torch", TORCH),
     "torch_npu": ("torch_npu", "import ctypes; ctypes.CDLL('libhccl.so')"),
+    "dgl_ascend": ("dgl", ""),
     "paddlepaddle": ("paddle", PADDLE),
     "paddle_custom_gcu": ("paddle_custom_device", "class gcu: version = print"),
 }
 BORROWED = "nbkit filelock packaging platformdirs requests urllib3 idna certifi"
+# What an install adds if it can. Most tests are about something else, and claim to have it.
+EXTRAS = {"dgl": "2.1.0", "pyarrow": "21.0", "python_calamine": "0.4"}
+EXTRAS.update(pandas="2.2", psutil="7.0", networkx="3.2")
 
 
 def wheel(index, name, version, cuda=None, hip=None, requires=(), extra=(), tag="py3-none-any"):
@@ -59,8 +63,8 @@ def wheel(index, name, version, cuda=None, hip=None, requires=(), extra=(), tag=
     folder.mkdir(parents=True, exist_ok=True)
     info, (module, code) = f"{name}-{version}.dist-info", MODULES.get(name, (name, ""))
     files = {
-        **dict(extra),
         f"{module}/__init__.py": code,
+        **dict(extra),
         f"{module}/version.py": f"__version__ = {version!r}\ncuda = {cuda!r}\nhip = {hip!r}\n",
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
         f"{info}/entry_points.txt": f"[console_scripts]\n{name}-tool = {module}:main\n",
@@ -91,16 +95,16 @@ def stand_in_cann(home, compiler, version="9.1.0"):
 class Environment:
     """It has nbkit and pip, and pip's own sources are the local server's."""
 
-    def __init__(self, folder, url, with_pip=True):
+    def __init__(self, folder, url, with_pip=True, with_extras=True):
         venv.create(folder, symlinks=True)
         self.folder, self.bin, self.torch_index = folder, folder / "bin", f"{url}/whl"
         (self.site,) = folder.glob("lib/*/site-packages")
         # The links lie outside site-packages, so that no install can write through them.
         borrowed = folder / "borrowed"
-        (borrowed / "requests-2.32.0.dist-info").mkdir(parents=True)
-        (borrowed / "requests-2.32.0.dist-info/METADATA").write_text(
-            "Name: requests\nVersion: 2.32.0\n"
-        )
+        for name, version in {"requests": "2.32.0", **(EXTRAS if with_extras else {})}.items():
+            info = borrowed / f"{name}-{version}.dist-info"
+            info.mkdir(parents=True)
+            (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
         for name in [*BORROWED.split(), *["pip"] * with_pip]:
             (borrowed / name).symlink_to(Path(importlib.import_module(name).__file__).parent)
         (self.site / "borrowed.pth").write_text(str(borrowed))

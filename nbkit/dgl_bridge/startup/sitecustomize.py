@@ -1,4 +1,4 @@
-"""Python imports this as it starts. Turn the bridge on, then run the sitecustomize that it hides."""
+"""Python imports this as it starts. Turn the bridge on, then run the one that this hides."""
 
 import importlib.machinery
 import importlib.util

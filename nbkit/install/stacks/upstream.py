@@ -34,7 +34,7 @@ def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
     if passed_over:
         notes.append(f"Not the default torch {releases.by_preference()[0].version}: {passed_over}.")
     notes += _caveats(selection, release, build, request.index)
-    return Stack([step], notes, torch=release.version)
+    return Stack([step], notes, torch=release.version, build=build)
 
 
 def is_as_asked(machine: Machine, request: Request) -> bool:

@@ -124,10 +124,11 @@ def _where(mask: Tensor | None, live: Tensor, other: Tensor | float) -> Tensor:
 
 def entries(graph: Csr, rows: Tensor) -> tuple[Tensor, Tensor]:
     """(i, column) for every entry of row rows[i]."""
-    begin, end = graph.offsets[rows], graph.offsets[rows + 1]
-    i = torch.repeat_interleave(end - begin)
-    edges = torch.arange(len(i), device=rows.device) + (end - (end - begin).cumsum(0))[i]
-    return i, graph.columns[edges].long()
+    end = graph.offsets[rows + 1]
+    so_far = (end - graph.offsets[rows]).cumsum(0)
+    places = torch.arange(int(so_far[-1]), device=rows.device)
+    i = torch.searchsorted(so_far, places, right=True)  # torch_npu 2.1 lacks repeat_interleave
+    return i, graph.columns[places + (end - so_far)[i]].long()
 
 
 # csrc/formulas.h in signed arithmetic, which wraps to the same bits.

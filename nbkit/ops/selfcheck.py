@@ -19,6 +19,7 @@ from nbkit.ops.native import Native
 from nbkit.ops.native_operators import NativeOperators
 from nbkit.ops.operands import Adam, Batch, Population
 from nbkit.ops.reference import Reference
+from nbkit.ops.top_products import top_products
 
 WIDTHS = (3, 7, 13, 16, 24, 64, 132, 255)  # between them, every variant of the CPU and the GPU
 
@@ -75,6 +76,8 @@ def _answers(kernels: Kernels) -> Iterator[tuple[str, Tensor]]:
     (batch,) = Batch.split(triples, 32, users + items)
     ties = put(rng.integers(40, size=(3, items)))
     yield "top_k", kernels.top_k(ties, graph, put([0, 2, 3], torch.int32), 20)
+    left, right = (put(rng.integers(-3, 4, size=(n, 5))) for n in (users, items))
+    yield "top_products", top_products(kernels, left, right, graph, put([0, 2, 3], torch.int32), 20)
 
     for width in WIDTHS:
         table = put(rng.normal(size=(users + items, width)))

@@ -56,4 +56,5 @@ TOOLCHAIN = Toolchain(
     compile_device,
     supports=lambda variant: variant in (TRAINING, *map(Variant, KERNELS)),
     example_arch="910b",
+    families=KERNELS,
 )

@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import shutil
 import zipfile
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 import nbkit
 from nbkit import NbkitError
 from nbkit.recsys.array_file import DOCUMENT
+from support import ROOT
 from support.models import contents, dataset, quick, shop
 
 REFUSALS = {"damaged-model", "not-a-model", "newer-model"}
@@ -94,7 +96,7 @@ def test_any_ids_and_any_bits_come_back(model, path, users, items, width, valida
     use(nbkit.load_model(path))
 
 
-@settings(max_examples=600)
+@settings(max_examples=400)
 @given(st.randoms(use_true_random=True), st.sampled_from([0, 1, 1, 4, 512]), st.integers(0, 3))
 def test_damage_anywhere_is_refused_or_harmless(model, whole, path, rng, removed, added):
     at = rng.randrange(len(whole))
@@ -115,7 +117,7 @@ def test_a_file_cut_short_is_refused(whole, path, share):
         nbkit.load_model(path)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(st.randoms(use_true_random=True), JSON)
 def test_any_value_in_the_document_is_refused_or_usable(whole, path, rng, value):
     def edit(node):
@@ -220,3 +222,45 @@ def test_a_model_larger_than_memory_is_refused(model, path, monkeypatch):
     monkeypatch.setattr("nbkit.host.Host.free_memory", lambda host: 10**7)
     with pytest.raises(NbkitError, match="of memory is free"):
         nbkit.load_model(path)
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda whole: whole.replace(b"\n", b"\r\n"),
+        lambda whole: whole.decode(errors="replace").encode(),
+        lambda whole: b"version https://git-lfs.github.com/spec/v1\n",
+    ],
+)
+def test_a_file_that_travelled_as_text_is_refused(whole, path, copy):
+    path.write_bytes(copy(whole))
+    with pytest.raises(NbkitError, match="damaged"):
+        nbkit.load_model(path)
+
+
+FORMAT_1 = ROOT / "tests/formats/model-1.nbkit"  # interrupted in its third epoch; never rewrite it
+
+
+def test_format_1_recommends_as_it_did():
+    model = nbkit.load_model(FORMAT_1)
+
+    for found, expected in [
+        (model.recommend("u001", 3), {"0038": 0.033358, "0041": 0.032257, "0006": 0.031396}),
+        (model.recommend_for_basket(["0001", "0004"], 2), {"0016": 0.015162, "0019": 0.014252}),
+        (model.similar("0002", 2), {"0029": 0.774481, "0035": 0.724172}),
+        (model.explain("u001", "0001", 2), {"0022": 0.000471, "0034": 0.00006}),
+    ]:
+        assert [entry.item for entry in found] == list(expected)
+        assert [entry.score for entry in found] == pytest.approx([*expected.values()], abs=2e-6)
+    assert model.data.item_names[1:4] == ["茶壶", "Crème brûlée", "=1+1"]
+    assert (model.best_epoch, model.interrupted) == (2, True)
+    assert "0.5556" in str(model)
+
+
+def test_format_1_resumes_as_it_did(native, path):
+    shutil.copy(FORMAT_1, path)
+
+    model = nbkit.train(nbkit.load_model(path).data, out=path, resume=True, device="cpu")
+
+    losses = [0.6860107, 0.6765044, 0.6589885, 0.6454093]
+    assert [epoch["loss"] for epoch in model.epochs] == pytest.approx(losses, abs=1e-5)

@@ -138,21 +138,23 @@ class Recommender(Trained):
         title = f"The {len(best)} most popular items in {self.data.name}{why}"
         return Recommendations(best, "popular", title)
 
-    def _best(self, scores: Tensor, hidden: Any, k: int) -> list[list[Recommendation]]:
+    def _best(self, scores: Tensor, hidden: Any, k: int) -> Iterator[list[Recommendation]]:
         best = best_columns(scores, hidden, k)
         return self._lists(best, scores.gather(1, best.clamp(min=0)))
 
     def _best_compiled(
         self, kernels: Kernels, vectors: Tensor, hidden: Any, k: int
-    ) -> list[list[Recommendation]]:
+    ) -> Iterator[list[Recommendation]]:
         everyone = torch.arange(len(vectors), dtype=torch.int32)
         best = top_products(kernels, vectors, self.item_vectors, Csr(hidden), everyone, k)
         chosen = self.item_vectors.index_select(0, best.clamp(min=0).flatten())
         scores = chosen.view(*best.shape, -1).mul_(vectors[:, None]).sum(2)
         return self._lists(best, scores.cummin(1).values)  # summed anew, so a last bit may differ
 
-    def _lists(self, best: Tensor, scores: Tensor) -> list[list[Recommendation]]:
-        return [self._entries(zip(*row)) for row in zip(best.tolist(), scores.tolist())]
+    def _lists(self, best: Tensor, scores: Tensor) -> Iterator[list[Recommendation]]:
+        """One at a time, so that an export leaves the garbage collector little to walk through."""
+        rows = zip(best.numpy(), scores.detach().numpy())
+        return (self._entries(zip(items.tolist(), values.tolist())) for items, values in rows)
 
     def _entries(self, scored: Iterable[tuple[int, float]]) -> list[Recommendation]:
         items, names = self.data.items, self.data.item_names

@@ -139,6 +139,11 @@ def toolkit_for(machine: Machine, kind: str, torch_build: str | None) -> Toolkit
     return hygon.best_for(toolkits, torch_build) if kind == "dcu" else next(iter(toolkits), None)
 
 
+def kinds_here(machine: Machine) -> list[str]:
+    """Those with a card, and then those with a toolkit."""
+    return [*(card.kind for card in machine.devices), *(kit.kind for kit in machine.toolkits)]
+
+
 def hip_arch(host: Host, kind: str, stated: str) -> str:
     """gfx90a for a gcnArchName of gfx90a:sramecc+:xnack-; such code runs with any features.
 
@@ -161,8 +166,7 @@ def _kind_with(arch: str, kind: str, machine: Machine) -> str:
     if kind in fitting or (kind == "dcu" and "rocm" in fitting):
         return kind
     if kind == "auto" and fitting == ["rocm"]:  # Hygon's architectures are named like AMD's
-        here = (found.kind for found in (*machine.devices, *machine.toolkits))
-        return next((other for other in here if other in ("dcu", "rocm")), "rocm")
+        return next((other for other in kinds_here(machine) if other in ("dcu", "rocm")), "rocm")
     if kind == "auto" and fitting:
         return fitting[0]
     summary = f"{arch!r} is not an architecture{'' if kind == 'auto' else f' for {kind}'}."

@@ -181,16 +181,18 @@ def test_the_kernels_link_the_runtime_that_torch_brings(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("lanes", [32, 64])
-@pytest.mark.parametrize("family", ["training", *operator_suite.FAMILIES])
-def test_the_hip_branch_is_right_in_both_orders(tmp_path, family, lanes):
-    path = compile_emulated(tmp_path / "k.so", variant=Variant(family), lanes=lanes)
-    kernels = Emulated(path)
+def test_the_training_kernels_are_right_in_both_orders(tmp_path, lanes):
+    kernels = Emulated(compile_emulated(tmp_path / "k.so", lanes=lanes))
     for backwards in (0, 1):
         kernels.reverse(backwards)
-        if family == "training":
-            compare(kernels)  # raises if an answer differs
-        else:
-            operator_suite.compare(NativeOperators(kernels.library, torch.float32), family)
+        compare(kernels)  # raises if an answer differs
+
+
+@pytest.mark.parametrize("family", operator_suite.FAMILIES)
+def test_the_operators_are_right_with_32_lanes(tmp_path, family):
+    """test_operators.py runs them with 64."""
+    path = compile_emulated(tmp_path / "k.so", "-O0", variant=Variant(family), lanes=32)
+    operator_suite.compare(NativeOperators(Library(path, "rocm", CPU), torch.float32), family)
 
 
 @pytest.mark.parametrize(

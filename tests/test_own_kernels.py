@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbkit import NbkitError
+from nbkit.commands.build_files import _only_card
 from nbkit.ext import functions
 from nbkit.ext.own import Source
 from support import ROOT, here, in_ipython, need, script, shell
-from support.machines import pretend_dtk, pretend_rocminfo, smi_table
+from support.machines import RecordedHost, pretend_dtk, pretend_rocminfo, smi_table
 
 PAGE = (ROOT / "docs/own-kernels.md").read_text()
 QUERY, ADDITION, SCALE, CALL = re.findall(r"```(?:cpp|python)\n(.*?)```", PAGE, re.DOTALL)
@@ -156,6 +157,14 @@ def test_what_goes_wrong_is_said(source, code, words):
     assert raised.value.finding.code == code
 
 
+@pytest.mark.parametrize(
+    ("visible", "index", "mask"), [(None, 1, "1"), ("4,6", 1, "6"), ("4", 1, "")]
+)
+def test_a_numbered_card_is_counted_among_the_visible_ones(visible, index, mask):
+    host = RecordedHost(variables={"HIP_VISIBLE_DEVICES": visible} if visible else {})
+    assert _only_card(host, "dcu", index) == {"HIP_VISIBLE_DEVICES": mask}
+
+
 def test_no_run_runs_nothing():
     result = here("build", write("a.cpp", "int main() { return 3; }"), "--no-run")
     assert (result["ran"], shell(result["path"]).returncode) == (False, 3)
@@ -220,7 +229,7 @@ double total(const double* __restrict__ x,  // a comment, (with brackets)
              std::size_t n) noexcept { return n ? x[0] + total(x + 1, n - 1) : 0; }
 void fill(std::int32_t x[], int n) { for (int i = 0; i < n; i++) x[i] = i; }
 const char* rest(const char* text) { if (total(nullptr, 0)) { return ""; } return text + 1; }
-int nothing(void) { return 5; }
+__attribute__((visibility("default"))) int nothing(void) { return 5; }
 Pair pair() { return {}; }
 void by_reference(int& x) { x = 1; }
 void by_value(Pair) {}

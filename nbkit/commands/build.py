@@ -38,8 +38,8 @@ def run(options: argparse.Namespace, console: Console) -> Result:
             raise error("bad-option", "--operators is not for your own files.", "Build them apart.")
         return build_files.run(options, console)
     if any(getattr(options, name) for name in build_files.OPTIONS):
-        summary = "Those options are for your own files, and none is named."
-        raise error("bad-option", summary, "Name one, as in `nbkit build add.hip`.")
+        remedy = "Name one, as in `nbkit build add.hip`."
+        raise error("bad-option", "Those options are for files, and none is named.", remedy)
     host = Host()
     target, present = _target(host, options.device, options.arch)
     # All the recipes first, so that one which cannot be had is refused before minutes are spent.

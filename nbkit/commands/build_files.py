@@ -17,7 +17,7 @@ from nbkit.ext.functions import declaration_of
 from nbkit.ext.recipe import cpu_target, target_for
 from nbkit.host import Host, Outcome, after_activation
 from nbkit.machine import DeviceChoice, Target
-from nbkit.survey import select, survey
+from nbkit.survey import kinds_here, select, survey
 from nbkit.vendors import VENDORS
 
 LOAD_SECONDS = 120
@@ -118,7 +118,7 @@ def _target(
         return cpu_target(), True
     machine = survey(host, compilers=False)
     if choice.kind == "auto" and not arch:
-        here = [found.kind for found in (*machine.devices, *machine.toolkits)]
+        here = kinds_here(machine)
         choice = DeviceChoice(next((kind for kind in here if kind in kinds), kinds[-1]))
     selection = select(machine, choice, card_needed=False, arch=arch)
     if selection.kind not in own.DRIVERS:

@@ -32,7 +32,10 @@ _CTYPES = {
 _HALVES = {"half": "float16", "__half": "float16", "__nv_bfloat16": "bfloat16"}
 _HANDLES = ("hipStream_t", "cudaStream_t")
 _KEYWORDS = {word for name in DTYPES for word in name.split()} | {"char", "void"}
-_NOISE = r'extern\s*"C"|\bstd::|\b(?:__restrict(?:__)?|__host__|__device__|volatile|struct)\b'
+_NOISE = (
+    r'extern\s*"C"|__attribute__\s*\(\(.*?\)\)+|\bstd::'
+    r"|\b(?:__restrict(?:__)?|__host__|__device__|volatile|struct)\b"
+)
 
 
 @dataclass(frozen=True)
@@ -90,9 +93,7 @@ def declaration_of(name: str, code: str) -> Declaration | None:
     """From the function's definition in `code`, which has no comments, if it has just one."""
     code = re.sub(r"^\s*#(?:\\\n|.)*", ";", code, flags=re.MULTILINE)
     heads = re.findall(rf"(?:^|(?<=[;{{}}]))([^;{{}}]*?\b{name}\s*\([^(){{}};]*\))[\s\w]*\{{", code)
-    found = {
-        Declaration.parse(head) for head in heads if not re.search(rf"\([^)]*\b{name}\s*\(", head)
-    }
+    found = set(map(Declaration.parse, heads))
     return found.pop() if len(found) == 1 else None
 
 
@@ -133,7 +134,7 @@ class Function:
             dense = str(value.layout) == "torch.strided" and value.is_contiguous()
             _check_array(slot, str(value.dtype).removeprefix("torch."), dense, writeable=True)
             return value.data_ptr()
-        if hasattr(value, "__array_interface__") and not isinstance(value, numbers.Number):
+        if hasattr(value, "__array_interface__") and hasattr(value, "ctypes"):
             _check_array(slot, str(value.dtype), value.flags.c_contiguous, value.flags.writeable)
             return value.ctypes.data
         if slot.base in _HANDLES and hasattr(value, "cuda_stream"):

@@ -99,7 +99,7 @@ def build_own(
     driver = DRIVERS[target.kind](target, host)
     root = place_to_build(host.cache_dir() / "own")
     if target.kind == "cuda":
-        paths = [*(source.path for source in sources), *flags.includes, *flags.folders, root]
+        paths = [*(str(s.path) for s in sources), *flags.includes, *flags.folders, str(root)]
         _refuse_what_nvcc_would_expand([_absolute(path) for path in paths])
     commands: list[list[str]] = []
 
@@ -136,7 +136,7 @@ def build_own(
     return Built(path, is_program, exported, commands, driver.activation)
 
 
-def _absolute(path: str | Path) -> str:
+def _absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 

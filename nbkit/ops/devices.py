@@ -76,7 +76,7 @@ def target_of(device: torch.device) -> Target:
     if device.type == "cpu":
         return cpu_target()
     if device.type == "npu":
-        name = importlib.import_module("torch").npu.get_device_name(device.index)
+        name = getattr(torch, device.type).get_device_name(device.index)
         families = (family for pattern, family in ascend.FAMILIES if re.search(pattern, name))
         return Target("npu", next(families, ""))
     if device.type != "cuda":

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import importlib.util
-
 from nbkit.errors import NbkitError, error
-from nbkit.ext.toolchains import cpu, cuda, hip
+from nbkit.ext.toolchains import ascend, cpu, cuda, hip
 from nbkit.ext.toolchains.contract import Toolchain
 from nbkit.vendors import VENDORS
 
@@ -14,9 +12,8 @@ TOOLCHAINS = {
     "cuda": cuda.TOOLCHAIN,
     "rocm": hip.TOOLCHAIN,
     "dcu": hip.TOOLCHAIN,
+    "npu": ascend.TOOLCHAIN,
 }
-if importlib.util.find_spec(f"{__name__}.ascend"):
-    TOOLCHAINS["npu"] = importlib.import_module(f"{__name__}.ascend").TOOLCHAIN
 
 
 def toolchain_for(kind: str) -> Toolchain:

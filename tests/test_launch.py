@@ -128,3 +128,24 @@ def test_submit_reports_the_job_or_sbatchs_words(tmp_path, monkeypatch, capsys):
     script(tmp_path / "sbatch", "echo 'sbatch: error: invalid partition' >&2; exit 1")
     with pytest.raises(NbkitError, match="invalid partition"):
         here(*words)
+
+
+def test_a_training_job_asks_for_a_card_and_a_core_a_rank(cann):
+    text = here("slurm", "--device", "npu", "--nproc", 4, "--", "nbkit", "train")["script"]
+
+    assert "#SBATCH --gres=npu:4\n" in text
+    assert "#SBATCH --cpus-per-task=4\n" in text
+    assert text.endswith(" --nproc-per-node=4 --no-python nbkit train\n")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--nproc", 0, "--", "true"], "1 or more"),
+        (["--", "python", "-m", "nbkit", "train", "--nproc=2"], "Move --nproc"),
+        (["--nproc", 2, "--", ROOT / "notebooks/01_install.ipynb"], "its own ranks"),
+    ],
+)
+def test_ranks_in_the_wrong_place_are_refused(tmp_path, words, message):
+    with pytest.raises(NbkitError, match=message):
+        here("slurm", "--out", tmp_path / "job.sh", *words)

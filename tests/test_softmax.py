@@ -170,6 +170,21 @@ def test_an_option_wins_over_the_preset_and_the_paper_is_the_default():
     )
 
 
+@given(pairs=st.integers(0, 10**11), items=st.integers(0, 2**31))
+def test_the_fast_preset_suits_any_size(pairs, items):
+    fast = settings_for("fast", {}, pairs, items)
+
+    assert fast.batch % fast.negatives == 0
+    assert pairs / fast.batch <= 50 or fast.batch == 2**20
+    assert fast.lr <= 0.01
+    assert 0.1 <= fast.temperature <= 0.3
+
+
+def test_the_fast_preset_learns_the_demo(demo, native):
+    model = nbkit.train(demo, preset="fast", epochs=5, knn=False, device="cpu", progress=False)
+    assert model.metrics["recall@20"] > 2.5 * model.baseline["recall@20"]
+
+
 @pytest.mark.parametrize(
     ("preset", "given", "message"),
     [

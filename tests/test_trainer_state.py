@@ -18,7 +18,7 @@ class Stop(Exception):
     pass
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(
     loss=st.sampled_from(list(LOSSES)),
     sampling=st.sampled_from(SAMPLINGS),

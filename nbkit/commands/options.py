@@ -13,7 +13,7 @@ from nbkit.recsys.settings import LOSSES, SAMPLINGS, Settings
 Result = tuple[dict[str, Any], Report]  # for --json, and for people
 
 _SETTINGS = {
-    "batch": "triples in a step",
+    "batch": "samples in a step",
     "recdim": "length of each vector",
     "layer": "rounds of propagation",
     "lr": "Adam's learning rate",
@@ -22,7 +22,7 @@ _SETTINGS = {
     "seed": "fixes the initial vectors and the samples",
     "loss": " or ".join(LOSSES),
     "sampling": f"what is drawn uniformly: {' or '.join(SAMPLINGS)}",
-    "negatives": "items that a softmax step sets against each user",
+    "negatives": "items among which the softmax loss has each user pick their own",
     "temperature": "of the softmax loss",
 }
 
@@ -54,7 +54,7 @@ def add_training(parser: argparse.ArgumentParser, *settings: str) -> None:
     )
     for name in settings:
         default = getattr(Settings, name)
-        text = f"{_SETTINGS[name]} (default: {default})"
+        text = f"{_SETTINGS[name]} (paper preset: {default})"
         parser.add_argument(f"--{name}", type=type(default), help=text)
     add_device(parser)
 

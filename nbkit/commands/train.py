@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
 
 from nbkit.commands.options import Result, add_training, given_settings
@@ -28,6 +29,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         metavar="K",
         help="list lengths to score besides 20, as in 10 50 or [10,50]",
+    )
+    parser.add_argument(
+        "--nproc", type=int, metavar="N", help="train in N processes, one a card (default: 1)"
     )
     group = parser.add_argument_group("judging and keeping")
     group.add_argument(
@@ -63,7 +67,13 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         options.resume,
         options.save_every,
         must_save=True,
+        nproc=options.nproc,
+        torchrun="TORCHELASTIC_RUN_ID" in os.environ and "WORLD_SIZE" in os.environ,
     )
+    if how.torchrun and os.environ["RANK"] != "0":
+        from nbkit.recsys.team import follow_torchrun
+
+        follow_torchrun()
 
     from nbkit.recsys.training import carry_out
 

@@ -80,14 +80,17 @@ class Trainer(ABC):
         return -(-self.pairs // self.settings.batch)
 
     def table(self) -> Tensor:
-        """A copy of the learnt vectors of the users and then the items, for the first rank."""
+        """A copy of the learnt vectors of the users and then the items.
+
+        With several ranks it is in the first one's host memory, since no card need have room.
+        """
         with self.ranks.together("table"):
-            return self._gather(self._table, self._table.device)
+            return self._gather(self._table)
 
     def vectors(self) -> Tensor:
         """The same after propagation."""
         with self.ranks.together("vectors"):
-            sums = self._gather(self._forward(NO_MASKS), self._table.device)
+            sums = self._gather(self._forward(NO_MASKS))
         return sums.div_(self.settings.layer + 1)
 
     def epoch(self, after_step: Callable[[], object] = lambda: None) -> float:
@@ -124,11 +127,10 @@ class Trainer(ABC):
 
         Only on the first rank do the three large arrays have rows.
         """
+        learnt = self._learnt().items()
         with self.ranks.together("state"):
             return {
-                **{
-                    name: self._gather(part, "cpu").numpy() for name, part in self._learnt().items()
-                },
+                **{name: self._gather(part, to_host=True).numpy() for name, part in learnt},
                 "steps": np.array([self.steps], np.int64),
                 "drawn": np.array([self.drawn], np.int64),
                 "losses": self._epoch_losses().cpu().numpy().copy(),
@@ -226,9 +228,10 @@ class Trainer(ABC):
     def _put(self, table: Tensor, nodes: slice, block: Tensor) -> None:
         table[self._row_of[nodes]] = block[:, self._columns].to(table.device)
 
-    def _gather(self, table: Tensor, device: torch.device | str) -> Tensor:
+    def _gather(self, table: Tensor, to_host: bool = False) -> Tensor:
         """All the columns, in the data's order of nodes. Other ranks than the first get no rows."""
         first, width = self.ranks.rank == 0, self.settings.recdim
+        device = "cpu" if to_host or self.ranks.size > 1 else table.device
         whole = table.new_empty(len(table) * first, width, device=device)
         for nodes in self._blocks():
             block = self.ranks.join(table.index_select(0, self._row_of[nodes]), width)

@@ -49,7 +49,7 @@ class Loop:
         self._best: _Vectors | None = None
         self._best_epoch: int | None = None
         watched = data.validation is not None and run.patience != 0
-        self._judge = Judge.of_validation(data, trainer.kernels) if watched else None
+        self._judge = Judge.of_validation(data, trainer.kernels, trainer.ranks) if watched else None
         self._patience = run.patience or usual_patience(trainer)
         self._saved_at, self._seconds_saving = time.monotonic(), 0.0
 

@@ -5,8 +5,8 @@ Each user with an item to find ranks every item that they have not seen. Users w
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from nbkit.csr import Csr
 from nbkit.ops.kernels import Kernels
 from nbkit.ops.top_products import block_rows, top_products
 from nbkit.recsys.dataset import Dataset
+from nbkit.recsys.ranks import ALONE, Ranks, matrix_from, parts_of
 
 NAMES = ("recall", "ndcg", "precision")
 VALIDATED_USERS = 10_000  # a fixed sample, so that validation stays cheap beside an epoch
@@ -35,27 +36,53 @@ class Judge:
         kernels: Kernels,
         topks: Sequence[int] = (20,),
         most_users: int | None = None,
+        ranks: Ranks = ALONE,
     ) -> None:
         self._wanted, self._kernels, self._topks = wanted, kernels, topks
-        self._seen = Csr(seen, kernels.device)
+        self._hidden, self._ranks = seen, ranks
         users = np.flatnonzero(np.diff(wanted.indptr)).astype(np.int32)
         if most_users is not None and len(users) > most_users:
             users = np.sort(np.random.RandomState(0).permutation(users)[:most_users])
         self._users = users
 
     @classmethod
-    def of_test(cls, data: Dataset, kernels: Kernels, topks: Sequence[int]) -> Judge:
+    def of_test(
+        cls, data: Dataset, kernels: Kernels, topks: Sequence[int], ranks: Ranks = ALONE
+    ) -> Judge:
         seen = data.train if data.validation is None else data.train + data.validation
-        return cls(seen, data.test, kernels, topks)
+        return cls(seen, data.test, kernels, topks, ranks=ranks)
 
     @classmethod
-    def of_validation(cls, data: Dataset, kernels: Kernels) -> Judge:
+    def of_validation(cls, data: Dataset, kernels: Kernels, ranks: Ranks = ALONE) -> Judge:
         """It never looks at the test pairs, not even to hide them."""
-        return cls(data.train, data.validation, kernels, most_users=VALIDATED_USERS)
+        return cls(data.train, data.validation, kernels, most_users=VALIDATED_USERS, ranks=ranks)
 
     def vectors(self, users: Tensor, items: Tensor) -> Scores:
-        """Score a ranking by dot products."""
-        return self._score(partial(top_products, self._kernels, users, items))
+        """Score a ranking by dot products. Each rank takes a share of the users."""
+        if self._ranks.size == 1 or len(self._users) == 0:
+            tables = (table.to(self._kernels.device) for table in (users, items))
+            return self._score(partial(top_products, self._kernels, *tables))
+        who = self._users
+        facts = {
+            **parts_of("seen", self._hidden[who]),
+            **parts_of("wanted", self._wanted[who]),
+            "users": users.cpu().numpy()[who],
+            "items": items.cpu().numpy(),
+            "topks": list(self._topks),
+        }
+        return self.take_part(facts, self._kernels, self._ranks)
+
+    @classmethod
+    def take_part(cls, facts: Mapping[str, Any], kernels: Kernels, ranks: Ranks) -> Scores:
+        """One rank's work in `vectors`. Every user in `facts` has an item to find."""
+        everyone, topks = len(facts["users"]), facts["topks"]
+        mine, names = ranks.share(everyone), _names(topks)
+        with ranks.together("score", **facts):
+            seen, wanted = (matrix_from(name, facts)[mine] for name in ("seen", "wanted"))
+            users, items = torch.from_numpy(facts["users"][mine]), torch.from_numpy(facts["items"])
+            means = cls(seen, wanted, kernels, topks).vectors(users, items)
+            sums = np.array([means.get(name, 0.0) for name in names]) * len(users)
+            return dict(zip(names, (ranks.add(torch.from_numpy(sums)) / everyone).tolist()))
 
     def same_for_all(self, scores: Tensor) -> Scores:
         """Score offering everyone one ranking."""
@@ -84,16 +111,20 @@ class Judge:
             users = self._users[start : start + size]
             best = rank(self._seen, torch.from_numpy(users).to(self._kernels.device), longest)
             totals += _sums(best.cpu().numpy(), self._wanted[users], self._topks)
-        return {
-            f"{name}@{k}": float(value) / len(self._users)
-            for k, total in zip(self._topks, totals)
-            for name, value in zip(NAMES, total)
-        }
+        return dict(zip(_names(self._topks), (totals.ravel() / len(self._users)).tolist()))
+
+    @cached_property
+    def _seen(self) -> Csr:
+        return Csr(self._hidden, self._kernels.device)
 
 
 def merit(scores: Scores) -> tuple[float, float]:
     """What a choice on validation goes by. In a small catalogue, recall alone is always 1."""
     return scores["recall@20"], scores["ndcg@20"]
+
+
+def _names(topks: Sequence[int]) -> list[str]:
+    return [f"{name}@{k}" for k in topks for name in NAMES]
 
 
 def _sums(best: Any, wanted: Any, topks: Sequence[int]) -> Any:

@@ -22,6 +22,7 @@ from torch import Tensor
 
 from nbkit.errors import NbkitError, error
 
+_PIECE = 2**28  # bytes in one broadcast, so that a huge graph is not held to one time limit
 _WORD = 256  # bytes; a message that fits travels with its length, in one broadcast
 
 
@@ -70,15 +71,16 @@ class Group(Ranks):
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         self.cards: Any = None
         self.listening = True  # on the first rank: whether the others are waiting for its word
+        self.broken = False
 
     def add(self, tensor: Tensor) -> Tensor:
-        with in_contact():
+        with self._in_contact():
             dist.all_reduce(tensor, group=self._group_for(tensor))
         return tensor
 
     def copy(self, tensor: Tensor) -> Tensor:
         if tensor.numel():
-            with in_contact():
+            with self._in_contact():
                 dist.broadcast(tensor, 0, group=self._group_for(tensor))
         return tensor
 
@@ -86,7 +88,7 @@ class Group(Ranks):
         widest = -(-width // self.size)  # gloo and HCCL gather parts of one size only
         parts = list(columns.new_empty(self.size, len(columns), widest))
         padded = torch.nn.functional.pad(columns, (0, widest - columns.shape[1]))
-        with in_contact():
+        with self._in_contact():
             dist.all_gather(parts, padded, group=self._group_for(columns))
         shares = (self.share(width, rank) for rank in range(self.size))
         return torch.cat([part[:, : own.stop - own.start] for part, own in zip(parts, shares)], 1)
@@ -136,8 +138,18 @@ class Group(Ranks):
         return what, {**facts, **arrays}
 
     def _copy_bytes(self, array: Any) -> Any:
-        self.copy(torch.from_numpy(array.reshape(-1).view(np.uint8)))
+        for piece in torch.from_numpy(array.reshape(-1).view(np.uint8)).split(_PIECE):
+            self.copy(piece)
         return array
+
+    @contextmanager
+    def _in_contact(self) -> Iterator[None]:
+        try:
+            with in_contact():
+                yield
+        except NbkitError:
+            self.broken = True
+            raise
 
     def _group_for(self, tensor: Tensor) -> Any:
         return None if tensor.device.type == "cpu" else self.cards

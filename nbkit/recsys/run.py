@@ -1,4 +1,4 @@
-"""When a run stops and where it is kept: the options that change no step. Needs no torch."""
+"""When a run stops, where it is kept and who runs it: what changes no step. Needs no torch."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ class Run:
     resume: bool = False
     save_every: float = 60  # seconds
     must_save: bool = False  # a command has no model to hand back if the last save fails
+    nproc: int | None = None
+    torchrun: bool = False  # whether the other ranks have been started already
 
     def __post_init__(self) -> None:
         if self.patience is not None:
@@ -27,6 +29,11 @@ class Run:
                     "It must be a number of epochs, or 0 for no early stopping.",
                 )
             object.__setattr__(self, "patience", int(self.patience))
+        if self.nproc is not None:
+            if not isinstance(self.nproc, Integral) or self.nproc < 1:
+                summary = f"nproc cannot be {self.nproc!r}."
+                raise error("bad-option", summary, "It must be a number of processes, 1 or more.")
+            object.__setattr__(self, "nproc", int(self.nproc))
         if not (isinstance(self.save_every, (Real, float)) and self.save_every >= 0):
             raise error(
                 "bad-option",

@@ -62,24 +62,33 @@ class Settings:
         object.__setattr__(self, "topks", list_lengths(self.topks))
 
 
-def settings_for(preset: str, given: Mapping[str, Any], pairs: int = 1) -> Settings:
-    """The preset's settings for so many training pairs, except those `given` and not None.
+def settings_for(preset: str, given: Mapping[str, Any], pairs: int = 1, items: int = 1) -> Settings:
+    """The preset's settings for so many training pairs and items, but for those `given`.
 
-    Leave out `pairs` to check the options before any data is read.
+    A value of None is not given. Leave out the sizes to check the options before reading data.
     """
     if preset not in PRESETS:
         raise _bad("preset", preset, " or ".join(PRESETS))
     chosen = {name: value for name, value in given.items() if value is not None}
-    return Settings(**{**(_fast(pairs) if preset == "fast" else {}), **chosen})
+    return Settings(**{**(_fast(pairs, items) if preset == "fast" else {}), **chosen})
 
 
-def _fast(pairs: int) -> dict[str, Any]:
+def _fast(pairs: int, items: int) -> dict[str, Any]:
+    """One rule for every data set, chosen on validation by benchmarks/choose_preset.py.
+
+    Each step passes over the whole graph, so an epoch has about 50 however large that is, until
+    the batch reaches its limit. The rate is what lets a number move by 0.1 in an epoch.
+    """
+    group, pairs, items = Settings.negatives, max(pairs, 1), max(items, 1)
+    batch = min(math.ceil(pairs / (50 * group)) * group, 2**20)
     return {
         "loss": "softmax",
         "sampling": "interaction",
         "layer": 1,
         "epochs": 20,
-        "batch": max(256, pairs // 50),
+        "batch": batch,
+        "lr": round(min(max(0.1 * batch / pairs, 0.0005), 0.01), 4),
+        "temperature": round(min(max(1.6 / items**0.25, 0.1), 0.3), 2),
     }
 
 

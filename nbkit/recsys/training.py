@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,11 +22,13 @@ from nbkit.recsys.dataset import Dataset
 from nbkit.recsys.fused import TABLES
 from nbkit.recsys.loop import Loop, Observer, save
 from nbkit.recsys.metrics import Judge
+from nbkit.recsys.ranks import Ranks
 from nbkit.recsys.recommender import Recommender
 from nbkit.recsys.run import Run
 from nbkit.recsys.settings import Settings, settings_for
 from nbkit.recsys.sources import load
 from nbkit.recsys.splits import hold_out
+from nbkit.recsys.team import BACKENDS, team_of, team_size
 from nbkit.recsys.trained import Trained
 from nbkit.recsys.trainers import trainer_for
 
@@ -54,6 +57,7 @@ def train(
     resume: bool = False,
     save_every: float = Run.save_every,
     device: str | torch.device = "auto",
+    nproc: int | None = None,
     progress: bool = True,
 ) -> Recommender:
     """Train LightGCN and score it. An interrupt keeps the model.
@@ -65,7 +69,7 @@ def train(
         **{"topks": topks, "epochs": epochs, "seed": seed, "loss": loss, "sampling": sampling},
         **{"negatives": negatives, "temperature": temperature},
     }
-    run = Run(patience, knn, None if out is None else path_of(out), resume, save_every)
+    run = Run(patience, knn, None if out is None else path_of(out), resume, save_every, nproc=nproc)
     console = console_for(progress)
     return carry_out(lambda: load(dataset, console), preset, given, run, str(device), console)
 
@@ -82,6 +86,7 @@ def carry_out(
     """Everything that can be refused is refused before the slow work that follows it."""
     settings_for(preset or "paper", given)
     place = choose_device(device)
+    size = team_size(run, place)
     earlier = resuming.earlier_run(run, console)
     if earlier and run.patience is None:
         run = replace(run, patience=earlier.patience)
@@ -92,7 +97,12 @@ def carry_out(
     if earlier:
         resuming.check_same_data(earlier, data)
     settings = resumed or settings_for(preset or "paper", given, data.train.nnz, len(data.items))
-    kernels = _kernels(data, settings, place, console)
+    if size > settings.recdim:
+        summary = f"{size} ranks cannot share {plural(settings.recdim, 'column')}."
+        raise error("bad-option", summary, "Use fewer ranks, or raise recdim.")
+    kernels = _kernels(data, settings, place, console, size, run.torchrun)
+    if size > 1:
+        console.say(f"ranks: {size}, through {BACKENDS[place.type]}")
     return fit(data, settings, kernels, console, run, observer, earlier)
 
 
@@ -115,14 +125,16 @@ def fit(
 ) -> Recommender:
     run = run or Run()
     try:
-        loop = Loop(data, trainer_for(data, settings, kernels), run, console, observer)
-        if earlier:
-            loop.continue_from(earlier)
-        model = loop.finish()
-        del loop  # the trainer's tables make room for the scores
-        model = _scored(model, kernels, run, console)
+        with team_of(run, kernels.device) as ranks:
+            loop = Loop(data, trainer_for(data, settings, kernels, ranks), run, console, observer)
+            if earlier:
+                loop.continue_from(earlier)
+            model = loop.finish()
+            del loop  # the trainer's tables make room for the scores
+            model = _scored(model, kernels, ranks, run, console)
     except torch.cuda.OutOfMemoryError:
-        raise _too_large(data, settings, f"less than that on {kernels.device}") from None
+        needed = _bytes_needed(data, settings, team_size(run, kernels.device))
+        raise _too_large(needed, settings, f"less than that on {kernels.device}") from None
     if save(model, run, last=True):
         console.say(f"Saved {run.out}.")
     return model
@@ -140,7 +152,14 @@ def _with_validation(data: Dataset) -> Dataset:
     return replace(data, train=kept, validation=held, notes=(*data.notes, note))
 
 
-def _kernels(data: Dataset, settings: Settings, place: torch.device, console: Console) -> Kernels:
+def _kernels(
+    data: Dataset,
+    settings: Settings,
+    place: torch.device,
+    console: Console,
+    ranks: int = 1,
+    torchrun: bool = False,
+) -> Kernels:
     console.say(f"dataset: {data!r}")
     degrees = np.diff(data.train.indptr)
     full = np.flatnonzero(degrees == len(data.items))
@@ -150,14 +169,16 @@ def _kernels(data: Dataset, settings: Settings, place: torch.device, console: Co
             f"There is nothing to learn from {data.name}: no user has one item and lacks another.",
             "`nbkit data` shows how it was read.",
         )
-    if len(full):
+    if len(full) and (settings.loss == "bpr" or settings.sampling == "user"):
         console.say(
             f"  Not sampled, having every item and so no negative: {plural(len(full), 'user')}, "
             f"such as {data.users[full[0]]}."
         )
     free = Host().free_memory()
-    if place.type == "cpu" and free and _bytes_needed(data, settings) > free:
-        raise _too_large(data, settings, f"{free / 1e9:.1f} GB")
+    here = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if torchrun else ranks
+    needed = _bytes_needed(data, settings, ranks, here)
+    if place.type == "cpu" and free and needed > free:
+        raise _too_large(needed, settings, f"{free / 1e9:.1f} GB")
 
     kernels = kernels_for(place, console)
     card = f" ({torch.cuda.get_device_name(place)})" if place.type == "cuda" else ""
@@ -167,16 +188,17 @@ def _kernels(data: Dataset, settings: Settings, place: torch.device, console: Co
     return kernels
 
 
-def _scored(model: Recommender, kernels: Kernels, run: Run, console: Console) -> Recommender:
+def _scored(
+    model: Recommender, kernels: Kernels, ranks: Ranks, run: Run, console: Console
+) -> Recommender:
     """The only place where the test part is read."""
     data = model.data
     if data.test.nnz == 0:
         return model
     if model.interrupted:
         console.say("Scoring the model so far.")
-    judge = Judge.of_test(data, kernels, model.settings["topks"])
-    vectors = (table.to(kernels.device) for table in (model.user_vectors, model.item_vectors))
-    metrics = judge.vectors(*vectors)
+    judge = Judge.of_test(data, kernels, model.settings["topks"], ranks)
+    metrics = judge.vectors(model.user_vectors, model.item_vectors)
     baseline, knn = judge.same_for_all(baselines.popularity(data.train)), None
     if run.knn and not baselines.knn_is_affordable(data.train):
         console.say("Item-kNN is left out: too many pairs of items share a user.")
@@ -188,14 +210,17 @@ def _scored(model: Recommender, kernels: Kernels, run: Run, console: Console) ->
     return replace(model, metrics=metrics, baseline=baseline, knn=knn)
 
 
-def _bytes_needed(data: Dataset, settings: Settings) -> int:
-    tables = (TABLES + KEPT_TABLES) * data.nodes * settings.recdim * 4
-    return tables + 64 * int(data.train.nnz)  # the graph, while it is being built
+def _bytes_needed(data: Dataset, settings: Settings, ranks: int = 1, here: int = 1) -> float:
+    """By the first rank and the others that are `here` with it. Each holds the whole graph."""
+    tables = (TABLES * here / ranks + KEPT_TABLES) * data.nodes * settings.recdim * 4
+    rows = 8 * min(settings.batch, data.train.nnz) * (settings.loss == "softmax")
+    graph = 64 * int(data.train.nnz)  # while it is being built
+    return float(tables + here * (graph + rows * settings.recdim * 4))
 
 
-def _too_large(data: Dataset, settings: Settings, free: str) -> NbkitError:
+def _too_large(needed: float, settings: Settings, free: str) -> NbkitError:
     return error(
         "out-of-memory",
-        f"Training needs about {_bytes_needed(data, settings) / 1e9:.1f} GB, and there is {free}.",
-        f"Lower recdim (now {settings.recdim}), or free some memory.",
+        f"Training needs about {needed / 1e9:.1f} GB, and there is {free}.",
+        f"Lower recdim (now {settings.recdim}), free some memory, or train on more devices.",
     )

@@ -14,9 +14,13 @@ from nbkit.errors import FallbackWarning, NbkitError, needing_the_stack
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from nbkit import ops
+    from nbkit.dgl_bridge import disable_dgl, enable_dgl
+    from nbkit.graph import Graph
+    from nbkit.ops.devices import choose_device
     from nbkit.recsys.dataset import Dataset
     from nbkit.recsys.lightgcn import LightGCN
-    from nbkit.recsys.recommender import Recommender
+    from nbkit.recsys.recommender import Recommender, load_model
     from nbkit.recsys.sources import load_dataset
     from nbkit.recsys.training import train
 
@@ -25,10 +29,16 @@ __version__ = "0.1.0"
 __all__ = [
     "Dataset",
     "FallbackWarning",
+    "Graph",
     "LightGCN",
     "NbkitError",
     "Recommender",
+    "choose_device",
+    "disable_dgl",
+    "enable_dgl",
     "load_dataset",
+    "load_model",
+    "ops",
     "train",
 ]
 
@@ -37,6 +47,7 @@ _HOMES = {
     "LightGCN": "nbkit.recsys.lightgcn",
     "Recommender": "nbkit.recsys.recommender",
     "Graph": "nbkit.graph",
+    "choose_device": "nbkit.ops.devices",
     "disable_dgl": "nbkit.dgl_bridge",
     "enable_dgl": "nbkit.dgl_bridge",
     "load_dataset": "nbkit.recsys.sources",

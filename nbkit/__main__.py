@@ -18,6 +18,8 @@ def main() -> int:
         sys.stdout.flush()
     except NbkitError as failure:
         sys.stderr.write(f"{failure}\n")
+        if failure.finding.code == "script-failed":
+            return int(failure.finding.evidence["status"])
         return 2 if failure.finding.code == "bad-option" else 1
     except KeyboardInterrupt:
         sys.stderr.write("Interrupted.\n")

@@ -12,6 +12,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -47,14 +48,16 @@ class Graph:
         # Of the accelerators, only GPUs are known to sort integers well.
         home = device if device.type == "cuda" else torch.device("cpu")
         ends = torch.stack([sources.to(home).long(), destinations.to(home).long()])
-        least, most = [0, 0], [-1, -1]
+        least, most, rising = [0, 0], [-1, -1], [1, 1]
         if len(sources):
-            least, most = torch.stack([ends.amin(1), ends.amax(1)]).tolist()
+            facts = ends.amin(1), ends.amax(1), (ends[:, 1:] >= ends[:, :-1]).all(1).long()
+            least, most, rising = torch.stack(facts).tolist()
         if num_dst is None:
             num_dst = max(most) + 1 if num_src is None else num_src
         self.num_src = _size("src", num_dst if num_src is None else num_src, least[0], most[0])
         self.num_dst = _size("dst", num_dst, least[1], most[1])
         self.num_edges = len(sources)
+        self.sorted_by = [end for end, rises in zip("uv", rising) if rises]
         self._at_home = ends.int()
         self.key = self._at_home.to(device)  # [2, edges]; stands for the graph in compiled code
         self.device = self.key.device
@@ -135,11 +138,8 @@ class Rows:
         self.device, self.count = graph.device, graph.count(end)
         self.counts = {target: graph.count(target) for target in "uve"}
         self._ends = graph._at_home
-        nodes = self._ends["uv".index(end)]
-        self._order = nodes.argsort(stable=True).int()
-        degrees = torch.bincount(nodes, minlength=self.count)
-        self.degrees = degrees.to(self.device)
-        self.offsets = torch.cat([degrees.new_zeros(1), degrees.cumsum(0)]).to(self.device)
+        self._order, offsets = _grouped(self._ends["uv".index(end)], self.count)
+        self.offsets, self.degrees = offsets.to(self.device), offsets.diff().to(self.device)
         self.end = end
         self._indexes = {"e": self._order.to(self.device)}
 
@@ -153,6 +153,19 @@ class Rows:
     @cached_property
     def schedule(self) -> tuple[Tensor, int]:
         return schedule_of(self.degrees)
+
+
+def _grouped(nodes: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The stable argsort of `nodes` as int32, and where each node's run begins in it."""
+    if nodes.is_cuda:
+        rising, order = nodes.sort(stable=True)
+        every = torch.arange(count + 1, dtype=torch.int32, device=nodes.device)
+        return order.int(), torch.searchsorted(rising, every)
+    # Turning a matrix with one entry a column into rows is a counting sort.
+    columns = np.arange(len(nodes) + 1, dtype=np.int32)
+    entries = np.ones(len(nodes), np.int8), nodes.numpy(), columns
+    rows = sp.csc_matrix(entries, (count, len(nodes))).tocsr()
+    return torch.from_numpy(rows.indices).int(), torch.from_numpy(rows.indptr).long()
 
 
 def graph_of(key: Tensor, num_src: int, num_dst: int) -> Graph:

@@ -24,7 +24,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-BACK_ENDS = ["reference", "native", "sse2", "avx2", "aarch64", "emulated", "card"]
+BACK_ENDS = ["reference", "native", "sse2", "avx2", "aarch64", "emulated", "hip64", "card"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -88,9 +88,14 @@ def emulated(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def hip64(tmp_path_factory):
+    return Emulated(compile_emulated(tmp_path_factory.mktemp("hip64") / "kernels.so", lanes=64))
+
+
+@pytest.fixture(scope="session")
 def card():
     if not torch.cuda.is_available():
-        pytest.skip("there is no NVIDIA card")
+        pytest.skip("there is no GPU")
     return kernels_for(torch.device("cuda", 0))
 
 

@@ -2,16 +2,18 @@
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from nbkit import Graph, ops
+from nbkit.bench.peers import peers_on
 from nbkit.csr import HEAVY_DEGREE
 from nbkit.ops import backend, operator_suite, reference_operators
 from nbkit.ops.native_operators import NativeOperators
 from nbkit.ops.reference_operators import ReferenceOperators
-from support import need, need_processor
+from support import here, need, need_processor
 from support import operators as obvious
+from support.dgl_cases import need_dgl
 from support.libraries import CPU, UnderQemu
 
 OPS = ["add", "sub", "mul", "div", "copy_lhs", "copy_rhs"]
@@ -27,7 +29,10 @@ def built(tmp_path_factory):
 
 @pytest.fixture(params=["reference", "native", "emulated", "card"])
 def device(request, monkeypatch, built):
-    """The device to test on. The public functions are sent to the back end of that name."""
+    """The device to test on. The public functions are sent to the back end of that name.
+
+    The emulator runs bfloat16 as HIP with 64 lanes, and the other types as CUDA.
+    """
     if request.param == "card":
         if not torch.cuda.is_available():
             pytest.skip("there is no GPU")
@@ -39,7 +44,7 @@ def device(request, monkeypatch, built):
     def choose(device, dtype, family):
         if request.param == "reference":
             return ReferenceOperators(device, dtype)
-        return obvious.compiled(built, 32, family, dtype)
+        return obvious.compiled(built, 64 if dtype is BF16 else "cuda", family, dtype)
 
     monkeypatch.setattr(backend, "operators_for", choose)
     monkeypatch.setattr(reference_operators, "VALUES_AT_ONCE", 500)  # several slices
@@ -246,14 +251,13 @@ def test_a_hub_with_a_million_edges(device, monkeypatch):
 @pytest.mark.parametrize(
     ("family", "dtype"), [("sum", F32), ("extreme", BF16), ("edgewise", F16)], ids=str
 )
-@pytest.mark.parametrize("how", ["-msse2", "-mavx2", "aarch64", 64])
-def test_other_processors_and_64_lanes_pass_the_suite(built, tmp_path, how, family, dtype):
+@pytest.mark.parametrize("how", ["-msse2", "-mavx2", "aarch64"])
+def test_other_processors_pass_the_suite(built, tmp_path, how, family, dtype):
     if how == "aarch64":
         library = UnderQemu(tmp_path, obvious.variant_of(family, dtype))
         operators = NativeOperators(library, dtype)
     else:
-        if how != 64:
-            need_processor(how.removeprefix("-m"))
+        need_processor(how.removeprefix("-m"))
         operators = obvious.compiled(built, how, family, dtype)
     errors = dict(operator_suite.errors(operators, family))
     assert max(errors.values()) <= operator_suite.TOLERANCES[dtype], errors
@@ -272,3 +276,35 @@ def test_the_bits_do_not_depend_on_the_number_of_threads():
     finally:
         torch.set_num_threads(before)
     assert torch.equal(*answers)
+
+
+def test_check_full_reports_every_family_and_type():
+    need("c++")
+    (checked,) = here("check", "--full", "--device", "cpu")["devices"]
+    results = checked["full"]["results"]
+    assert len(results) == 11
+    assert all(each["passed"] and each["backend"] == "native-cpu" for each in results)
+
+
+@settings(max_examples=150)
+@given(graphs(), st.sampled_from(OPS), st.sampled_from(REDUCERS), shape_pairs(same_last=True))
+def test_the_meaning_is_dgls(graph, op, reduce, shapes):
+    need_dgl()
+    assume(graph.num_src and graph.num_dst and 0 not in shapes[0] + shapes[1])
+    x, w = values(graph.num_src, shapes[0], 1), values(graph.num_edges, shapes[1], 2)
+    with peers_on(CPU) as peers:
+        sizes = {"u": graph.num_src, "v": graph.num_dst}
+        theirs, dgl_ops = (
+            peers.dgl.heterograph({("u", "e", "v"): graph.edges()}, sizes),
+            peers.dgl.ops,
+        )
+        graph = Graph.from_dgl(theirs)
+        pair = (None if op == "copy_rhs" else x), (None if op == "copy_lhs" else w)
+        same = torch.testing.assert_close
+        same(ops.gspmm(graph, op, reduce, *pair), dgl_ops.gspmm(theirs, op, reduce, *pair))
+        same(ops.edge_softmax(graph, w), dgl_ops.edge_softmax(theirs, w))
+        for each in ("dot", "sub"):
+            same(
+                ops.gsddmm(graph, each, x, w, "u", "e"),
+                dgl_ops.gsddmm(theirs, each, x, w, "u", "e"),
+            )

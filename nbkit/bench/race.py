@@ -4,26 +4,19 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from nbkit.bench.contenders import CONTENDERS
-from nbkit.csr import Csr
-from nbkit.display.console import Console
 from nbkit.errors import error
-from nbkit.ops.kernels import Kernels
-from nbkit.ops.operands import Population
-from nbkit.recsys.dataset import Dataset
-from nbkit.recsys.lightgcn import initial_table
-from nbkit.recsys.settings import Settings
 
-CHECKED_STEPS = 3
-TOLERANCE = 1e-3  # of the update, relative to nbkit's
-TURN_SECONDS = 0.5  # a turn is as many steps as fill this
-MOST_STEPS = 400
+TOLERANCE = 1e-3  # of the difference from nbkit's answer, relative to its size
+MOST_REPEATS = 400
+
+Turn = Callable[[int], Callable[[], object]]  # prepares so many repeats, outside the clock
 
 
 @dataclass(frozen=True)
@@ -33,54 +26,77 @@ class Timing:
     best_ms: float
     worst_ms: float
     ratio: float  # median_ms over nbkit's
-    update_error: float
+    error: float
+
+
+def race_functions(
+    contenders: Mapping[str, Callable[[], Tensor]],
+    device: torch.device,
+    rounds: int,
+    seconds: float = 0.1,
+    in_order: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
+) -> list[Timing]:
+    """`in_order` brings a contender's answer to the order of nbkit's, where it has its own."""
+    ours, errors = contenders["nbkit"]().flatten().clone(), {}
+    for name, run in contenders.items():
+        answer = (in_order or {}).get(name, lambda same: same)(run()).flatten().to(ours.device)
+        errors[name] = difference(answer, ours, ours)
+    turns = {name: partial(_repeated, run) for name, run in contenders.items()}
+    return race(turns, errors, device, rounds, seconds)
+
+
+def difference(answer: Tensor, ours: Tensor, scale: Tensor) -> float:
+    """Infinities, which stand for nodes without edges, count as 0."""
+    answer, ours, scale = (t.nan_to_num(torch.nan, 0, 0) for t in (answer, ours, scale))
+    return float((answer - ours).norm() / scale.norm().clamp(min=1e-30))
 
 
 def race(
-    data: Dataset, settings: Settings, kernels: Kernels, rounds: int, console: Console
+    turns: Mapping[str, Turn],
+    errors: Mapping[str, float],
+    device: torch.device,
+    rounds: int,
+    seconds: float,
 ) -> list[Timing]:
-    population = Population(Csr(data.train, kernels.device))
-
-    def timed(run: Callable[[Tensor], object], steps: int) -> float:
-        triples = kernels.sample(population, settings.seed, 0, steps * settings.batch)
-        start = _clock(kernels.device)
-        run(triples)
-        return (_clock(kernels.device) - start) / steps
-
-    contenders = {name: make(data, settings, kernels) for name, make in CONTENDERS.items()}
-    for contender in contenders.values():
-        timed(contender.run, CHECKED_STEPS)  # which also warms it up
-    ours = contenders["nbkit"].table()
-    update = (ours - initial_table(data, settings).to(ours.device)).norm()
-    errors = {name: float((c.table() - ours).norm() / update) for name, c in contenders.items()}
+    """Each turn is as many repeats as fill `seconds`."""
     if not all(value < TOLERANCE for value in errors.values()):
         raise error(
             "bench-disagrees",
-            "The contenders do not compute the same update, so their times would mean nothing.",
+            "The contenders do not give the same answer, so their times would mean nothing.",
             "Please report this with the output of `nbkit info --json`.",
             **errors,
         )
 
-    steps = {
-        name: min(max(1, round(TURN_SECONDS / timed(contender.run, 1))), MOST_STEPS)
-        for name, contender in contenders.items()
+    def timed(turn: Turn, repeats: int) -> float:
+        run, start = turn(repeats), clock(device)
+        run()
+        return (clock(device) - start) / repeats
+
+    repeats = {
+        name: min(max(1, round(seconds / timed(turn, 1))), MOST_REPEATS)
+        for name, turn in turns.items()
     }
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    with console.progress(rounds, "rounds") as advance:
-        for _ in range(rounds):
-            for name, contender in contenders.items():
-                times[name].append(1e3 * timed(contender.run, steps[name]))
-            advance()
-    medians = {name: statistics.median(turns) for name, turns in times.items()}
+    times: dict[str, list[float]] = {name: [] for name in turns}
+    for _ in range(rounds):
+        for name, turn in turns.items():
+            times[name].append(1e3 * timed(turn, repeats[name]))
+    median = {name: statistics.median(ms) for name, ms in times.items()}
     return [
-        Timing(
-            name, medians[name], min(ms), max(ms), medians[name] / medians["nbkit"], errors[name]
-        )
+        Timing(name, median[name], min(ms), max(ms), median[name] / median["nbkit"], errors[name])
         for name, ms in times.items()
     ]
 
 
-def _clock(device: torch.device) -> float:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
+def clock(device: torch.device) -> float:
+    """The time once the device has finished its work."""
+    if device.type != "cpu":
+        getattr(getattr(torch, device.type), "synchronize", lambda device: None)(device)
     return time.perf_counter()
+
+
+def _repeated(run: Callable[[], object], repeats: int) -> Callable[[], None]:
+    def all_of_them() -> None:
+        for _ in range(repeats):
+            run()
+
+    return all_of_them

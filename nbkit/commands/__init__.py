@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import takewhile
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 import nbkit
 from nbkit.commands import (
@@ -76,8 +76,13 @@ def make_parser(program: str) -> argparse.ArgumentParser:
     return parser
 
 
-def run(program: str, words: Sequence[str], show: Callable[[Report], object]) -> dict[str, Any]:
-    """Run a command line, print its result, and return what --json would print."""
+def run(
+    program: str, words: Sequence[str], show: Callable[[Report], object], log: TextIO | None = None
+) -> dict[str, Any]:
+    """Run a command line, print its result, and return what --json would print.
+
+    With `log`, progress and warnings go there.
+    """
     if not words or list(words) == ["--json"]:
         words = ["info", *words]
     as_json = "--json" in takewhile(lambda word: word != "--", words)  # the rest is a job's own
@@ -86,8 +91,9 @@ def run(program: str, words: Sequence[str], show: Callable[[Report], object]) ->
             options = make_parser(program).parse_args(words)
         except SystemExit:  # --help and --version have printed
             return {}
-        console = Console(sys.stderr if as_json else sys.stdout)
-        with _plain_warnings() as fallbacks, doctor.explaining(), needing_the_stack():
+        as_json = getattr(options, "json", False)  # after a script's name, it is the script's
+        console = Console(log or (sys.stderr if as_json else sys.stdout))
+        with _plain_warnings(log) as fallbacks, doctor.explaining(), needing_the_stack():
             result, report = COMMANDS[options.command or "info"].run(options, console)
     except NbkitError as failure:
         if as_json:
@@ -96,7 +102,7 @@ def run(program: str, words: Sequence[str], show: Callable[[Report], object]) ->
     result = {**result, "warnings": [asdict(finding) for finding in fallbacks]}
     if as_json:
         _print_json(result)
-    else:
+    elif report.blocks:
         if console.has_spoken:
             console.say("")
         show(report)
@@ -108,7 +114,7 @@ def _print_json(fields: dict[str, Any]) -> None:
 
 
 @contextmanager
-def _plain_warnings() -> Iterator[list[Finding]]:
+def _plain_warnings(log: TextIO | None) -> Iterator[list[Finding]]:
     """Show fallbacks without a file name and a line of source, and collect them for --json."""
     findings: list[Finding] = []
     usual = warnings.showwarning
@@ -117,7 +123,7 @@ def _plain_warnings() -> Iterator[list[Finding]]:
         if not isinstance(message, FallbackWarning):
             return usual(message, *details, **named)
         findings.append(message.args[0])
-        Console(sys.stderr).say(f"Warning: {message}")
+        Console(log or sys.stderr).say(f"Warning: {message}")
 
     warnings.showwarning = show
     try:

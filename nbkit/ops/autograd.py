@@ -79,7 +79,7 @@ class _Sum(torch.autograd.Function):
 
 
 class _Extreme(torch.autograd.Function):
-    """Each result's winning edge takes its whole gradient."""
+    """Each result's winning edge takes its whole gradient. x is at "u" or "e"."""
 
     @staticmethod
     def forward(
@@ -95,26 +95,34 @@ class _Extreme(torch.autograd.Function):
     def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
         edges, op, dtype = ctx.edges, ctx.op, g.dtype
         x, w, winners = ctx.saved_tensors
-        count, heads, width = g.shape
-        lost, edge = winners < 0, winners.clamp(min=0).long()
-        source = edge if ctx.at == "e" else edges.key[0 if ctx.at == "u" else 1].long()[edge]
-        by_head = edge.transpose(1, 2).reshape(count * width, heads)
+        (count, heads, width), sources = g.shape, ctx.sources
+        # A result without a winner (-1) sends its gradient to a spare last row, which is dropped.
+        rows = torch.arange(sources, device=g.device) if ctx.at == "e" else edges.key[0].long()
+        source = _with_spare(rows, sources)[winners]
         by_x = by_w = g.to(widened(dtype))
+        if op != "copy":
+            edge = winners.long().masked_fill_(winners < 0, edges.num_edges)
+            edge = edge.transpose(1, 2).reshape(count * width, heads)
         if op == "sub":
             by_w = -by_w
         elif op in ("mul", "div"):
-            weight = w.gather(0, by_head).view(count, width, heads).transpose(1, 2)
-            by_w = by_w * x.gather(0, source)
+            weight = _with_spare(w, 1).gather(0, edge).view(count, width, heads).transpose(1, 2)
+            by_w = by_w * _with_spare(x, 0).gather(0, source)
             by_x = by_x * weight if op == "mul" else by_x / weight
             by_w = by_w if op == "mul" else -by_w / weight / weight
         dx = dw = None
         if ctx.needs_input_grad[4]:
-            dx = by_x.new_zeros(ctx.sources, heads, width)
-            dx = dx.scatter_add_(0, source, by_x.masked_fill(lost, 0)).to(dtype)
+            dx = by_x.new_zeros(sources + 1, heads, width).scatter_add_(0, source, by_x)
+            dx = dx[:-1].to(dtype)
         if op != "copy" and ctx.needs_input_grad[6]:
-            terms = by_w.masked_fill(lost, 0).transpose(1, 2).reshape(count * width, heads)
-            dw = by_w.new_zeros(edges.num_edges, heads).scatter_add_(0, by_head, terms).to(dtype)
+            terms = by_w.transpose(1, 2).reshape(count * width, heads)
+            dw = by_w.new_zeros(edges.num_edges + 1, heads).scatter_add_(0, edge, terms)
+            dw = dw[:-1].to(dtype)
         return None, None, None, None, dx, None, dw
+
+
+def _with_spare(rows: Tensor, value: int) -> Tensor:
+    return torch.cat([rows, rows.new_full((1, *rows.shape[1:]), value)])
 
 
 class _Combine(torch.autograd.Function):

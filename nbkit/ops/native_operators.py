@@ -33,8 +33,12 @@ class NativeOperators(Operators):
     def _combine(
         self, graph: Graph, op: str, a: Tensor, a_at: str, b: Tensor | None, b_at: str, out: Tensor
     ) -> None:
-        # A dot product reads much and writes little, so it takes a node's edges together.
-        order = graph.rows("v") if op == "dot" and "e" not in (a_at, b_at) else graph
+        order: Graph | Rows = graph
+        if op == "dot" and b is not None and "e" not in (a_at, b_at):
+            # It reads much and writes little, so the edges that share a row of b go together.
+            if a_at in graph.sorted_by:
+                a, a_at, b, b_at = b, b_at, a, a_at
+            order = graph if b_at in graph.sorted_by else graph.rows(b_at)
         arrays = self.library.pointers(*map(order.index, (a_at, b_at, "e")), a, b, out)
         self.library.call("nb_combine", *arrays, graph.num_edges, *a.shape[1:], OPS.index(op))
 

@@ -19,7 +19,20 @@ from nbkit.ops.reference_operators import ReferenceOperators
 FAMILIES = ("sum", "extreme", "edgewise")
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 2e-2}
 # (heads, width): between them, every vector length of the CPU and group size of the GPU.
-SHAPES = ((1, 1), (1, 7), (2, 12), (4, 16), (3, 5), (9, 1), (20, 1), (1, 132), (1, 37))
+SHAPES = (
+    (1, 1),
+    (1, 7),
+    (2, 12),
+    (4, 16),
+    (3, 5),
+    (9, 1),
+    (20, 1),
+    (1, 132),
+    (1, 37),
+    (1, 32),
+    (1, 64),
+    (1, 128),
+)
 
 
 def compare(operators: Operators, family: str) -> None:

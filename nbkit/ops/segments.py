@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from nbkit.errors import bad_argument
 from nbkit.graph import Graph
+
+_graphs = WeakIdKeyDictionary()  # of each tensor of lengths
 
 
 class Segments:
@@ -17,9 +20,9 @@ class Segments:
 
 
 def graph_of_lengths(lengths: Tensor, rows: int) -> Graph:
-    """Kept on the tensor until that is written to, so only the first use waits for the device."""
+    """Kept until the tensor is written to, so only the first use waits for the device."""
     stamp = None if lengths.is_inference() else (lengths._version, lengths.data_ptr(), rows)
-    known, graph = getattr(lengths, "_nbkit_segments", (None, None))
+    known, graph = _graphs.get(lengths, (None, None))
     if stamp is None or known != stamp:
         counts = lengths.cpu().long()
         if bool(((counts < 0) | (counts > rows)).any()) or int(counts.sum()) != rows:
@@ -29,6 +32,6 @@ def graph_of_lengths(lengths: Tensor, rows: int) -> Graph:
             )
         owners = torch.repeat_interleave(counts)
         graph = Graph(torch.zeros_like(owners), owners, 1, len(counts), device=lengths.device)
-        lengths._nbkit_segments = stamp, graph  # type: ignore[attr-defined]
-    assert graph is not None
+        _graphs[lengths] = stamp, graph
+    assert isinstance(graph, Graph)
     return graph

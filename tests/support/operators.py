@@ -68,11 +68,11 @@ def variant_of(family, dtype):
 
 @functools.cache
 def compiled(folder, how, family, dtype):
-    """`how` is a number of emulated lanes, or a flag that names a processor."""
+    """`how` is "cuda", a number of lanes for HIP, or a flag that names a processor."""
     variant, path = variant_of(family, dtype), folder / f"{how}-{family}-{dtype}.so"
-    if isinstance(how, int):
-        kind = "cuda" if how == 32 else "rocm"
-        library = Library(compile_emulated(path, variant=variant, lanes=how), kind, CPU)
+    if how in ("cuda", 32, 64):
+        lanes = None if how == "cuda" else how
+        library = Library(compile_emulated(path, variant=variant, lanes=lanes), "cuda", CPU)
     else:
         library = Library(compile_cpu(path, "-shared", "-fPIC", how, variant=variant), "cpu", CPU)
     return NativeOperators(library, dtype)

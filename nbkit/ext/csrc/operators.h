@@ -18,6 +18,7 @@ struct Bfloat16 {
 typedef NB_VALUE Value;
 
 enum Op { kCopy, kAdd, kSub, kMul, kDiv, kDot };
+constexpr Op kAsGiven = Op(kDot + 1);  // one loop serves the rarer ops, by a branch on `op`
 enum Reduce { kSum, kMean, kMax, kMin };
 
 // Row r's edges fill slots offsets[r] .. offsets[r + 1], in the order of their ids.

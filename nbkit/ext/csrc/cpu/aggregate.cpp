@@ -21,38 +21,53 @@ struct Panel {
   int64_t feature[4], head[4];
 };
 
-// kWide: w has a value for each feature, not one for a whole vector.
-template <Op kOp, bool kWide, int N, int K>
-static void panel_of_rows(const AggregateArgs& args, const Panel& where, int64_t first,
-                          int64_t last) {
+// What is known of a panel when it is compiled. The last two save a third of the instructions.
+enum Shape {
+  kWide,      // w has a value for each feature, not one for a whole vector
+  kAny,       // w has a value for each vector
+  kAdjacent,  // and the vectors follow one another
+  kOneHead,   // and they share that value
+};
+
+template <Op kOp, Shape kShape, int N, int K>
+static __attribute__((noinline)) void panel_of_rows(const AggregateArgs& args, const Panel& where,
+                                                    int64_t first, int64_t last) {
   const AggregateArgs a = args;
-  const Panel panel = where;
   const int64_t features = a.heads * a.width, final = a.rows.offsets[a.rows.count] - 1;
   const float sign = a.reduce == kMin ? -1.0f : 1.0f;
+  const Value *const table = a.x + where.feature[0], *const weights = a.w + where.head[0];
+  int64_t feature[K], head[K];  // from those two
+  NB_EACH(k, K) {
+    feature[k] = kShape >= kAdjacent ? k * N : where.feature[k] - where.feature[0];
+    head[k] = kShape == kOneHead ? 0 : where.head[k] - where.head[0];
+  }
 
   for (int64_t row = first; row < last; row++) {
     const int64_t begin = a.rows.offsets[row], end = a.rows.offsets[row + 1];
+    const int64_t at = row * features + where.feature[0];
     Floats<N> result[K];
     Ints<N> winner[K];
-    for (int k = 0; k < K; k++) {
+    NB_EACH(k, K) {
       result[k] = spread<N>(NB_EXTREME ? -INFINITY : 0.0f), winner[k] = Ints<N>{} - 1;
-      __builtin_prefetch(a.out + row * features + panel.feature[k], 1);
+      __builtin_prefetch(a.out + at + feature[k], 1);
     }
     for (int64_t slot = begin; slot < end;) {
+      const int64_t stop = std::min(slot + kBlockOfEdges, end);
+      const int64_t ahead = stop + kAhead <= final ? kAhead : 0;
       Floats<N> block[K] = {};
-      for (const int64_t stop = std::min(slot + kBlockOfEdges, end); slot < stop; slot++) {
-        const int64_t later = std::min(slot + kAhead, final);
-        const Value *x = a.x + a.index[slot] * features, *next = a.x + a.index[later] * features;
+      for (; slot < stop; slot++) {
+        const Value* x = table + a.index[slot] * features;
+        const Value* later = table + a.index[slot + ahead] * features;
         const int32_t edge = a.rows.edges[slot];
-#pragma GCC unroll 4
-        for (int k = 0; k < K; k++) {
-          if (k == 0 || N >= 8) __builtin_prefetch(next + panel.feature[k]);
-          Floats<N> message = read<N>(x + panel.feature[k]);
+        NB_EACH(k, K) {
+          if (k == 0 || N >= 8) __builtin_prefetch(later + feature[k]);
+          Floats<N> message = read<N>(x + feature[k]);
           if constexpr (kOp != kCopy) {
-            if (k == 0 || kWide)
-              __builtin_prefetch(a.w + a.rows.edges[later] * a.heads + panel.head[k]);
-            const Value* w = a.w + edge * a.heads + panel.head[k];
-            message = apply<kOp>(message, kWide ? read<N>(w) : spread<N>(read<1>(w)[0]));
+            if (k == 0 || kShape == kWide)
+              __builtin_prefetch(weights + a.rows.edges[slot + ahead] * a.heads + head[k]);
+            const Value* w = weights + edge * a.heads + head[k];
+            message = apply(kOp == kAsGiven ? a.op : int64_t(kOp), message,
+                            kShape == kWide ? read<N>(w) : spread<N>(read<1>(w)[0]));
           }
           if constexpr (NB_EXTREME) {
             message *= sign;
@@ -64,20 +79,32 @@ static void panel_of_rows(const AggregateArgs& args, const Panel& where, int64_t
           }
         }
       }
-      if constexpr (!NB_EXTREME)
-        for (int k = 0; k < K; k++) result[k] += block[k];
+      if constexpr (!NB_EXTREME) NB_EACH(k, K) result[k] += block[k];
     }
-    for (int k = 0; k < K; k++) {
-      const int64_t at = row * features + panel.feature[k];
-      if (NB_EXTREME && a.winners) memcpy(a.winners + at, &winner[k], sizeof winner[k]);
+    NB_EACH(k, K) {
+      if (NB_EXTREME && a.winners) memcpy(a.winners + at + feature[k], &winner[k], 4 * N);
       if (!NB_EXTREME && a.reduce == kMean && end > begin) result[k] /= float(end - begin);
-      write<N>(a.out + at, NB_EXTREME ? result[k] * sign : result[k]);
+      write<N>(a.out + at + feature[k], NB_EXTREME ? result[k] * sign : result[k]);
     }
   }
 }
 
-// `span` features in a row share a head or, with kWide, all of them are one span.
-template <Op kOp, bool kWide, int N>
+// Only the common cases get a loop of their own, since each one lengthens the build.
+template <Op kOp, int N>
+static auto loop_for(const AggregateArgs& a, const Panel& panel, bool single) {
+  constexpr int kFewest = kOp == kAsGiven ? 4 : 1;
+  if constexpr (kOp != kCopy && N > 1)
+    if (a.width == 1) return panel_of_rows<kOp, kWide, N, 4>;
+  if constexpr (kOp != kAsGiven && N == kLanes)
+    if (panel.feature[3] == panel.feature[0] + 3 * N)
+      return kOp == kCopy || panel.head[3] == panel.head[0]
+                 ? panel_of_rows<kOp, kOneHead, N, 4>
+                 : panel_of_rows<kOp, kOp == kCopy ? kOneHead : kAdjacent, N, 4>;
+  return single ? panel_of_rows<kOp, kAny, N, kFewest> : panel_of_rows<kOp, kAny, N, 4>;
+}
+
+// The features of a row fall into spans, which no vector straddles.
+template <int N>
 static void task(const AggregateArgs& a, int64_t span, int64_t first, int64_t last) {
   const int64_t per_span = (span + N - 1) / N, vectors = a.heads * a.width / span * per_span;
   for (int64_t vector = 0; vector < vectors; vector += 4) {
@@ -85,10 +112,12 @@ static void task(const AggregateArgs& a, int64_t span, int64_t first, int64_t la
     for (int k = 0; k < 4; k++) {  // a short panel repeats its last vector
       const int64_t which = std::min(vector + k, vectors - 1);
       panel.feature[k] = which / per_span * span + std::min(which % per_span * N, span - N);
-      panel.head[k] = panel.feature[k] / a.width;
+      panel.head[k] = a.w ? panel.feature[k] / a.width : 0;
     }
-    if (vector + 1 == vectors) panel_of_rows<kOp, kWide, N, 1>(a, panel, first, last);
-    else panel_of_rows<kOp, kWide, N, 4>(a, panel, first, last);
+    const auto choose = a.op == kCopy  ? loop_for<kCopy, N>
+                        : a.op == kMul ? loop_for<kMul, N>
+                                       : loop_for<kAsGiven, N>;
+    choose(a, panel, vector + 1 == vectors)(a, panel, first, last);
   }
 }
 
@@ -97,16 +126,10 @@ static void task(const AggregateArgs& a, int64_t span, int64_t first, int64_t la
 int nb_aggregate(const AggregateArgs* args, const Place* on) {
   using namespace nb;
   const AggregateArgs& a = *args;
-  const bool wide = a.width == 1;
-  const int64_t features = a.heads * a.width, span = wide || a.op == kCopy ? features : a.width;
-  void (*run)(const AggregateArgs&, int64_t, int64_t, int64_t) = nullptr;
-  with_op(a.op, [&](auto op) {
-    with_longest_vector(span, [&](auto lanes) {
-      constexpr Op kOp = decltype(op)::value;
-      constexpr int N = decltype(lanes)::value;
-      run = wide ? task<kOp, (kOp != kCopy && N > 1), N> : task<kOp, false, N>;
-    });
-  });
+  const int64_t features = a.heads * a.width;
+  const int64_t span = a.width == 1 || a.op == kCopy ? features : a.width;
+  auto run = task<1>;
+  with_longest_vector(span, [&](auto lanes) { run = task<decltype(lanes)::value>; });
   const bool large = (a.rows.offsets[a.rows.count] + a.rows.count) * features > kWorthThreads;
 #pragma omp parallel for schedule(dynamic) num_threads(on->threads) if (large)
   for (int64_t first = 0; first < a.rows.count; first += kRowsPerTask)

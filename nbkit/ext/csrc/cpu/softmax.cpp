@@ -84,7 +84,7 @@ static void softmax_of(Piece& piece, int64_t begin, int64_t end) {
 int nb_softmax(const SoftmaxArgs* args, const Place* on) {
   using namespace nb;
   const SoftmaxArgs& a = *args;
-  const bool large = a.rows.offsets[a.rows.count] * a.heads * 8 > kWorthThreads;
+  const bool large = a.rows.offsets[a.rows.count] * a.heads * 32 > kWorthThreads;
 #pragma omp parallel for schedule(dynamic, kRowsPerTask) num_threads(on->threads) if (large)
   for (int64_t row = 0; row < a.rows.count; row++)
     for (int64_t head = 0; head < a.heads; head++) {

@@ -8,10 +8,13 @@
 #include "../operators.h"
 #include "simd.h"
 
+// A loop over a few vectors, unrolled so that each stays in a register.
+#define NB_EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); i++)
+
 namespace nb {
 
 // Below this many values, waking the other threads costs more than it saves.
-constexpr int64_t kWorthThreads = 1 << 15;
+constexpr int64_t kWorthThreads = 1 << 18;
 
 template <int N>
 struct Lanes {
@@ -71,9 +74,9 @@ NB_INLINE void write(Stored* to, Floats<N> values) {
   }
 }
 
-template <Op kOp, class Vector>
-NB_INLINE Vector apply(Vector a, Vector b) {
-  return kOp == kAdd ? a + b : kOp == kSub ? a - b : kOp == kMul ? a * b : kOp == kDiv ? a / b : a;
+template <class Vector>
+NB_INLINE Vector apply(int64_t op, Vector a, Vector b) {
+  return op == kMul ? a * b : op == kAdd ? a + b : op == kSub ? a - b : op == kDiv ? a / b : a;
 }
 
 // The lower half of a vector and the upper, joined by `join`, down to one number.
@@ -99,14 +102,6 @@ NB_INLINE void with_longest_vector(int64_t length, Run run) {
   if constexpr (N > 1)
     if (length < N) return with_longest_vector<(N > 4 ? N / 2 : 1)>(length, run);
   run(std::integral_constant<int, N>());
-}
-
-// Calls run(op) with `op` as a constant.
-template <Op kOp = kCopy, class Run>
-NB_INLINE void with_op(int64_t op, Run run) {
-  if constexpr (kOp != kDiv)
-    if (op != kOp) return with_op<Op(kOp + 1)>(op, run);
-  run(std::integral_constant<Op, kOp>());
 }
 
 }  // namespace nb

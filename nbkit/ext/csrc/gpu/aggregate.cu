@@ -10,7 +10,6 @@
 namespace nb {
 
 constexpr int kInFlight = 4;
-constexpr Op kAsGiven = kDot;  // one kernel serves the rarer ops, by a branch that never diverges
 
 // Min is the max of the negated messages. The lower edge id wins a tie.
 template <int N>

@@ -1,0 +1,163 @@
+"""The sparse product and the training step over several graphs, widths and sizes.
+
+    python benchmarks/suite.py --device cuda --pairs 50000000 --plot spmm.svg
+
+docs/performance.md explains the columns.
+"""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import statistics
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import graphs
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from nbkit.bench.peers import Peers, csr_product, csr_tensor, peers_on
+from nbkit.bench.race import clock, race_functions
+from nbkit.bench.steps import entrants, race_steps
+from nbkit.csr import Csr
+from nbkit.ops.backend import choose_device, kernels_for
+from nbkit.ops.kernels import Kernels
+from nbkit.ops.operands import Population
+from nbkit.recsys.dataset import Dataset
+from nbkit.recsys.locality import by_community
+from nbkit.recsys.settings import Settings
+
+PARTS = ("spmm", "step", "memory", "scaling")
+BAG = 256  # rows summed at a time when the gather bandwidth is measured
+
+
+def products(
+    data: Dataset, kernels: Kernels, widths: list[int], rounds: int
+) -> Iterator[tuple[int, float, float, float, float]]:
+    """(width, our median ms, our worst, the CSR product's time over ours, share of bandwidth)."""
+    device, adjacency = kernels.device, data.adjacency()
+    start = clock(device)
+    order = by_community(adjacency, len(data.users)) if device.type == "cpu" else None
+    graph = Csr(adjacency, device, order)
+    print(f"{data.name}: {adjacency.nnz:,} edges, prepared in {clock(device) - start:.2f} s")
+    order = torch.from_numpy(np.arange(data.nodes) if order is None else order).to(device)
+    matrix = csr_tensor(adjacency, device)
+    for width in widths:
+        x = torch.randn(data.nodes, width, device=device)
+        ordered, out = x[order], torch.empty_like(x)
+
+        def ours(ordered: torch.Tensor = ordered, out: torch.Tensor = out) -> torch.Tensor:
+            kernels.spmm(graph, ordered, out)
+            return out
+
+        contenders = {"nbkit": ours, "csr": csr_product(matrix, x)}
+        in_order = {"csr": lambda answer: answer[order]}
+        mine, theirs = race_functions(contenders, device, rounds, 0.05, in_order)
+        share = adjacency.nnz / mine.median_ms / random_rows_per_ms(x, rounds)
+        yield width, mine.median_ms, mine.worst_ms, theirs.ratio, share
+
+
+def random_rows_per_ms(table: torch.Tensor, rounds: int) -> float:
+    """The gather bandwidth: torch's embedding_bag summing uniformly random rows of this table."""
+    rows = torch.randint(len(table), (4096, BAG), dtype=torch.int32, device=table.device)
+    gather = {"nbkit": lambda: F.embedding_bag(rows, table, mode="sum")}
+    return rows.numel() / race_functions(gather, table.device, rounds, 0.02)[0].best_ms
+
+
+def alone(name: str, pairs: int, contender: str, device_name: str) -> tuple[float, float, float]:
+    """In a fresh process: seconds to prepare, ms a step, and the peak GB on the device."""
+    device, data, settings = choose_device(device_name), graphs.named(name, pairs), Settings()
+    kernels = kernels_for(device)
+    triples = kernels.sample(Population(Csr(data.train, device)), 0, 0, settings.batch)
+
+    def measure(peers: Peers) -> tuple[float, float]:
+        start = clock(device)
+        run = entrants(data, settings, kernels, peers)[contender]().run
+        prepared, times = clock(device) - start, []
+        while len(times) < 3 or sum(times) < 2:
+            start = clock(device)
+            run(triples)
+            times.append(clock(device) - start)
+        return prepared, 1e3 * statistics.median(times)
+
+    if contender in ("dgl", "pyg"):  # the others are not charged for importing these
+        with peers_on(device) as peers:
+            figures = measure(peers)
+    else:
+        figures = measure(Peers(None, None, {}))
+    if device.type == "cuda":
+        return *figures, torch.cuda.max_memory_allocated(device) / 1e9
+    status = Path("/proc/self/status").read_text()
+    return *figures, int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+
+
+def report_alone(label: str, name: str, pairs: int, contender: str, device: str) -> None:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        prepared, ms, peak = pool.submit(alone, name, pairs, contender, device).result()
+    print(f"  {label:>12}  prepared in {prepared:.2f} s  {ms:9.2f} ms a step  peak {peak:.2f} GB")
+
+
+def plot(ratios: dict[str, dict[int, float]], peer: str, path: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((6, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for name, by_width in ratios.items():
+        axes.plot(list(map(str, by_width)), list(by_width.values()), "o-", label=Path(name).name)
+    axes.axhline(1, color="grey", linewidth=1)
+    axes.set(xlabel="features", ylabel=f"times as fast as {peer}", ylim=(0, None))
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right upper", frameon=False)
+    figure.savefig(path, dpi=120)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.split("\n")[0])
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--graphs", nargs="+", default=["gowalla", "yelp2018", *graphs.KINDS])
+    parser.add_argument("--pairs", type=int, default=10**6, help="of a generated graph")
+    parser.add_argument("--widths", nargs="+", type=int, default=[8, 16, 32, 64, 128, 256])
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--plot", metavar="FILE")
+    options = parser.parse_args()
+    kernels = kernels_for(choose_device(options.device))
+    device, rounds = kernels.device, options.rounds
+    peer = "cuSPARSE" if device.type == "cuda" else "torch's CSR product"
+
+    ratios: dict[str, dict[int, float]] = {}
+    for name in options.graphs if "spmm" in options.only else []:
+        data, ratios[name] = graphs.named(name, options.pairs), {}
+        for width, ms, worst, ratio, share in products(data, kernels, options.widths, rounds):
+            ratios[name][width] = ratio
+            print(
+                f"  width {width:3}  {ms:8.3f} ms (worst {worst:.3f})  {ratio:5.2f}x {peer}  "
+                f"{share:4.0%} of the gather bandwidth"
+            )
+    if every := [ratio for by_width in ratios.values() for ratio in by_width.values()]:
+        print(f"Geometric mean {statistics.geometric_mean(every):.2f}x, worst {min(every):.2f}x")
+        if options.plot:
+            plot(ratios, peer, options.plot)
+
+    with peers_on(device) as peers:
+        for name in options.graphs if "step" in options.only else []:
+            timings = race_steps(
+                graphs.named(name, options.pairs), Settings(), kernels, peers, rounds
+            )
+            others = ", ".join(f"{timing.ratio:.1f}x {timing.name}" for timing in timings[1:])
+            print(f"{name}: {timings[0].median_ms:.2f} ms a step; {others}")
+        if "memory" in options.only:
+            print(f"Each alone, on {options.graphs[0]}:")
+            for each in entrants(graphs.named("demo", 0), Settings(), kernels, peers):
+                report_alone(each, options.graphs[0], options.pairs, each, options.device)
+    if "scaling" in options.only:
+        print("nbkit alone, on heavy-tailed graphs of so many pairs:")
+        for pairs in (10**6, 10**7, 10**8)[: 3 if device.type == "cuda" else 2]:
+            report_alone(f"{pairs:,}", "heavy-tailed", pairs, "nbkit", options.device)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""The other libraries, as far as they are installed and work on the device."""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nbkit import dgl_bridge
+from nbkit.errors import NbkitError
+
+
+@dataclass(frozen=True)
+class Peers:
+    dgl: Any  # the module, running on its own kernels, or None
+    pyg: Any
+    absent: dict[str, str]  # why each of the others is not in the race
+
+
+@contextmanager
+def peers_on(device: torch.device) -> Iterator[Peers]:
+    found: dict[str, Any] = {}
+    absent = {}
+    with ExitStack() as stack:
+        for name, load in (("dgl", lambda: _dgl(device, stack)), ("pyg", _pyg)):
+            try:
+                found[name] = load()
+            except (ImportError, OSError, NbkitError) as failure:
+                absent[name] = str(failure).split("\n")[0]
+        yield Peers(found.get("dgl"), found.get("pyg"), absent)
+
+
+def _dgl(device: torch.device, stack: ExitStack) -> Any:
+    with suppress(NbkitError):  # a vendor's own DGL is refused, and imports without the bridge
+        stack.enter_context(dgl_bridge.enabled())
+    dgl = importlib.import_module("dgl")
+    stack.enter_context(dgl_bridge.unbridged())
+    try:
+        dgl.graph(([0], [0])).to(device)
+    except (dgl.DGLError, KeyError):
+        raise ImportError(f"DGL {dgl.__version__} has no kernels of its own for {device}") from None
+    return dgl
+
+
+def _pyg() -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return importlib.import_module("torch_geometric")
+
+
+def csr_tensor(matrix: Any, device: torch.device) -> Tensor:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that CSR support is in beta
+        arrays = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+        return torch.sparse_csr_tensor(*arrays, matrix.shape).to(device)
+
+
+def csr_product(matrix: Tensor, x: Tensor) -> Callable[[], Tensor]:
+    """matrix @ x into a reused result: MKL on an x86 CPU, and cuSPARSE on an NVIDIA card."""
+    out = x.new_zeros(matrix.shape[0], x.shape[1])
+    return lambda: torch.addmm(out, matrix, x, beta=0, out=out)

@@ -1,0 +1,174 @@
+"""The paper's training step in each library, from the same table and the same triples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from nbkit.bench.peers import Peers, csr_tensor
+from nbkit.bench.race import Timing, difference, race
+from nbkit.csr import Csr
+from nbkit.ops.kernels import Kernels
+from nbkit.ops.operands import Population
+from nbkit.recsys.dataset import Dataset
+from nbkit.recsys.fused import FusedTrainer
+from nbkit.recsys.lightgcn import LightGCN, initial_table
+from nbkit.recsys.settings import Settings
+
+CHECKED_STEPS = 3
+TURN_SECONDS = 0.5
+
+Layer = Callable[[Tensor], Tensor]
+
+
+class Contender(NamedTuple):
+    table: Callable[[], Tensor]
+    run: Callable[[Tensor], object]  # takes a step for each batch of these triples
+
+
+def entrants(
+    data: Dataset, settings: Settings, kernels: Kernels, peers: Peers
+) -> dict[str, Callable[[], Contender]]:
+    """How to make each contender that can run on this device."""
+    device = kernels.device
+
+    def around(make: Callable[[Any], Layer], captured: bool = False) -> Contender:
+        start = initial_table(data, settings).to(device)
+        return _on(make(data.adjacency()), start, settings, captured)
+
+    def ours() -> Contender:
+        trainer = FusedTrainer(data, settings, kernels)
+        return Contender(trainer.table, trainer.run)
+
+    makers = {"nbkit": ours}
+    if device.type in ("cpu", "cuda"):  # the others have no sparse products
+        makers["tuned-torch"] = partial(around, partial(_symmetric, device), device.type == "cuda")
+        makers["authors-coo"] = partial(_authors, data, settings, device)
+        if peers.pyg:
+            makers["pyg"] = partial(around, partial(_lg_conv, peers.pyg, device))
+    if peers.dgl:
+        makers["dgl"] = partial(around, partial(_graph_conv, peers.dgl, device))
+    return makers
+
+
+def race_steps(
+    data: Dataset, settings: Settings, kernels: Kernels, peers: Peers, rounds: int
+) -> list[Timing]:
+    """Only nbkit needs its batches sorted, so the sort is timed with it. Sampling is not timed."""
+    device, population = kernels.device, Population(Csr(data.train, kernels.device))
+    contenders = {name: make() for name, make in entrants(data, settings, kernels, peers).items()}
+
+    def turn(run: Callable[[Tensor], object], steps: int) -> Callable[[], object]:
+        return partial(run, kernels.sample(population, settings.seed, 0, steps * settings.batch))
+
+    turns = {name: partial(turn, contender.run) for name, contender in contenders.items()}
+    for prepare in turns.values():
+        prepare(CHECKED_STEPS)()  # which also warms it up
+    ours = contenders["nbkit"].table()
+    update = ours - initial_table(data, settings).to(device)
+    errors = {name: difference(each.table(), ours, update) for name, each in contenders.items()}
+    return race(turns, errors, device, rounds, TURN_SECONDS)
+
+
+def _symmetric(device: torch.device, adjacency: Any) -> Layer:
+    """A CSR product in both passes."""
+    matrix = csr_tensor(adjacency, device)
+
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, x: Tensor) -> Tensor:
+            return matrix @ x
+
+        @staticmethod
+        def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+            return matrix @ gradients[0]
+
+    return Product.apply
+
+
+def _lg_conv(pyg: Any, device: torch.device, adjacency: Any) -> Layer:
+    return partial(pyg.nn.LGConv(normalize=False), edge_index=csr_tensor(adjacency, device))
+
+
+def _graph_conv(dgl: Any, device: torch.device, adjacency: Any) -> Layer:
+    graph = dgl.from_scipy(adjacency, idtype=torch.int32).to(device)
+    layer = dgl.nn.GraphConv(1, 1, weight=False, bias=False, allow_zero_in_degree=True)
+    return partial(layer, graph)
+
+
+def _on(layer: Layer, start: Tensor, settings: Settings, captured: bool) -> Contender:
+    """Around a library's layer, the best that torch has: no stack of layers, and fused Adam."""
+    table = start.clone().requires_grad_()
+
+    def loss(triples: Tensor) -> Tensor:
+        total = table
+        for _ in range(settings.layer):
+            total = table + layer(total)
+        user, positive, negative = (total[triples] / (settings.layer + 1)).unbind(1)
+        ranking: Tensor = F.softplus((user * (negative - positive)).sum(1)).mean()
+        return ranking + settings.decay * table[triples].square().sum() / (2 * len(triples))
+
+    try:
+        optimiser = torch.optim.Adam([table], settings.lr, fused=True, capturable=captured)
+    except RuntimeError:  # torch before 2.4 fuses it on CUDA only
+        optimiser = torch.optim.Adam([table], settings.lr, foreach=True)
+    step = _descent(loss, optimiser)
+    return Contender(table.detach, _in_batches(_Captured(step) if captured else step, settings))
+
+
+def _authors(data: Dataset, settings: Settings, device: torch.device) -> Contender:
+    """COO products under autograd, stacked layers, plain Adam."""
+    model = LightGCN(data, recdim=settings.recdim, layer=settings.layer, seed=settings.seed)
+    model.to(device)
+
+    def loss(triples: Tensor) -> Tensor:
+        user, *items = triples.unbind(1)
+        positive, negative = (rows - len(data.users) for rows in items)
+        return model.loss(user, positive, negative, settings.decay)
+
+    step = _descent(loss, torch.optim.Adam(model.parameters(), settings.lr))
+    return Contender(model.table.detach, _in_batches(step, settings))
+
+
+def _descent(
+    loss: Callable[[Tensor], Tensor], optimiser: torch.optim.Optimizer
+) -> Callable[[Tensor], None]:
+    def step(triples: Tensor) -> None:
+        optimiser.zero_grad()
+        loss(triples).backward()
+        optimiser.step()
+
+    return step
+
+
+def _in_batches(step: Callable[[Tensor], None], settings: Settings) -> Callable[[Tensor], None]:
+    def run(triples: Tensor) -> None:
+        for part in triples.long().split(settings.batch):
+            step(part)
+
+    return run
+
+
+class _Captured:
+    """A step replayed from a CUDA graph. The first runs plainly, as capture needs a warm-up."""
+
+    def __init__(self, step: Callable[[Tensor], None]) -> None:
+        self._step, self._graph = step, torch.cuda.CUDAGraph()
+        self._triples: Tensor | None = None
+
+    def __call__(self, triples: Tensor) -> None:
+        with torch.cuda.device(triples.device):
+            if self._triples is not None:
+                self._triples.copy_(triples)
+                return self._graph.replay()
+            self._triples, stream = triples.clone(), torch.cuda.Stream()
+            torch.cuda.synchronize()
+            with torch.cuda.stream(stream):
+                self._step(self._triples)
+            with torch.cuda.graph(self._graph, stream=stream):
+                self._step(self._triples)

@@ -124,6 +124,14 @@ def test_the_target_comes_from_the_card(tmp_path, monkeypatch, module, facts, ta
     assert devices.target_of(torch.device("cuda", 0)) == target
 
 
+@no_card
+def test_hipcc_alone_leaves_the_choice_of_device_as_it_was(monkeypatch):
+    need("rocminfo")
+    monkeypatch.setenv("NBKIT_STRICT", "1")
+    assert devices.choose_device().type == ("cuda" if torch.cuda.is_available() else "cpu")
+    assert devices.choose_device(CPU) == CPU
+
+
 DTKS = {f"{CLUSTER}/dtk-{v}/hip/bin/hipcc": "" for v in ("24.04.1", "25.04.4", "22.10.1")}
 
 

@@ -15,8 +15,13 @@ from nbkit.survey import Selection, hip_arch, select, survey
 from nbkit.vendors import VENDORS, ascend, hygon
 
 
-def choose_device(text: str) -> torch.device:
-    choice = DeviceChoice.parse(text)
+def choose_device(device: str | torch.device = "auto") -> torch.device:
+    """torch's device for what `--device` takes, with the vendor's plug-in imported.
+
+    "auto" is the best card that torch can use, and otherwise the CPU; passing over a card is
+    announced. A device that is named and cannot be used raises NbkitError.
+    """
+    choice = DeviceChoice.parse(str(device))
     if choice.kind == "cpu":
         return torch.device("cpu")
     # AMD's and Hygon's torch call their cards "cuda", and so may the user.

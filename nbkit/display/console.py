@@ -20,6 +20,11 @@ class Console:
         self._bar: Any = None
         self.has_spoken = False
 
+    @property
+    def is_a_cell(self) -> bool:
+        """Whether this is a notebook cell's own output. Under --json it is not."""
+        return self._stream is sys.stdout and _in_notebook(self._stream)
+
     def say(self, line: str) -> None:
         if self._stream is None:
             return
@@ -39,11 +44,11 @@ class Console:
             return
         from tqdm import tqdm
 
-        in_notebook = type(self._stream).__module__.startswith("ipykernel")
-        if not in_notebook and not sys.stderr.isatty():
-            yield _log_lines(total, unit)
-            return
+        in_notebook = _in_notebook(self._stream)
         stream = self._stream if in_notebook else sys.stderr  # a notebook redraws one stream only
+        if not (is_watched() if in_notebook else sys.stderr.isatty()):
+            yield _log_lines(total, unit, stream)
+            return
         size = {"ncols": 79, "nrows": 24}  # tqdm hides itself in a terminal that reports no size
         self._bar = tqdm(total=total, unit=unit, file=stream, bar_format=_BAR, leave=False, **size)
         try:
@@ -53,8 +58,22 @@ class Console:
             self._bar = None
 
 
-def _log_lines(total: int, unit: str) -> Callable[[], None]:
-    """A log file cannot be redrawn, so it gets the bar as a whole line now and then."""
+def is_watched() -> bool:
+    """Whether someone is at the page. papermill and nbconvert say that they cannot answer input."""
+    if "ipykernel" not in sys.modules:
+        return False
+    from IPython.core.getipython import get_ipython
+
+    request = getattr(get_ipython(), "parent_header", None) or {}
+    return bool(request.get("content", {}).get("allow_stdin"))
+
+
+def _in_notebook(stream: TextIO | None) -> bool:
+    return type(stream).__module__.startswith("ipykernel")
+
+
+def _log_lines(total: int, unit: str, stream: TextIO) -> Callable[[], None]:
+    """A log, or papermill's copy, keeps every redrawing, so it gets a whole line now and then."""
     from tqdm import tqdm
 
     done, start, due = 0, time.monotonic(), _FIRST_LOG_SECONDS
@@ -66,7 +85,7 @@ def _log_lines(total: int, unit: str) -> Callable[[], None]:
         if elapsed >= due or done == total:
             due = elapsed + _LOG_SECONDS
             meter = tqdm.format_meter(done, total, elapsed, ascii=" #", unit=unit, bar_format=_BAR)
-            sys.stderr.write(f"{meter}\n")
+            stream.write(f"{meter}\n")
 
     return advance
 

@@ -24,6 +24,7 @@ from nbkit.recsys.dataset import pairs_matrix
 from nbkit.recsys.lists import Ids, Recommendation, Recommendations
 from nbkit.recsys.ranking import best_columns
 from nbkit.recsys.trained import Trained
+from nbkit.widgets.explorer import Explorer
 
 MANY_SCORES = 2**26  # from here on the compiled ranking repays looking for it
 
@@ -90,6 +91,11 @@ class Recommender(Trained):
         best = sorted(zip(rows, shares.tolist()), key=lambda pair: (-pair[1], pair[0]))[:k]
         title = f"The items of {whose} that add most to the score of {self._label(target)}"
         return Recommendations(self._entries(best), "reasons", title)
+
+    def explore(self, user: Any = None) -> Explorer:
+        """For a notebook to show: pick a user, and see their history, their top 10 and why."""
+        first = self.data.users[0] if user is None else str(user)
+        return Explorer(self, first, lambda who: sorted(self._seen[self._users.row(who)].indices))
 
     def save(self, path: Place) -> None:
         """Write the model file, from which `load_model` recommends and `train` resumes."""

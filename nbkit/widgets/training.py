@@ -1,0 +1,178 @@
+"""A run as it goes: where it runs, the time left, and its curves.
+
+Nothing here is pressed, since a busy kernel hears no button. So it is two outputs that are redrawn,
+which need no ipywidgets and stay in the saved notebook.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from html import escape
+from typing import Any
+
+from nbkit.display.console import Console, is_watched
+from nbkit.display.plots import Plot
+from nbkit.display.report import Report
+from nbkit.widgets.frontend import html_of, log_html
+
+Epoch = dict[str, Any]  # an entry of `Recommender.epochs`
+
+_STATUS_SECONDS = 0.5
+_DRAWING_SHARE = 0.1  # of the run's time, at most
+_LOG_LINES = 1000
+_INK, _BLUE, _ORANGE = "#7b7b7b", "#2f86d6", "#d9730d"  # each 3:1 or more on white and on black
+
+
+@contextmanager
+def watched(
+    console: Console, device: object, backend: str, earlier: Sequence[Epoch] = ()
+) -> Iterator[tuple[Console, Callable[[int, Epoch], object] | None]]:
+    """Yields the console for the epochs, and their observer.
+
+    With nobody at the page, the lines are printed as in a terminal and the curves drawn at the end.
+    """
+    if not console.is_a_cell:
+        yield console, None
+        return
+    status = _Status(f"{device}, {backend}") if is_watched() else None
+    curves = _Curves(earlier, live=status is not None)
+    try:
+        yield status or console, curves.add
+    finally:
+        if status:
+            status.draw()
+        curves.draw()
+
+
+def curves_of(epochs: Sequence[Epoch]) -> Plot:
+    """The loss, and recall where there is a validation part. The test part is never watched."""
+    losses = dict(enumerate((epoch["loss"] for epoch in epochs), 1))
+    recalls = {
+        number: epoch["validation"]["recall@20"]
+        for number, epoch in enumerate(epochs, 1)
+        if "validation" in epoch
+    }
+
+    def draw(figure: Any) -> None:
+        figure.patch.set_visible(False)
+        left, right = figure.subplots(1, 2)
+        _curve(left, "loss", losses, _BLUE)
+        if recalls:
+            _curve(right, "recall@20 on validation", recalls, _ORANGE)
+        else:
+            right.set_axis_off()
+            hint = (
+                "Recall is drawn where there is a validation\npart. Set patience to hold one out."
+            )
+            right.text(0.5, 0.55, hint, color=_INK, ha="center", va="center", size=9)
+
+    return Plot("The loss and the recall after each epoch", draw, inches=(7.0, 2.4))
+
+
+def _curve(axes: Any, title: str, values: dict[int, float], colour: str) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    marker = "o" if len(values) <= 40 else ""
+    axes.plot(list(values), list(values.values()), color=colour, marker=marker, markersize=3)
+    axes.set_title(title, color=colour, loc="left", size=11, weight="bold")
+    axes.set_xlabel("epoch", color=_INK)
+    axes.set(xlim=(0, max(5, 1.04 * max(values))), facecolor="none")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    axes.tick_params(colors=_INK, length=0)
+    axes.grid(color=_INK, alpha=0.25)
+    for spine in axes.spines.values():
+        spine.set_visible(False)
+
+
+class _Output:
+    """A place in the cell. It appears when it is first drawn."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+
+    def draw(self, text: str, html: str) -> None:
+        from IPython.display import display
+
+        bundle = {"text/plain": text, "text/html": html}
+        if self._handle:
+            self._handle.update(bundle, raw=True)
+        else:
+            self._handle = display(bundle, raw=True, display_id=True)
+
+
+class _Curves:
+    def __init__(self, earlier: Sequence[Epoch], live: bool) -> None:
+        self._epochs, self._drawn = list(earlier), 0
+        self._output, self._due = _Output(), 0.0 if live else float("inf")
+
+    def add(self, number: int, epoch: Epoch) -> None:
+        self._epochs.append(epoch)
+        if (start := time.monotonic()) >= self._due:
+            self.draw()
+            self._due = start + (time.monotonic() - start) / _DRAWING_SHARE
+
+    def draw(self) -> None:
+        if len(self._epochs) > self._drawn:
+            plot = curves_of(self._epochs)
+            self._output.draw(f"<{plot.title}>", plot.html())
+            self._drawn = len(self._epochs)
+
+
+class _Status(Console):
+    """Shows a bar and the latest line. When the run is over, all the lines are a click away."""
+
+    def __init__(self, where: str) -> None:
+        super().__init__(None)
+        self._where, self._output = where, _Output()
+        self._lines: list[str] = []
+        self._done, self._total, self._running = 0, 0, False
+        self._start = self._due = time.monotonic()
+
+    def say(self, line: str) -> None:
+        self._lines.append(line)
+        self._draw_if_due()
+
+    @contextmanager
+    def progress(self, total: int, unit: str) -> Iterator[Callable[[], object]]:
+        def advance() -> None:
+            self._done += 1
+            self._draw_if_due()
+
+        self._total, self._running, self._start = total, True, time.monotonic()
+        self.draw()
+        try:
+            yield advance
+        finally:
+            self._running = False
+
+    def _draw_if_due(self) -> None:
+        if self._running and time.monotonic() >= self._due:
+            self.draw()
+
+    def draw(self) -> None:
+        from tqdm import tqdm
+
+        now = time.monotonic()
+        self._due, spent = now + _STATUS_SECONDS, now - self._start
+        title, clock = "Trained", f"in {tqdm.format_interval(spent)}"
+        if self._running:
+            left = spent * (self._total - self._done) / max(self._done, 1)
+            title = "Training"
+            clock = f"{tqdm.format_interval(left)} left" if self._done else "starting"
+        elif self._done < self._total:
+            title, clock = "Stopped", f"after {tqdm.format_interval(spent)}"
+        text = "\n".join(self._lines[-_LOG_LINES:])
+        more = (
+            '<p style="opacity:0.75">Interrupt the cell to stop. The model is kept.</p>'
+            if self._running
+            else f'<details><summary style="cursor:pointer">Log</summary>{log_html(text)}</details>'
+        )
+        bar = f'<progress value="{self._done}" max="{self._total}" style="margin:0 1em"></progress>'
+        latest = self._lines[-1:] or [" "]
+        self._output.draw(
+            f"{title} on {self._where}, {clock}\n{latest[0] if self._running else text}",
+            f"<p><b>{title} on {escape(self._where)}</b>{bar}{clock}</p>"
+            f"{html_of(Report(*latest))}{more}",
+        )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from struct import Struct
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,15 +11,12 @@ from nbkit.errors import NbkitError
 from nbkit.ext.cache import Entry
 from nbkit.ext.recipe import cpu_target, recipe_for
 from nbkit.host import Host
-from nbkit.ops import abi
 from nbkit.ops.backend import kernels_for
 from nbkit.ops.kernels import Kernels
 from nbkit.ops.native import Native
 
 SCORES_ON_CPU, SCORES_ON_CARD = 2**23, 2**26  # held at once
 PANEL = 64  # users, as in csrc/cpu/top_k.cpp
-
-abi.ARGUMENTS["nb_top_products"] = Struct("PPPP qq PPPP qqqq")  # only the CPU has it
 
 
 def block_rows(items: int, device: torch.device) -> int:

@@ -64,7 +64,8 @@ def test_a_cpu_graph_moves_to_our_kernels_when_that_pays(dgl, routing):
     calls = [is_ours(dgl.ops.copy_u_sum(small, x[:50])) for _ in range(routing.PATIENCE + 1)]
 
     assert calls == [False] * routing.PATIENCE + [True]
-    assert is_ours(dgl.ops.u_mul_e_sum(large, x, weights))
+    assert is_ours(dgl.ops.u_mul_e_sum(large[large.etypes[0]], x, weights))  # as in update_all
+    assert is_ours(dgl.ops.edge_softmax(large, weights * x[0, 0]))
     assert not is_ours(dgl.ops.u_mul_e_sum(large, x.double(), weights.double()))
     with unbridged():
         assert not is_ours(dgl.ops.u_mul_e_sum(large, x, weights))

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import shutil
 import sys
 
 import pytest
@@ -161,17 +162,17 @@ def server(tmp_path):
         yield running
 
 
-def environment_with(tmp_path, server, *wheels, **options):
-    env = Environment(tmp_path / "env", server.url, **options)
-    numeric = (wheel(tmp_path, name, "2.0") for name in NUMERIC)
-    assert env.python("-m", "pip", "install", "--no-deps", *numeric, *wheels).returncode == 0
+def environment_with(tmp_path, server, *wheels, others=READY):
+    env = Environment(tmp_path / "env", server.url, with_extras=False)
+    for file in [*wheels, *(wheel(tmp_path, name, "2.0") for name in others)]:
+        shutil.unpack_archive(file, env.site, "zip")
     return env
 
 
 @pytest.fixture
 def env(tmp_path, server):
     torch = wheel(tmp_path, "torch", f"{TORCH}+cpu")
-    return environment_with(tmp_path, server, torch, with_extras=False)
+    return environment_with(tmp_path, server, torch, others=NUMERIC)
 
 
 def test_dgl_comes_without_its_list_replaces_a_broken_fork_and_is_undone(env, server, tmp_path):
@@ -253,8 +254,8 @@ def test_the_cuda_wheel_comes_from_the_chosen_page_and_then_stays(server, tmp_pa
 def test_the_ascend_fork_is_built_inside_cann_and_does_not_move_torch(server, tmp_path):
     plugin = "2.9.0.post2" if sys.version_info >= (3, 10) else "2.7.1.post8"
     pair = wheel(tmp_path, "torch", f"{plugin[:5]}+cpu"), wheel(tmp_path, "torch_npu", plugin)
-    others = (wheel(tmp_path, name, "1.0") for name in {*CANN_NEEDS, "pydantic"} - {"scipy"})
-    env = environment_with(tmp_path, server, *pair, *others)
+    others = {*READY, *CANN_NEEDS, "pydantic"} - {"requests"}
+    env = environment_with(tmp_path, server, *pair, others=others)
     env.add_card("npu")
     env.variables["ASCEND_HOME_PATH"] = stand_in_cann(tmp_path / "cann", need("c++"))
     wheel(server.site / "simple", "cython", "3.0.12", extra={"Cython.py": ""})
@@ -275,4 +276,4 @@ def test_the_ascend_fork_is_built_inside_cann_and_does_not_move_torch(server, tm
     env.install("--dgl", "native", "--from-source", fork, PATH=path)
 
     assert (env.versions["dgl"], env.versions["torch"]) == ("2.5", f"{plugin[:5]}+cpu")
-    assert env.versions["cython"] == "1.0"
+    assert env.versions["cython"] == "2.0"

@@ -18,13 +18,13 @@ from nbkit.dgl_bridge.patches import PATCHES
 def enable_dgl() -> None:
     """Let `import dgl` and `g.to(device)` work, here and in workers. Refuses an unknown DGL."""
     importing.expect_known()
-    _start(insist=True)
+    start(insist=True)
 
 
 def enable_dgl_by_default() -> None:
     """The same when nobody asked: another DGL is left alone, and NBKIT_DGL=0 keeps it off."""
     if os.environ.get("NBKIT_DGL") != "0" and not importing.is_hooked():
-        _start(insist=False)
+        start(insist=False)
 
 
 def disable_dgl() -> None:
@@ -61,7 +61,7 @@ def enabled() -> Iterator[None]:
             disable_dgl()
 
 
-def _start(insist: bool) -> None:
+def start(insist: bool) -> None:
     importing.hook(insist)
     children.inherit()
     if "dgl" in sys.modules and importing.refusal() is None:

@@ -17,7 +17,7 @@ from torch import Tensor
 from nbkit import ops
 from nbkit.dgl_bridge.patches import PATCHES
 from nbkit.dgl_bridge.routing import is_ours
-from nbkit.dgl_bridge.structure import graph_of, node_types, union_of, unreached
+from nbkit.dgl_bridge.structure import graph_of, node_types, relation, union_of, unreached
 from nbkit.errors import ArgumentError, bad_argument
 from nbkit.ops.functional import _autocast_dtype
 
@@ -58,7 +58,7 @@ def _lowered(value: Any, dtype: torch.dtype) -> Any:
 @PATCHES.around(backend, "gspmm")
 @as_in_dgl
 def _gspmm(usual: Any, gidx: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Any:
-    family = "sum" if reduce_op == "sum" else "extreme"
+    gidx, family = relation(gidx), "sum" if reduce_op == "sum" else "extreme"
     data = rhs_data if op == "copy_rhs" else lhs_data
     if is_ours(gidx, family, op, data):
         return ops.gspmm(graph_of(gidx), op, reduce_op, lhs_data, rhs_data)
@@ -80,6 +80,7 @@ def _gsddmm(
     lhs_target: str = "u",
     rhs_target: str = "v",
 ) -> Any:
+    gidx = relation(gidx)
     arguments = op, lhs_data, rhs_data, lhs_target, rhs_target
     if is_ours(gidx, "edgewise", op, rhs_data if op == "copy_rhs" else lhs_data):
         return ops.gsddmm(graph_of(gidx), *arguments)
@@ -93,6 +94,7 @@ def _edge_softmax(
 ) -> Any:
     if not dgl.base.is_all(eids):
         gidx = gidx.edge_subgraph([eids], True).graph
+    gidx = relation(gidx)
     if is_ours(gidx, "edgewise", "softmax", logits):
         return ops.edge_softmax(graph_of(gidx), logits, norm_by)
     return usual(gidx, logits, dgl.ALL, norm_by)
@@ -118,7 +120,7 @@ def _gspmm_hetero(
     arriving: list[list[tuple[bool, Tensor]]] = [[] for _ in range(gidx.number_of_ntypes())]
     for etype, (source, destination) in enumerate(node_types(gidx)):
         operands = _aligned(data[source], data[lhs_len + etype])
-        part = backend.gspmm(gidx.get_relation_graph(etype), op, reduce_op, *operands)
+        part = backend.gspmm(relation(gidx, etype), op, reduce_op, *operands)
         arriving[destination].append((gidx.num_edges(etype) > 0, part))
     return _together([_merged(parts, reduce_op) for parts in arriving])
 
@@ -149,8 +151,8 @@ def _gsddmm_hetero(
         at = {"u": source, "e": etype, "v": destination}
         lhs = None if op == "copy_rhs" else data[at[lhs_target]]
         rhs = None if op == "copy_lhs" else data[lhs_len + at[rhs_target]]
-        relation = gidx.get_relation_graph(etype)
-        results.append(backend.gsddmm(relation, op, *_aligned(lhs, rhs), lhs_target, rhs_target))
+        operands = *_aligned(lhs, rhs), lhs_target, rhs_target
+        results.append(backend.gsddmm(relation(gidx, etype), op, *operands))
     return _together(results)
 
 

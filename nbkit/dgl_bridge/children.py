@@ -12,8 +12,8 @@ from typing import Any
 _START = """
 import sys
 sys.path.append({home!r})
-from nbkit.dgl_bridge import enable_dgl_by_default
-enable_dgl_by_default()
+from nbkit.dgl_bridge import start
+start(insist=False)
 """
 
 _usual: Callable[[str], dict[str, Any]] | None = None

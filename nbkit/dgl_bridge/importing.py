@@ -25,7 +25,7 @@ _ADD_ONS = {
     "dgl.graphbolt": "graphbolt/libgraphbolt_pytorch_{}.so",
     "dgl.sparse": "dgl_sparse/libdgl_sparse_pytorch_{}.so",
 }
-_SEAMS = ("placement", "structure", "arithmetic", "typed_products", "loading", "sparse")
+_SEAMS = ["placement", "structure", "routing", "arithmetic", "typed_products", "loading", "sparse"]
 
 
 class _Finder:
@@ -39,8 +39,9 @@ class _Finder:
         if name != "dgl" and not (name in _ADD_ONS and refusal() is None):
             return None
         for finder in sys.meta_path:
-            spec = None if finder is self else finder.find_spec(name, path, target)
-            if spec is not None:
+            if finder is self or not hasattr(finder, "find_spec"):
+                continue
+            if (spec := finder.find_spec(name, path, target)) is not None:
                 if spec.origin and type(spec.loader) is SourceFileLoader:
                     spec.loader = (_Dgl if name == "dgl" else _AddOn)(name, spec.origin)
                 return spec
@@ -164,6 +165,9 @@ def _forget_failed_import(package: ModuleType) -> None:
             f"Part of DGL {earlier} is still loaded, from before {VERSION} was installed.",
             "Restart Python, or the notebook's kernel.",
         )
+    PATCHES.forget()
+    for seam in _SEAMS:
+        sys.modules.pop(f"nbkit.dgl_bridge.{seam}", None)
     for name in [name for name in sys.modules if name.startswith("dgl.")]:
         child = name.split(".")[1]
         if child not in ("_ffi", "_api_internal"):

@@ -37,6 +37,12 @@ def _fetch(
     return held.storage.index_select(0, indices.to(held.storage.device)).to(device, **kwargs)
 
 
+@PATCHES.around(dgl.utils, "gather_pinned_tensor_rows")
+def _gather_pinned(usual: Any, tensor: Tensor, rows: Tensor) -> Tensor:
+    """DGL turns to this by itself whenever a feature happens to be pinned."""
+    return tensor.index_select(0, rows.cpu()).to(rows.device)
+
+
 # Samplers leave out edges with a Filter, which libdgl has only for CUDA.
 
 
@@ -66,7 +72,6 @@ def _refuse(owner: Any, name: str, part: str, used: str) -> None:
 _refuse(HeteroGraphIndex, "pin_memory_", "UVA", "pin_memory_()")
 _refuse(HeteroGraphIndex, "pin_memory", "UVA", "pin_memory()")
 _refuse(dgl.utils, "pin_memory_inplace", "UVA", "pin_memory_inplace()")
-_refuse(dgl.utils, "gather_pinned_tensor_rows", "UVA", "gather_pinned_tensor_rows()")
 _refuse(dgl.utils, "scatter_pinned_tensor_rows", "UVA", "scatter_pinned_tensor_rows()")
 _refuse(dgl.cuda.GPUCache, "__init__", "UVA", "GPUCache")
 _refuse(dgl.distributed, "initialize", "DistDGL", "dgl.distributed.initialize")

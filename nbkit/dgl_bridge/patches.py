@@ -47,6 +47,9 @@ class Patches:
 
         return register
 
+    def forget(self) -> None:
+        self._all.clear()
+
     def switch(self, on: bool) -> None:
         self.on = on
         renamed = {}
@@ -62,7 +65,7 @@ class Patches:
         for title, module in list(sys.modules.items()):
             if title.partition(".")[0] == "dgl" and title != _UNTOUCHED and module is not None:
                 names = vars(module)
-                names.update({n: renamed[id(v)] for n, v in names.items() if id(v) in renamed})
+                names.update({n: renamed[id(v)] for n, v in [*names.items()] if id(v) in renamed})
 
 
 PATCHES = Patches()

@@ -8,6 +8,7 @@ So the whole graph API follows from the one class through which DGL calls its li
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -27,6 +28,7 @@ from nbkit.dgl_bridge.patches import PATCHES
 _CLAIM, _WRITES_TO = "_nbkit_device", "_nbkit_writes_to"
 _HANDLES = (ObjectBase, NDArray, Function)
 _HOST = dgl.ndarray.cpu()
+_one_at_a_time = threading.Lock()
 _new_handle = HeteroGraphIndex.copy_to  # from the host to the host, it shares the structure
 
 
@@ -67,9 +69,14 @@ def _first_claim(values: Iterable[Any]) -> torch.device | None:
     return None
 
 
-@functools.cache
 def _follow_claims() -> None:
     """This slows every call into libdgl a little, so it waits until something leaves the CPU."""
+    with _one_at_a_time:  # a data loader moves graphs in a thread of its own
+        _patch_the_binding()
+
+
+@functools.cache
+def _patch_the_binding() -> None:
     call, construct = Function.__call__, ObjectBase.__init_handle_by_constructor__
 
     def call_and_claim(function: Any, *args: Any) -> Any:

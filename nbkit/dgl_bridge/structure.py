@@ -20,6 +20,8 @@ from nbkit.graph import Graph
 
 Answer = TypeVar("Answer")
 
+_IS_RELATION = "_nbkit_is_relation"
+
 
 def kept(work_out: Callable[..., Answer]) -> Callable[..., Answer]:
     """Remember work_out(index, *args) for as long as the index lives."""
@@ -67,10 +69,9 @@ def union_of(index: Any) -> Graph:
 
 @kept
 def unreached(index: Any) -> Tensor:
-    """The nodes without incoming edges, in an index of one relation that is on the CPU."""
-    count = index.num_nodes(node_types(index)[0][1])
+    """The nodes without incoming edges, in an index of one relation."""
     with torch.inference_mode(False):
-        return torch.where(torch.bincount(_ends(index, 0)[1], minlength=count) == 0)[0]
+        return torch.where(_degrees(index, 1) == 0)[0]
 
 
 def _ends(index: Any, etype: int) -> tuple[Tensor, Tensor]:
@@ -84,16 +85,29 @@ def _ends(index: Any, etype: int) -> tuple[Tensor, Tensor]:
 
 
 @kept
-def _degrees(index: Any, etype: int, end: int) -> Tensor:
-    """Raises DGLError for a graph that may not have a COO form."""
-    nodes = on_host(index).edges(etype, "eid")[end]
-    counts = torch.bincount(nodes, minlength=index.num_nodes(node_types(index)[etype][end]))
-    return counts.to(device_of(index), nodes.dtype)
+def _degrees(index: Any, end: int) -> Tensor:
+    """Of the sources (0) or the destinations (1), in an index of one relation."""
+    host = on_host(index)
+    nodes = torch.arange(
+        host.num_nodes(node_types(index)[0][end]), dtype=getattr(torch, host.dtype)
+    )
+    degrees: Tensor = (host.out_degrees, host.in_degrees)[end](0, nodes)
+    return degrees.to(device_of(index))
 
 
-# update_all asks for the relation each time, and DGL would answer with a new index.
 _relation = kept(HeteroGraphIndex.get_relation_graph)
-PATCHES.set(HeteroGraphIndex, "get_relation_graph", lambda it, etype: _relation(it, int(etype)))
+
+
+def relation(index: Any, etype: int = 0) -> Any:
+    """The one index of that relation. DGL would make another for each update_all."""
+    if etype == 0 and _IS_RELATION in index.__dict__:
+        return index
+    found = _relation(index, int(etype))
+    found.__dict__[_IS_RELATION] = True
+    return found
+
+
+PATCHES.set(HeteroGraphIndex, "get_relation_graph", relation)
 PATCHES.set(HeteroGraphIndex, "metagraph", property(kept(HeteroGraphIndex.metagraph.fget)))
 
 
@@ -119,8 +133,4 @@ def _in_degrees(usual: Any, graph: Any, v: Any = dgl.ALL, etype: Any = None) -> 
 def _all_degrees(usual: Any, graph: Any, nodes: Any, etype: Any, end: int) -> Any:
     if not dgl.base.is_all(nodes):
         return usual(graph, nodes, etype)
-    relation = graph._graph.get_relation_graph(graph.get_etype_id(etype))
-    try:
-        return _degrees(relation, 0, end).clone()
-    except dgl.DGLError:
-        return usual(graph, nodes, etype)
+    return _degrees(graph._graph.get_relation_graph(graph.get_etype_id(etype)), end).clone()

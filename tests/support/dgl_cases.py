@@ -38,7 +38,12 @@ def need_dgl():
 def dgl():
     need_dgl()
     with dgl_bridge.enabled():
-        yield importlib.import_module("dgl")
+        module = importlib.import_module("dgl")
+        threads = module.utils.get_num_threads()
+        torch.get_num_threads()  # torch sets the count that they share when it is first asked
+        module.utils.set_num_threads(1)  # with more, DGL's samplers do not repeat themselves
+        yield module
+        module.utils.set_num_threads(threads)
 
 
 @pytest.fixture(scope="module")

@@ -98,7 +98,7 @@ def toolkit_with_compiler(host: Host) -> Toolkit:
     if cann.version and release_key(cann.version) < release_key(COMPILES_FROM):
         raise error("no-compiler", f"{cann} is too old to compile the Ascend C kernels.", remedy)
     places = [f"{cann.root}/{folder}/bisheng" for folder in BISHENG_FOLDERS]
-    places += host.glob("*-linux/ccec_compiler/bin/bisheng", cann.root)
+    places += host.glob("*-linux/ccec_compiler/bin/bisheng", str(cann.root))
     compiler = first_program(host, [*places, "bisheng"])
     if compiler is None:
         raise error("no-compiler", f"{cann} in {cann.root} lacks its compiler, bisheng.", remedy)

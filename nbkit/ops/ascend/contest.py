@@ -26,13 +26,13 @@ Trial = tuple[Callable[[], object], Callable[[], object]]  # ours and theirs; bo
 class Contest:
     launcher: Launcher
     timed: bool = True  # otherwise our kernel always wins
-    verdicts: dict[tuple[str, Sizes], bool] = field(default_factory=dict)
+    verdicts: dict[tuple[object, ...], bool] = field(default_factory=dict)
 
     def is_ours(self, job: str, sizes: Sizes, trial: Callable[[], Trial], console: Console) -> bool:
         """Jobs of one name and feature shape, on graphs of about one size, share a verdict."""
         if not self.timed:
             return True
-        key = job, Sizes(*(size.bit_length() for size in sizes[:4]), sizes.heads, sizes.width)
+        key = job, *(size.bit_length() for size in sizes[:4]), sizes.heads, sizes.width
         if key not in self.verdicts:
             if _is_capturing(self.launcher.device):  # a capture cannot wait for the card
                 return False

@@ -44,8 +44,8 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     machine = survey(host)
     selection = select(machine, options.device, card_needed=False, arch=options.arch)
     if any(n is not None and n < 1 for n in (options.nodes, options.nproc, options.cpus)):
-        summary = "--nodes, --nproc and --cpus must be 1 or more."
-        raise error("bad-option", summary, "Give a larger number.")
+        wrong = "--nodes, --nproc and --cpus must be 1 or more."
+        raise error("bad-option", wrong, "Give a larger number.")
     nproc = _ranks_a_node(options)
     gres = VENDORS[selection.kind].gres
     directives = {

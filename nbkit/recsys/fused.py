@@ -45,6 +45,7 @@ class Trainer(ABC):
     """
 
     deviation: float  # of the initial vectors
+    _unread: tuple[Callable[[], Tensor], int] | None  # a plan's losses, and its steps so far
 
     def __init__(
         self, data: Dataset, settings: Settings, kernels: Kernels, ranks: Ranks = ALONE
@@ -202,8 +203,7 @@ class Trainer(ABC):
             raise ValueError("the state's place in the run does not fit this batch and these pairs")
 
     def _keep_losses(self, losses: Tensor) -> None:
-        self._losses = losses
-        self._unread: tuple[Callable[[], Tensor], int] | None = None
+        self._losses, self._unread = losses, None
 
     def _epoch_losses(self) -> Tensor:
         """One for each step that this epoch has taken."""

@@ -60,8 +60,8 @@ class Judge:
     def vectors(self, users: Tensor, items: Tensor) -> Scores:
         """Score a ranking by dot products. Each rank takes a share of the users."""
         if self._ranks.size == 1 or len(self._users) == 0:
-            tables = (table.to(self._kernels.device) for table in (users, items))
-            return self._score(partial(top_products, self._kernels, *tables))
+            users, items = users.to(self._kernels.device), items.to(self._kernels.device)
+            return self._score(partial(top_products, self._kernels, users, items))
         who = self._users
         facts = {
             **parts_of("seen", self._hidden[who]),

@@ -127,7 +127,7 @@ class Group(Ranks):
         text = json.dumps([what, plain, kinds]).encode()
         message = np.frombuffer((len(text).to_bytes(8, "little") + text).ljust(_WORD), np.uint8)
         for array in (message[:_WORD], message[_WORD:], *arrays.values()):
-            self._copy_bytes(np.require(array, requirements="CW"))
+            self._copy_bytes(np.require(array, requirements=["C", "W"]))
 
     def listen(self) -> tuple[str, dict[str, Any]]:
         word = self._copy_bytes(np.empty(_WORD, np.uint8)).tobytes()

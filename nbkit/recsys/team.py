@@ -105,7 +105,7 @@ def follow_parent(folder: str, rank: int, size: int) -> NoReturn:
     watcher.start()
     try:
         Path(folder, f"{rank}.ready").touch()
-        _follow(dist.FileStore(f"{folder}/store", size), rank, size, rank)
+        _follow(_store(folder, size), rank, size, rank)
     except NbkitError as failure:
         if failure.finding.code == "rank-lost":
             watcher.join()  # so that only a rank that is to blame is found dead
@@ -176,11 +176,15 @@ def _children(size: int) -> Iterator[Any]:
             if failure := _first_failure(children, folder, seconds=0.02):
                 raise failure
         try:
-            yield dist.FileStore(f"{folder}/store", size)
+            yield _store(folder, size)
         except NbkitError as failure:
             if failure.finding.code != "rank-lost":
                 raise
             raise _first_failure(children, folder, seconds=5) or failure from None
+
+
+def _store(folder: str, size: int) -> Any:
+    return dist.FileStore(f"{folder}/store", size)  # type: ignore[attr-defined, unused-ignore]
 
 
 def _first_failure(

@@ -31,6 +31,7 @@ from nbkit.recsys.splits import hold_out
 from nbkit.recsys.team import BACKENDS, team_of, team_size
 from nbkit.recsys.trained import Trained
 from nbkit.recsys.trainers import trainer_for
+from nbkit.widgets.training import watched
 
 KEPT_TABLES = 5  # beside the trainer's: the model's vectors, their layer 0, and the state's three
 
@@ -126,11 +127,14 @@ def fit(
     run = run or Run()
     try:
         with team_of(run, kernels.device) as ranks:
-            loop = Loop(data, trainer_for(data, settings, kernels, ranks), run, console, observer)
-            if earlier:
-                loop.continue_from(earlier)
-            model = loop.finish()
-            del loop  # the trainer's tables make room for the scores
+            trainer = trainer_for(data, settings, kernels, ranks)
+            done = earlier.epochs if earlier else ()
+            with watched(console, kernels.device, kernels.name, done) as (told, draw):
+                loop = Loop(data, trainer, run, told, observer or draw)
+                if earlier:
+                    loop.continue_from(earlier)
+                model = loop.finish()
+            del loop, trainer  # the trainer's tables make room for the scores
             model = _scored(model, kernels, ranks, run, console)
     except torch.cuda.OutOfMemoryError:
         needed = _bytes_needed(data, settings, team_size(run, kernels.device))

@@ -2,12 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint
+.PHONY: run lab test lint
 
 run: $(VENV)/has-nbkit
 	$(BIN)/nbkit install
 	$(BIN)/nbkit check
 	$(BIN)/nbkit train --dataset demo --epochs 30 --lr 0.01
+
+lab: $(VENV)/has-lab
+	$(BIN)/jupyter lab $(LAB_OPTIONS) --notebook-dir . notebooks/01_install.ipynb
 
 test lint: export NBKIT_INDEX ?= pip
 
@@ -25,6 +28,10 @@ lint: $(VENV)/has-tools
 $(VENV)/has-nbkit: setup.cfg
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/has-lab: $(VENV)/has-nbkit
+	$(BIN)/python -m pip install --quiet --editable ".[notebook]" jupyterlab
 	touch $@
 
 $(VENV)/has-tools: $(VENV)/has-nbkit

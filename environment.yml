@@ -1,5 +1,5 @@
-# conda env create -f environment.yml, from the top of the checkout.
-# torch is left to `nbkit install`, which chooses the build for the machine.
+# From the top of the checkout: conda env create -f environment.yml (or mamba, or micromamba).
+# torch and NumPy are left to `nbkit install`, which chooses the builds for the machine.
 name: nbkit
 channels:
   - conda-forge
@@ -7,7 +7,8 @@ channels:
 dependencies:
   - python=3.11
   - cxx-compiler
+  - ipywidgets
   - jupyterlab
   - pip
   - pip:
-      - --editable .[train,notebook]
+      - --editable .

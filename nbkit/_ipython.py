@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import shlex
 import sys
 import tempfile
@@ -13,19 +14,36 @@ from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.display import display
 
 from nbkit import dgl_bridge
-from nbkit.commands import run
+from nbkit.commands import COMMANDS, make_parser, run
 from nbkit.commands.doctor import text_of
 from nbkit.doctor.known_errors import recognise
 from nbkit.errors import error
 from nbkit.ext import functions
+from nbkit.install.index import NAMED
+from nbkit.machine import DEVICE_KINDS
+from nbkit.recsys import published
+from nbkit.widgets.completion import completions
+from nbkit.widgets.machine import show_machine
 
 
 def register(shell: InteractiveShell) -> None:
     magic = update_wrapper(partial(accel, shell), accel)
+    commands = (f"    {name:11}{module.__doc__}" for name, module in COMMANDS.items())
+    magic.__doc__ = "\n".join([inspect.getdoc(accel) or "", "", "Commands:", *commands])
     shell.register_magic_function(magic, magic_kind="line_cell")
+    shell.set_hook("complete_command", complete, re_key=r"\s*%%?accel\s")
     if point_to_doctor not in shell.events.callbacks["post_run_cell"]:
         shell.events.register("post_run_cell", point_to_doctor)
     dgl_bridge.enable_dgl_by_default()
+
+
+def complete(shell: InteractiveShell, event: Any) -> list[str]:
+    known = {
+        "--device": DEVICE_KINDS,
+        "--index": list(NAMED),
+        "--dataset": ["demo", *published.SHA256],
+    }
+    return completions(make_parser("%accel"), event.text_until_cursor, known)
 
 
 def point_to_doctor(result: ExecutionResult | None) -> None:
@@ -34,7 +52,10 @@ def point_to_doctor(result: ExecutionResult | None) -> None:
 
 
 def accel(shell: InteractiveShell, line: str, cell: str | None = None) -> None:
-    """Set up the accelerator and train on it. `%accel --help` lists the commands.
+    """Set up the accelerator and train on it.
+
+    By itself, `%accel` shows the machine, with a button that installs what it needs.
+    `%accel help COMMAND` lists a command's options, and Tab completes them.
 
     A cell that begins with `%%accel build` holds HIP, CUDA or C++. It is run if it has a main;
     otherwise its `extern "C"` functions become Python's.
@@ -47,6 +68,10 @@ def accel(shell: InteractiveShell, line: str, cell: str | None = None) -> None:
         ) from None
     comment = next((n for n, word in enumerate(words) if word == "#"), len(words))
     words = words[:comment]
+    if words[:1] == ["help"]:
+        words = [*words[1:2], "--help"]
+    if not words and cell is None:
+        return show_machine(partial(run, "%accel"), list(NAMED))
     result = run("%accel", words, show=display) if cell is None else _build_cell(words, cell)
     if words[:1] == ["build"] and result.get("functions") and result["ran"]:
         shell.push(functions.load(result["path"], result["functions"], result["device"]))

@@ -1,4 +1,4 @@
-"""Bare `%accel`: the machine at a glance, a plan for the chosen device, and a button to apply it."""
+"""Bare `%accel`: the machine at a glance, the plan for a device, and a button that applies it."""
 
 from __future__ import annotations
 

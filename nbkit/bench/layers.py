@@ -12,6 +12,7 @@ from torch import Tensor
 
 from nbkit import dgl_bridge
 from nbkit.bench.race import Timing, difference, race
+from nbkit.dgl_bridge.patches import PATCHES
 
 HEADS = 4
 SMALL_NODES, SMALL_EDGES = 100, 1000
@@ -55,7 +56,7 @@ def race_steps(steps: dict[str, Step], device: torch.device, rounds: int) -> lis
         return run
 
     def switch(name: str) -> None:
-        dgl_bridge.PATCHES.switch(on=name == "nbkit")
+        PATCHES.switch(on=name == "nbkit")
 
     with dgl_bridge.unbridged():  # which puts back the state that it found
         answers = {}

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import dgl
@@ -17,9 +18,12 @@ from torch import Tensor
 from nbkit import ops
 from nbkit.dgl_bridge.patches import PATCHES
 from nbkit.dgl_bridge.routing import is_ours
-from nbkit.dgl_bridge.structure import graph_of, node_types, relation, union_of, unreached
+from nbkit.dgl_bridge.structure import graph_of, node_types, relation, union_of
 from nbkit.errors import ArgumentError, bad_argument
 from nbkit.ops.functional import _autocast_dtype
+
+# update_all replaces infinite results by 0, and so stops their gradients by itself.
+_infinities_go = ContextVar("infinities_go", default=False)
 
 
 class KernelError(ArgumentError, dgl.DGLError):  # type: ignore[misc]
@@ -63,10 +67,28 @@ def _gspmm(usual: Any, gidx: Any, op: str, reduce_op: str, lhs_data: Any, rhs_da
     if is_ours(gidx, family, op, data):
         return ops.gspmm(graph_of(gidx), op, reduce_op, lhs_data, rhs_data)
     out = usual(gidx, op, reduce_op, lhs_data, rhs_data)
-    if family == "extreme" and out.requires_grad and len(lonely := unreached(gidx)):
+    if family == "extreme" and out.requires_grad and not _infinities_go.get():
         # DGL would hand the gradient of each node without edges to node 0 or edge 0.
-        out.register_hook(lambda gradient: gradient.index_fill(0, lonely, 0))
+        no_winner = out == (-torch.inf if reduce_op == "max" else torch.inf)
+        out.register_hook(lambda gradient: gradient.masked_fill(no_winner, 0))
     return out
+
+
+@PATCHES.around(dgl.DGLGraph, "update_all")
+def _update_all(
+    usual: Any,
+    graph: Any,
+    message_func: Any,
+    reduce_func: Any,
+    apply_node_func: Any = None,
+    etype: Any = None,
+) -> None:
+    built_in = dgl.core.is_builtin(message_func) and dgl.core.is_builtin(reduce_func)
+    token = _infinities_go.set(built_in and apply_node_func is None)
+    try:
+        usual(graph, message_func, reduce_func, apply_node_func, etype)
+    finally:
+        _infinities_go.reset(token)
 
 
 @PATCHES.around(backend, "gsddmm")

@@ -67,13 +67,6 @@ def union_of(index: Any) -> Graph:
         return Graph(src, dst, firsts[-1], device=device_of(index))
 
 
-@kept
-def unreached(index: Any) -> Tensor:
-    """The nodes without incoming edges, in an index of one relation."""
-    with torch.inference_mode(False):
-        return torch.where(_degrees(index, 1) == 0)[0]
-
-
 def _ends(index: Any, etype: int) -> tuple[Tensor, Tensor]:
     """Sources and destinations on the host, in the order of the edges' ids."""
     host = on_host(index)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import shlex
 import sys
 import tempfile
@@ -22,7 +23,7 @@ from nbkit.ext import functions
 from nbkit.install.index import NAMED
 from nbkit.machine import DEVICE_KINDS
 from nbkit.recsys import published
-from nbkit.widgets.completion import completions
+from nbkit.widgets.completion import complete_in, completions
 from nbkit.widgets.machine import show_machine
 
 
@@ -31,19 +32,20 @@ def register(shell: InteractiveShell) -> None:
     commands = (f"    {name:11}{module.__doc__}" for name, module in COMMANDS.items())
     magic.__doc__ = "\n".join([inspect.getdoc(accel) or "", "", "Commands:", *commands])
     shell.register_magic_function(magic, magic_kind="line_cell")
-    shell.set_hook("complete_command", complete, re_key=r"\s*%%?accel\s")
+    complete_in(shell, complete)
     if point_to_doctor not in shell.events.callbacks["post_run_cell"]:
         shell.events.register("post_run_cell", point_to_doctor)
     dgl_bridge.enable_dgl_by_default()
 
 
-def complete(shell: InteractiveShell, event: Any) -> list[str]:
+def complete(line: str) -> list[str]:
     known = {
         "--device": DEVICE_KINDS,
         "--index": list(NAMED),
         "--dataset": ["demo", *published.SHA256],
     }
-    return completions(make_parser("%accel"), event.text_until_cursor, known)
+    is_ours = re.match(r"\s*%%?accel\s", line)
+    return completions(make_parser("%accel"), line, known) if is_ours else []
 
 
 def point_to_doctor(result: ExecutionResult | None) -> None:

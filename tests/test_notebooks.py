@@ -1,62 +1,162 @@
 """Every notebook, run from top to bottom by papermill in a real kernel."""
 
+import csv
 import re
+import shlex
+import shutil
 import sys
 
 import nbformat
 import papermill
 import pytest
 
-from support import ROOT
+import nbkit
+from nbkit.commands import make_parser
+from support import ROOT, need, shell
 
-NOTEBOOKS = ROOT / "notebooks"
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
-def execute(name, tmp_path, **parameters):
-    """The text and the HTML that the notebook showed."""
-    done = papermill.execute_notebook(
-        NOTEBOOKS / f"{name}.ipynb", None, parameters, cwd=tmp_path, progress_bar=False
-    )
-    outputs = [output for cell in done.cells for output in cell.get("outputs", [])]
-    shown = [output.get("data", {}) for output in outputs]
-    text = [o.get("text", "") for o in outputs] + [data.get("text/plain", "") for data in shown]
-    return "\n".join(text), "".join(data.get("text/html", "") for data in shown)
+class Shown:
+    """What a notebook showed. It must have warned of nothing, and needed no widget."""
+
+    def __init__(self, name, folder, **parameters):
+        done = papermill.execute_notebook(
+            ROOT / f"notebooks/{name}.ipynb", None, parameters, cwd=folder, progress_bar=False
+        )
+        outputs = [output for cell in done.cells for output in cell.get("outputs", [])]
+        bundles = [output.get("data", {"text/plain": output.get("text")}) for output in outputs]
+        self.text = "\n".join(bundle["text/plain"] for bundle in bundles)
+        self.html = "".join(bundle.get("text/html", "") for bundle in bundles)
+        warnings = [output.text for output in outputs if output.get("name") == "stderr"]
+        assert [text for text in warnings if "runs through nbkit's bridge" not in text] == []
+        assert {kind for bundle in bundles for kind in bundle} == {"text/plain", "text/html"}
+
+    def numbers(self, label):
+        """The number after each `label`, of which there is at least one."""
+        found = re.findall(rf"{label} *(\d[\d.e+-]*)", self.text)
+        assert found, self.text
+        return list(map(float, found))
+
+
+@pytest.fixture(autouse=True)
+def _own_profile(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
 
 
 def test_01_install(tmp_path):
-    text, html = execute("01_install", tmp_path)
+    shown = Shown("01_install", tmp_path, device="cpu", index="pip")
 
-    assert sys.prefix in text
-    assert "This was a dry run" in text
-    assert "Ready." in html
+    assert sys.prefix in shown.text
+    assert "This was a dry run" in shown.text
+    assert "Ready." in shown.html
+    assert shown.html.count("This machine") == 2  # the second is the panel's plain form
 
 
 def test_02_device_check(native, tmp_path):
-    text, _ = execute("02_device_check", tmp_path, device="cpu")
+    shown = Shown("02_device_check", tmp_path, device="cpu")
 
-    assert "The product on cpu is right" in text
-    assert "addition on nbkit's kernel" in text
+    assert "addition on nbkit's kernel" in shown.text
+    assert 0 < shown.numbers("relative error:")[0] < 1e-6
+    assert "The product on cpu is right" in shown.text
+    assert "does not know this error" not in shown.text
+
+
+def test_03_build_kernels(native, tmp_path):
+    shown = Shown("03_build_kernels", tmp_path, device="cpu", rounds=1)
+
+    ours, yours = shown.numbers("relative error:")
+    assert max(ours, yours) < 1e-6
+    assert re.search(r"self-check +passed", shown.text)
+    assert all(shown.numbers(name)[0] > 0 for name in ("tuned-torch", "SciPy:", "yours:", "nbkit:"))
 
 
 def test_04_lightgcn(native, tmp_path):
-    text, html = execute("04_lightgcn", tmp_path, device="cpu")
+    shown = Shown("04_lightgcn", tmp_path, device="cpu", epochs=5)
 
-    by_hand = [float(loss) for loss in re.findall(r"step +\d+: loss (\S+)", text)]
-    ours, popular = (re.search(rf"{name} +(0\.\d+)", text)[1] for name in ("LightGCN", "popular"))
-    assert by_hand[-1] < by_hand[0] / 1.5
-    assert float(ours) > 2.5 * float(popular)
-    assert "backend: native-cpu" in text
-    assert "<Figure" in text
-    assert "Top 10 for user reader-0 in demo (synthetic" in html
+    by_hand = shown.numbers(r"step +\d+: loss")
+    assert by_hand[-1] < by_hand[0] / 2
+    assert shown.numbers("  LightGCN")[0] > 2.5 * shown.numbers("most popular")[0]
+    assert "backend: native-cpu" in shown.text
+    assert len(shown.numbers("validation recall@20:")) == 5
+    assert shown.html.count('alt="The loss and the recall after each epoch"') == 1
+    assert "most of all because of" in shown.html
+    top = shown.text.split("Top 10 for user reader-0 in demo (synthetic bookshop)")[-1]
+    assert len(re.findall(r"book-\d+ .*\((?:mystery|travel)\)", top)) == 10
+
+
+def pairs_in(path, user, item):
+    return {(row[user], row[item]) for row in csv.DictReader(path.read_text().splitlines())}
+
+
+def test_05_your_data(native, tmp_path):
+    shown = Shown("05_your_data", tmp_path, device="cpu", epochs=5, folder="my shop")
+
+    assert "Resuming my shop/shop.nbkit after 3 epochs" in shown.text
+    assert shown.numbers("Epoch") == [1, 2, 3, 4, 5]
+    assert "Top 10 for user 00000" in shown.text
+    assert len(nbkit.load_model(tmp_path / "my shop/shop.nbkit").epochs) == 5
+    bought = pairs_in(tmp_path / "my shop/orders.csv", "customer_id", "product_id")
+    offered = pairs_in(tmp_path / "my shop/top10.csv", "user", "item")
+    assert len(offered) == 12_000
+    assert {user for user, _ in offered} == {user for user, _ in bought}
+    assert not offered & bought
+
+
+def test_06_dgl_programs(native, tmp_path):
+    shown = Shown("06_dgl_programs", tmp_path, device="cpu", steps=40)
+
+    assert re.search(r"tensor\(\[ *0\., +1\., +0\., +111\.\]\)", shown.text)
+    assert shown.numbers("own features:")[0] < 65 < 90 < shown.numbers("graph, on cpu:")[0]
+    assert shown.numbers("largest difference:")[0] < 1e-4
+
+
+def test_07_many_devices(native, tmp_path):
+    shown = Shown("07_many_devices", tmp_path, epochs=1)
+
+    assert shown.text.count(": True") == 2
+    assert "ranks: 2, through gloo" in shown.text
+    assert shown.numbers("relative difference:")[0] < 1e-4
+    assert "#SBATCH --nodes=2" in (tmp_path / "nbkit-output/job.sh").read_text()
+    assert shell(need("bash"), "-n", tmp_path / "nbkit-output/job.sh").returncode == 0
 
 
 def test_a_failed_magic_stops_the_notebook(tmp_path):
     with pytest.raises(papermill.PapermillExecutionError, match="'tpu' is not a device"):
-        execute("01_install", tmp_path, device="tpu")
+        Shown("01_install", tmp_path, device="tpu")
 
 
-def test_notebooks_are_stored_without_output_and_share_one_set_up_cell():
-    notebooks = [nbformat.read(path, 4) for path in NOTEBOOKS.glob("*.ipynb")]
+def tagged(notebook, tag):
+    return [cell for cell in notebook.cells if tag in cell.metadata.get("tags", ())]
 
-    assert not any(cell.get("outputs") for notebook in notebooks for cell in notebook.cells)
-    assert len({notebook.cells[2].source for notebook in notebooks}) == 1
+
+def test_the_stored_outputs_are_what_the_cells_give(tmp_path):
+    stable = [path for path in NOTEBOOKS if tagged(nbformat.read(path, 4), "nbval-check-output")]
+    copies = [shutil.copy(path, tmp_path) for path in stable]
+
+    nbval = ["--nbval-lax", "--nbval-current-env", "-p", "no:cacheprovider"]
+    done = shell(sys.executable, "-m", "pytest", *nbval, *copies, cwd=tmp_path)
+
+    assert copies
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_stands_alone_and_stores_only_what_is_checked(path):
+    notebook, first = nbformat.read(path, 4), nbformat.read(NOTEBOOKS[0], 4)
+    links = [link for c in notebook.cells for link in re.findall(r"\]\((\S+?)\)", c.source)]
+
+    nbformat.validate(notebook)
+    assert tagged(notebook, "parameters") == [notebook.cells[1]]
+    assert notebook.cells[2].source == first.cells[2].source
+    assert [c for c in notebook.cells if c.get("outputs")] == tagged(notebook, "nbval-check-output")
+    assert [link for link in links if not (path.parent / link).exists()] == []
+
+
+def test_the_recipes_are_commands_that_exist():
+    recipes = (ROOT / "docs/recipes.md").read_text()
+    lines = re.findall(r"^%accel (.*)", recipes, re.MULTILINE)
+
+    commands = {make_parser("%accel").parse_args(shlex.split(line)).command for line in lines}
+
+    assert commands == {"info", "install", "check", "train", "build", "slurm"}

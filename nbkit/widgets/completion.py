@@ -3,7 +3,27 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+
+def complete_in(shell: Any, complete: Callable[[str], list[str]]) -> None:
+    """`complete` is given the line up to the cursor."""
+    from IPython.core import completer
+
+    if not hasattr(completer, "context_matcher"):  # before 8.6, Python's words are mixed in too
+        shell.set_hook(
+            "complete_command", lambda _, event: complete(event.text_until_cursor), re_key=".*%"
+        )
+        return
+
+    def matcher(context: Any) -> Any:
+        words = complete(context.text_until_cursor)
+        found = [completer.SimpleCompletion(word, type="keyword") for word in words]
+        return {"completions": found, "suppress": bool(found)}
+
+    first = completer.context_matcher(identifier="nbkit", priority=100)
+    shell.Completer.custom_matchers.append(first(matcher))
 
 
 def completions(

@@ -36,7 +36,7 @@ def watched(
     if not console.is_a_cell:
         yield console, None
         return
-    status = _Status(f"{device}, {backend}") if is_watched() else None
+    status = _Status(f"{device} ({backend})") if is_watched() else None
     curves = _Curves(earlier, live=status is not None)
     try:
         yield status or console, curves.add
@@ -156,23 +156,19 @@ class _Status(Console):
 
         now = time.monotonic()
         self._due, spent = now + _STATUS_SECONDS, now - self._start
-        title, clock = "Trained", f"in {tqdm.format_interval(spent)}"
+        latest = self._lines[-1:]
         if self._running:
             left = spent * (self._total - self._done) / max(self._done, 1)
-            title = "Training"
+            title, lines = f"Training on {self._where}", latest
             clock = f"{tqdm.format_interval(left)} left" if self._done else "starting"
-        elif self._done < self._total:
-            title, clock = "Stopped", f"after {tqdm.format_interval(spent)}"
-        text = "\n".join(self._lines[-_LOG_LINES:])
-        more = (
-            '<p style="opacity:0.75">Interrupt the cell to stop. The model is kept.</p>'
-            if self._running
-            else f'<details><summary style="cursor:pointer">Log</summary>{log_html(text)}</details>'
-        )
-        bar = f'<progress value="{self._done}" max="{self._total}" style="margin:0 1em"></progress>'
-        latest = self._lines[-1:] or [" "]
+            bar = f'<progress value="{self._done}" max="{self._total}"></progress> &nbsp;'
+            more = '<p style="opacity:0.75">Interrupt the cell to stop. The model is kept.</p>'
+        else:
+            title, lines = f"Trained on {self._where}", self._lines[-_LOG_LINES:]
+            clock, bar, log = f"for {tqdm.format_interval(spent)}", "", log_html("\n".join(lines))
+            more = f'<details><summary style="cursor:pointer">Log</summary>{log}</details>'
         self._output.draw(
-            f"{title} on {self._where}, {clock}\n{latest[0] if self._running else text}",
-            f"<p><b>{title} on {escape(self._where)}</b>{bar}{clock}</p>"
+            "\n".join([f"{title}, {clock}", *lines]),
+            f'<p style="margin:0.8em 0 0.4em"><b>{escape(title)}</b> &nbsp;{bar}{clock}</p>'
             f"{html_of(Report(*latest))}{more}",
         )

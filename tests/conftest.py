@@ -31,7 +31,10 @@ BACK_ENDS = ["reference", "native", "sse2", "avx2", "aarch64", "emulated", "hip6
 def _own_cache_and_no_outside_host(tmp_path_factory):
     os.environ.pop("NBKIT_STRICT", None)
     os.environ.pop("NBKIT_DATA_URL", None)
-    cache = os.environ.get("NBKIT_TEST_CACHE") or tmp_path_factory.mktemp("cache")
+    run = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share what they build
+        run = run.parent
+    cache = os.environ.get("NBKIT_TEST_CACHE") or run / "cache"
     os.environ.update(NBKIT_CACHE=str(cache), NBKIT_INDEX="pip")
     os.environ["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1"]))
 

@@ -54,7 +54,10 @@ class Batch:
         if not trusted and bool(((triples < 0) | (triples >= nodes)).any()):
             raise ValueError(f"triples must name rows 0 to {nodes - 1}")
         triples = triples.contiguous()
-        groups = in_rows_of(triples.view(-1), 3 * size)
+        keys = triples.view(-1)
+        if keys.device.type == "npu" and nodes <= 2**24:  # its fast cores sort only floats
+            keys = keys.float()
+        groups = in_rows_of(keys, 3 * size)
         orders = [order for group in groups for order in group.argsort(dim=1, stable=True).int()]
         return [cls(part, order, nodes) for part, order in zip(triples.split(size), orders)]
 

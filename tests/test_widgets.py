@@ -1,6 +1,7 @@
 """The widgets without a page: real ipywidgets, commands and models. See also test_browser.py."""
 
 import dataclasses
+import sys
 from functools import partial
 from html import escape
 
@@ -13,7 +14,7 @@ import nbkit
 from nbkit.commands import COMMANDS, make_parser, run
 from nbkit.errors import error
 from nbkit.widgets.completion import completions
-from nbkit.widgets.frontend import log_html
+from nbkit.widgets.frontend import lacking, log_html
 from nbkit.widgets.machine import Panel
 from nbkit.widgets.training import curves_of
 from support import in_ipython
@@ -80,6 +81,25 @@ def test_the_log_is_live_and_a_failure_leaves_the_button_usable(failure, shown):
     assert escape(shown) in panel.outcome.value
     assert MARKUP not in panel.log.value + panel.outcome.value
     assert not panel.button.disabled
+
+
+@pytest.mark.parametrize(
+    ("versions", "in_colab", "expected"),
+    [
+        ({}, False, "ipywidgets"),
+        ({"ipywidgets": 8, "jupyterlab_widgets": 3}, False, None),
+        ({"ipywidgets": 7, "jupyterlab_widgets": 1}, False, None),
+        ({"ipywidgets": 7, "jupyterlab_widgets": 3}, False, "jupyterlab_widgets<2"),
+        ({"ipywidgets": 7, "jupyterlab_widgets": 3}, True, None),
+    ],
+)
+def test_a_page_that_cannot_draw_widgets_is_told_why(monkeypatch, versions, in_colab, expected):
+    monkeypatch.setattr("nbkit.widgets.frontend._major", versions.get)
+    monkeypatch.setenv("JPY_SESSION_NAME", "01_install.ipynb")
+    if in_colab:
+        monkeypatch.setitem(sys.modules, "google.colab", sys)
+
+    assert lacking() == expected
 
 
 @pytest.fixture(scope="module")

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import importlib.util
+import os
+import sys
 from collections.abc import Callable
 from html import escape
+from importlib import metadata
 from typing import Any
 
 from nbkit.display.console import is_watched
 from nbkit.display.report import Report
 
 _VIEW = "application/vnd.jupyter.widget-view+json"
-_NO_CONTROLS = "For the buttons, run `%pip install ipywidgets` and reload this page."
 
 # Colours are inherited or translucent grey, so that any theme suits, in Colab as in JupyterLab.
 _STYLE = """<style>
@@ -31,8 +32,9 @@ def show(plain: Report, controls: Callable[[], list[Any]]) -> None:
 
     if not is_watched():
         display(plain)
-    elif not importlib.util.find_spec("ipywidgets"):
-        display(Report(*plain.blocks, _NO_CONTROLS))
+    elif package := lacking():
+        advice = f'For the buttons, run `%pip install "{package}"` and reload this page.'
+        display(Report(*plain.blocks, advice))
     else:
         import ipywidgets
 
@@ -41,6 +43,26 @@ def show(plain: Report, controls: Callable[[], list[Any]]) -> None:
         box.add_class("nbkit")
         view = {"version_major": 2, "version_minor": 0, "model_id": box.model_id}
         display({"text/plain": str(plain), "text/html": html_of(plain), _VIEW: view}, raw=True)
+
+
+def lacking() -> str | None:
+    """What must be installed before this page can draw a widget."""
+    widgets = _major("ipywidgets")
+    if widgets is None:
+        return "ipywidgets"
+    # pip pairs ipywidgets 7.7.1 with the JupyterLab extension for 8, which draws only an error.
+    # Jupyter Server sets the variable; Colab has that pair too, but draws widgets by itself.
+    in_lab = "JPY_SESSION_NAME" in os.environ and "google.colab" not in sys.modules
+    if in_lab and widgets < 8 and (_major("jupyterlab_widgets") or 0) >= 3:
+        return "jupyterlab_widgets<2"
+    return None
+
+
+def _major(package: str) -> int | None:
+    try:
+        return int(metadata.version(package).split(".")[0])
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def html_of(report: Report) -> str:

@@ -116,6 +116,7 @@ def test_the_explorer_gives_the_models_own_list_and_reasons(model):
     assert f"has {len(has)} items" in history.title
     assert len(set(history.rows)) == min(len(has), 10)
     assert {name for (name,) in history.rows} <= {model.data.item_names[item] for item in has}
+    assert {(reason,) for _, _, reason in top.rows} <= set(history.rows)
     assert top.rows == [
         (rank, entry.name, model.explain("reader-3", entry.item)[0].name)
         for rank, entry in enumerate(model.recommend("reader-3"), 1)

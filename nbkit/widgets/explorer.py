@@ -62,12 +62,14 @@ class Explorer(Shown):
         return f'<div style="display:flex;flex-wrap:wrap;gap:0 2.5em">{columns}</div>'
 
     def _tables(self, user: str) -> tuple[Table, Table]:
-        model, has = self._model, self._history(user)
-        shown = min(len(has), HISTORY_SHOWN)  # evenly spaced, as a catalogue is often in order
-        rows = [(model.data.item_names[has[n * len(has) // shown]],) for n in range(shown)]
-        heading = "history" if shown == len(has) else f"{shown} of them"
-        top = model.recommend(user)
-        best = [(rank, e.name, self._reason(user, e.item)) for rank, e in enumerate(top, 1)]
+        model, top = self._model, self._model.recommend(user)
+        has = [model.data.item_names[item] for item in self._history(user)]
+        reasons = [self._reason(user, entry.item) for entry in top]
+        best = [(rank, e.name, why) for rank, (e, why) in enumerate(zip(top, reasons), 1)]
+        # The items that are given as reasons; then some from all over, as catalogues are in order.
+        shown = [name for name in reasons if name in has] + has[:: len(has) // HISTORY_SHOWN + 1]
+        rows = [(name,) for name in dict.fromkeys(shown + has)][:HISTORY_SHOWN]
+        heading = "history" if len(rows) == len(has) else f"{len(rows)} of them"
         return (
             Table(f"User {user} has {plural(len(has), 'item')}", rows, (heading,) * bool(rows)),
             Table(top.title, best, ("rank", "item", "most of all because of")),

@@ -25,6 +25,7 @@ _USER = "lab/user-settings/@jupyterlab/{}.jupyterlab-settings".format
 _SETTINGS = {
     "labconfig/page_config.json": {"buildCheck": False},
     _USER("apputils-extension/notification"): {"fetchNews": "false"},
+    _USER("completer-extension/manager"): {"providerTimeout": PATIENCE},
     _USER("notebook-extension/tracker"): {"windowingMode": "none"},  # every cell is in the page
 }
 

@@ -20,9 +20,9 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 class Shown:
     """What a notebook showed. It must have warned of nothing, and needed no widget."""
 
-    def __init__(self, name, folder, **parameters):
+    def __init__(self, name, cwd, **parameters):
         done = papermill.execute_notebook(
-            ROOT / f"notebooks/{name}.ipynb", None, parameters, cwd=folder, progress_bar=False
+            ROOT / f"notebooks/{name}.ipynb", None, parameters, cwd=cwd, progress_bar=False
         )
         outputs = [output for cell in done.cells for output in cell.get("outputs", [])]
         bundles = [output.get("data", {"text/plain": output.get("text")}) for output in outputs]

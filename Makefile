@@ -7,16 +7,18 @@ BIN := $(VENV)/bin
 run: $(VENV)/has-nbkit
 	$(BIN)/nbkit install
 	$(BIN)/nbkit check
-	$(BIN)/nbkit train --dataset demo --epochs 30 --lr 0.01
+	$(BIN)/nbkit train --dataset demo --preset fast
 
 lab: $(VENV)/has-lab
 	$(BIN)/jupyter lab $(LAB_OPTIONS) --notebook-dir . notebooks/01_install.ipynb
 
+# The workers share the cores, so a thread that waits must sleep.
+test: export OMP_WAIT_POLICY ?= passive
 test lint: export NBKIT_INDEX ?= pip
 
 test: $(VENV)/has-tools
 	$(BIN)/nbkit install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(TEST_OPTIONS)
 
 lint: $(VENV)/has-tools
 	$(BIN)/nbkit install

@@ -49,8 +49,11 @@ def test_second_derivatives(graph):
     assert torch.autograd.gradgradcheck(lambda *a: attention(graph, *a, lengths), (x, y))
 
 
-def test_torch_compile_takes_the_whole_layer_and_then_other_graphs(graph):
-    compiled = torch.compile(attention, fullgraph=True)
+@pytest.mark.parametrize(
+    "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.long)]
+)
+def test_torch_compile_takes_the_whole_layer_and_then_other_graphs(graph, compiler):
+    compiled = torch.compile(attention, fullgraph=True, backend=compiler)
     for each, lengths in ((graph, [1, 0, 3]), (Graph(SRC[::-1], DST, 3, 4), [2, 1, 1])):
         inputs, lengths = (randn(3, 2, 5), randn(4, 2, 5)), torch.tensor(lengths)
         torch.testing.assert_close(

@@ -207,9 +207,10 @@ def test_gowalla_twenty_fused_steps(native):
 
 def gowalla_run(*options):
     words = ["--dataset", shared("data/gowalla"), "--batch", 2048, "--recdim", 64, *options]
-    return nbkit_json("train", *words, "--device", "cpu", NBKIT_STRICT=1)
+    return nbkit_json("train", *words, "--device", "cpu", "--no-knn", NBKIT_STRICT=1)
 
 
+@pytest.mark.long
 def test_gowalla_follows_the_authors_log(native):
     run = gowalla_run("--epochs", 5)
 

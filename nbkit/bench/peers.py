@@ -57,8 +57,10 @@ def _pyg() -> Any:
 def csr_tensor(matrix: Any, device: torch.device) -> Tensor:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that CSR support is in beta
-        arrays = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
-        return torch.sparse_csr_tensor(*arrays, matrix.shape).to(device)
+        offsets, columns, weights = map(
+            torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data)
+        )
+        return torch.sparse_csr_tensor(offsets, columns, weights, matrix.shape).to(device)
 
 
 def csr_product(matrix: Tensor, x: Tensor) -> Callable[[], Tensor]:

@@ -98,7 +98,7 @@ def tables(result: dict[str, Any]) -> list[Table]:
             "memory": memory.isdigit() and f"{int(memory) / 2**30:.0f} GiB",
             "architecture": gfx if gfx.startswith("gfx") else major and f"{major}.{minor}",
             "multiprocessors": facts.get("multi_processor_count"),
-            "right": ", ".join(device["passed"]),
+            "got right": ", ".join(device["passed"]),
         }
         return [(name, value) for name, value in known.items() if value]
 

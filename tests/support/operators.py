@@ -74,5 +74,7 @@ def compiled(folder, how, family, dtype):
         lanes = None if how == "cuda" else how
         library = Library(compile_emulated(path, variant=variant, lanes=lanes), "cuda", CPU)
     else:
-        library = Library(compile_cpu(path, "-shared", "-fPIC", how, variant=variant), "cpu", CPU)
+        library = Library(
+            compile_cpu(path, "-shared", "-fPIC", "-O1", how, variant=variant), "cpu", CPU
+        )
     return NativeOperators(library, dtype)

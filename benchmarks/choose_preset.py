@@ -14,7 +14,8 @@ from dataclasses import replace
 import torch
 
 import nbkit
-from nbkit.ops.backend import choose_device, kernels_for
+from nbkit.ops.backend import kernels_for
+from nbkit.ops.devices import choose_device
 from nbkit.ops.kernels import Kernels
 from nbkit.recsys.dataset import Dataset
 from nbkit.recsys.metrics import Judge

@@ -23,7 +23,8 @@ from nbkit.bench.peers import Peers, csr_product, csr_tensor, peers_on
 from nbkit.bench.race import clock, race_functions
 from nbkit.bench.steps import entrants, race_steps
 from nbkit.csr import Csr
-from nbkit.ops.backend import choose_device, kernels_for
+from nbkit.ops.backend import kernels_for
+from nbkit.ops.devices import choose_device
 from nbkit.ops.kernels import Kernels
 from nbkit.ops.operands import Population
 from nbkit.recsys.dataset import Dataset

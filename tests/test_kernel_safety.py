@@ -7,9 +7,7 @@ import pytest
 from nbkit import NbkitError
 from nbkit.ops.selfcheck import compare
 from support import need, shell
-from support.libraries import Emulated, compile_cpu, compile_emulated, with_fault
-
-SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "--param=asan-stack=0"]
+from support.libraries import SANITIZE, Emulated, compile_cpu, compile_emulated, with_fault
 
 
 def compare_under_asan(library, kind):

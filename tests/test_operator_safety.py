@@ -12,9 +12,8 @@ from nbkit.ops.library import Library
 from nbkit.ops.native_operators import NativeOperators
 from nbkit.ops.reference_operators import ReferenceOperators
 from support import need, shell
-from support.libraries import CPU, compile_cpu, compile_emulated, with_fault
+from support.libraries import CPU, SANITIZE, compile_cpu, compile_emulated, with_fault
 
-SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "--param=asan-stack=0"]
 PROGRAM = """
 import sys, torch
 from nbkit.ops import library, native_operators, operator_suite

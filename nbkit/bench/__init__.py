@@ -1,1 +1,1 @@
-"""Time nbkit's training step (race) beside other ways to take the same step (contenders)."""
+"""Time nbkit's step, operators and DGL layers beside their peers. `race` has the method."""

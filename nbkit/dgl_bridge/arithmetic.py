@@ -20,7 +20,7 @@ from nbkit.dgl_bridge.patches import PATCHES
 from nbkit.dgl_bridge.routing import is_ours
 from nbkit.dgl_bridge.structure import graph_of, node_types, relation, union_of
 from nbkit.errors import ArgumentError, bad_argument
-from nbkit.ops.functional import _autocast_dtype
+from nbkit.ops.functional import autocast_dtype
 
 # update_all replaces infinite results by 0, and so stops their gradients by itself.
 _infinities_go = ContextVar("infinities_go", default=False)
@@ -37,7 +37,7 @@ def as_in_dgl(kernel: Callable[..., Any]) -> Callable[..., Any]:
     def run(*args: Any, **kwargs: Any) -> Any:
         floats = [a for a in (*args, *kwargs.values()) if _is_float(a)]
         kind = floats[0].device.type if floats else "cpu"
-        lower = _autocast_dtype(kind)
+        lower = autocast_dtype(kind)
         try:
             # DGL lowers every operand on a GPU. On the CPU it lowers none, and refuses a mixture.
             if lower is None or (kind == "cpu" and len({a.dtype for a in floats}) == 1):

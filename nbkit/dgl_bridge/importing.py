@@ -7,6 +7,7 @@ import importlib.util
 import os
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -54,6 +55,8 @@ class _Dgl(SourceFileLoader):
         if refused is None:
             os.environ["DGLBACKEND"] = "pytorch"  # or DGL complains, and writes ~/.dgl
             _forget_failed_import(module)
+            # Python 3.12 and later object to the backslashes in its docstrings.
+            warnings.filterwarnings("ignore", category=SyntaxWarning, module=r"(.*/)?dgl[./]")
             super().exec_module(module)
             attach()
         elif _FINDER.insist:

@@ -19,7 +19,7 @@ from nbkit.ops.ascend.launcher import Launcher
 from nbkit.ops.ascend.native import AscendKernels, AscendOperators
 from nbkit.ops.ascend.vendor_kernels import VendorKernels
 from nbkit.ops.ascend.vendor_operators import VendorOperators
-from nbkit.ops.devices import choose_device, target_of
+from nbkit.ops.devices import target_of
 from nbkit.ops.kernels import Kernels
 from nbkit.ops.library import Library
 from nbkit.ops.native import Native
@@ -27,8 +27,6 @@ from nbkit.ops.native_operators import NativeOperators
 from nbkit.ops.operators import Operators
 from nbkit.ops.reference import Reference
 from nbkit.ops.reference_operators import ReferenceOperators
-
-__all__ = ["choose_device", "kernels_for", "operators_for", "target_of"]
 
 _built: dict[tuple[torch.device, str], Library | Finding] = {}  # a failed build is not run twice
 _operators: dict[tuple[torch.device, torch.dtype, str], Operators] = {}

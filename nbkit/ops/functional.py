@@ -144,7 +144,7 @@ def _broadcast(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, list[int]]:
 def _alike(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     if a.dtype is b.dtype:
         return a, b
-    lower = _autocast_dtype(a.device.type)
+    lower = autocast_dtype(a.device.type)
     if lower is None or torch.float64 in (a.dtype, b.dtype):
         raise bad_argument(
             f"lhs is {a.dtype} and rhs is {b.dtype}.", "Cast one of them with .to(dtype)."
@@ -152,7 +152,7 @@ def _alike(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return a.to(lower), b.to(lower)
 
 
-def _autocast_dtype(kind: str) -> torch.dtype | None:
+def autocast_dtype(kind: str) -> torch.dtype | None:
     if hasattr(torch, "get_autocast_dtype"):
         return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
     if kind == "cpu":  # before torch 2.4, each device had functions of its own

@@ -1,4 +1,4 @@
-"""The primitives. Their arguments are checked here, once for every back end.
+"""The training primitives. Their arguments are checked here, once for every back end.
 
 A wrong pointer would kill the notebook's kernel, so nothing reaches compiled code unchecked.
 """

@@ -1,4 +1,4 @@
-"""The primitives in plain torch: the fallback, and the answer that a fresh library must match."""
+"""The training primitives in plain torch: the fallback, and what a fresh library must match."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""LightGCN: its data, a readable version, the fused version, and their scores."""
+"""LightGCN from a user's file to recommendations: read, split, train, judge, save and use."""

@@ -30,7 +30,7 @@ import nbkit
 from nbkit.display.report import plural
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Outcome
-from nbkit.ops.backend import choose_device
+from nbkit.ops.devices import choose_device
 from nbkit.recsys.follower import Follower
 from nbkit.recsys.ranks import ALONE, Group, Ranks, in_contact, lost
 from nbkit.recsys.run import Run

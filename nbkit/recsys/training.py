@@ -14,7 +14,8 @@ from nbkit.display.console import Console, console_for
 from nbkit.display.report import plural
 from nbkit.errors import NbkitError, error
 from nbkit.host import Host
-from nbkit.ops.backend import choose_device, kernels_for
+from nbkit.ops.backend import kernels_for
+from nbkit.ops.devices import choose_device
 from nbkit.ops.kernels import Kernels
 from nbkit.recsys import baselines, resuming
 from nbkit.recsys.atomic import Place, path_of

@@ -16,6 +16,7 @@ from support import ROOT, need
 
 CPU = torch.device("cpu")
 EMULATOR = ROOT / "tests/emulator"
+SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "--param=asan-stack=0"]
 STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Werror"]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -123,11 +124,11 @@ assert model.interrupted and model.state and len(model.recommend("reader-0")) ==
     manager, client = start_new_kernel(kernel_name="python3", startup_timeout=120)
 
     def interrupt_once(message, sent=[]):  # noqa: B006
-        if "Epoch 1/" in message["content"].get("text", "") and not sent:
+        if re.search(r"Epoch \d+/", str(message["content"])) and not sent:
             sent.append(manager.interrupt_kernel())
 
     try:
-        reply = client.execute_interactive(cell, timeout=300, output_hook=interrupt_once)
+        reply = client.execute_interactive(cell, timeout=120, output_hook=interrupt_once)
         assert reply["content"]["status"] == "ok", reply["content"]
         assert not children_of(manager.provisioner.pid)
     finally:

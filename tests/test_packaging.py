@@ -17,6 +17,11 @@ def succeed(*argv, **options):
     return done.stdout
 
 
+def files_in(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return {path.relative_to(folder) for path in files}
+
+
 @pytest.fixture
 def checkout(tmp_path):
     folder = tmp_path / "checkout"
@@ -58,4 +63,4 @@ def test_an_installed_copy_builds_its_kernels_and_trains(checkout, tmp_path, sou
 
     assert where.startswith(str(packages))
     assert result["backend"] == "native-cpu"
-    assert (packages / "nbkit/ext/csrc/gpu/kernels.cu").exists()
+    assert files_in(packages / "nbkit") == files_in(ROOT / "nbkit")  # every vendor's sources too

@@ -200,6 +200,7 @@ def test_a_model_too_large_for_memory_is_refused_before_it_is_made(monkeypatch):
         nbkit.train(recdim=100_000, device="cpu", progress=False)
 
 
+@pytest.mark.long
 def test_gowalla_twenty_fused_steps(native):
     data = nbkit.load_dataset(shared("data/gowalla"))
     assert update_error(data, Settings(), native) < 1e-4

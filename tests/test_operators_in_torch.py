@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse as sp
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten
 
 from nbkit import FallbackWarning, Graph, NbkitError, ops
 from nbkit.ops import backend, reference_operators
@@ -17,6 +17,8 @@ from nbkit.ops.reference_operators import ReferenceOperators
 from support import need
 
 SRC, DST = [0, 1, 2, 2, 2, 0], [1, 1, 0, 1, 1, 3]
+
+compiling = pytest.mark.skipif(torch.__version__ < "2.2", reason="its compiler takes no Graph")
 
 
 @pytest.fixture
@@ -49,6 +51,7 @@ def test_second_derivatives(graph):
     assert torch.autograd.gradgradcheck(lambda *a: attention(graph, *a, lengths), (x, y))
 
 
+@compiling
 @pytest.mark.parametrize(
     "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.long)]
 )
@@ -62,6 +65,7 @@ def test_torch_compile_takes_the_whole_layer_and_then_other_graphs(graph, compil
         )
 
 
+@compiling
 def test_a_compiled_layer_takes_graphs_of_any_size_and_outlives_them():
     need("c++")
     layer = torch.compile(
@@ -103,7 +107,7 @@ class Watch(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         result = operator(*args, **(kwargs or {}))
-        tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+        tensors = [leaf for leaf in tree_flatten(result)[0] if isinstance(leaf, torch.Tensor)]
         self.largest = max([self.largest, *(t.untyped_storage().nbytes() for t in tensors)])
         self.operators.add(operator.overloadpacket.__name__)
         return result

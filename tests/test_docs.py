@@ -77,7 +77,7 @@ def test_the_readmes_cell_and_the_dgl_page(native):
 def test_commands_parse_and_links_lead_somewhere(page):
     text = page.read_text()
     code = "".join(examples(page, "(?:sh|python)"))
-    for line in re.findall(r"^(?:NBKIT_\S+ )?(?:nbkit|%accel) (.*)", code, re.MULTILINE):
+    for line in re.findall(r"^(?:NBKIT_\S+ )?(?:nbkit|%accel) ([^>\n]*)", code, re.MULTILINE):
         assert make_parser("nbkit").parse_args(shlex.split(line, comments=True)).command
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / path if path else page

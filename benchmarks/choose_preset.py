@@ -14,14 +14,14 @@ from dataclasses import replace
 import torch
 
 import nbkit
-from nbkit.ops.backend import kernels_for
-from nbkit.ops.devices import choose_device
-from nbkit.ops.kernels import Kernels
-from nbkit.recsys.dataset import Dataset
-from nbkit.recsys.metrics import Judge
-from nbkit.recsys.settings import Settings, settings_for
-from nbkit.recsys.splits import hold_out
-from nbkit.recsys.trainers import trainer_for
+from nbkit.backends.chooser import backend_for
+from nbkit.backends.contract import Backend
+from nbkit.backends.devices import choose_device
+from nbkit.recsys.data.dataset import Dataset
+from nbkit.recsys.data.splits import hold_out
+from nbkit.recsys.evaluate.evaluator import Evaluator
+from nbkit.recsys.train.config import Settings, settings_for
+from nbkit.recsys.train.losses import trainer_for
 
 VARIATIONS = ["temperature=0.8", "temperature=1.25", "lr=0.5", "lr=2", "negatives=2", "layer=2"]
 EVERY = 5  # epochs between two scores
@@ -41,12 +41,15 @@ def candidates(preset: Settings, variations: list[str]) -> Iterator[tuple[str, S
         yield f"{name} x {factor}", replace(preset, **{name: changed})
 
 
-def recalls(data: Dataset, settings: Settings, kernels: Kernels) -> Iterator[float]:
-    trainer, judge = trainer_for(data, settings, kernels), Judge.of_validation(data, kernels)
+def recalls(data: Dataset, settings: Settings, backend: Backend) -> Iterator[float]:
+    trainer, evaluator = (
+        trainer_for(data, settings, backend),
+        Evaluator.of_validation(data, backend),
+    )
     for epoch in range(1, settings.epochs + 1):
         trainer.epoch()
         if epoch % EVERY == 0 or epoch == settings.epochs:
-            yield judge.vectors(*trainer.vectors().split(list(data.train.shape)))["recall@20"]
+            yield evaluator.vectors(*trainer.vectors().split(list(data.train.shape)))["recall@20"]
 
 
 def main() -> None:
@@ -59,7 +62,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
-    kernels = kernels_for(choose_device(options.device))
+    backend = backend_for(choose_device(options.device))
     reading = {"core": options.core} if options.core else {}
     for source in options.datasets:
         data = without_test(nbkit.load_dataset(source, progress=False, **reading))
@@ -67,7 +70,7 @@ def main() -> None:
         print(f"{data.name}, {data.train.nnz:,} pairs: {preset}")
         print(f"  validation recall@20 after every {EVERY} epochs")
         for label, settings in candidates(preset, options.vary):
-            scores = (f"{recall:.4f}" for recall in recalls(data, settings, kernels))
+            scores = (f"{recall:.4f}" for recall in recalls(data, settings, backend))
             print(f"  {label:20}", *scores, flush=True)
 
 

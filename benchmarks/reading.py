@@ -17,7 +17,7 @@ from statistics import median
 
 READERS = {
     "nbkit": (
-        "import nbkit, nbkit.recsys.sources, nbkit.recsys.reading.formats",
+        "import nbkit, nbkit.recsys.data.loading, nbkit.recsys.data.readers.formats",
         "nbkit.load_dataset(path)",
     ),
     "pandas": ("", "pandas.read_csv(path, dtype=str)"),

@@ -19,27 +19,27 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from nbkit.backends.chooser import backend_for
+from nbkit.backends.contract import Backend
+from nbkit.backends.devices import choose_device
+from nbkit.backends.locality import by_community
+from nbkit.backends.operands import Population
 from nbkit.bench.peers import Peers, csr_product, csr_tensor, peers_on
-from nbkit.bench.race import clock, race_functions
 from nbkit.bench.steps import entrants, race_steps
+from nbkit.bench.timing import clock, race_functions
 from nbkit.csr import Csr
-from nbkit.ops.backend import kernels_for
-from nbkit.ops.devices import choose_device
-from nbkit.ops.kernels import Kernels
-from nbkit.ops.operands import Population
-from nbkit.recsys.dataset import Dataset
-from nbkit.recsys.locality import by_community
-from nbkit.recsys.settings import Settings
+from nbkit.recsys.data.dataset import Dataset
+from nbkit.recsys.train.config import Settings
 
 PARTS = ("spmm", "step", "memory", "scaling")
 BAG = 256  # rows summed at a time when the gather bandwidth is measured
 
 
 def products(
-    data: Dataset, kernels: Kernels, widths: list[int], rounds: int
+    data: Dataset, backend: Backend, widths: list[int], rounds: int
 ) -> Iterator[tuple[int, float, float, float, float]]:
     """(width, our median ms, our worst, the CSR product's time over ours, share of bandwidth)."""
-    device, adjacency = kernels.device, data.adjacency()
+    device, adjacency = backend.device, data.adjacency()
     start = clock(device)
     order = by_community(adjacency, len(data.users)) if device.type == "cpu" else None
     graph = Csr(adjacency, device, order)
@@ -51,7 +51,7 @@ def products(
         ordered, out = x[order], torch.empty_like(x)
 
         def ours(ordered: torch.Tensor = ordered, out: torch.Tensor = out) -> torch.Tensor:
-            kernels.spmm(graph, ordered, out)
+            backend.spmm(graph, ordered, out)
             return out
 
         contenders = {"nbkit": ours, "csr": csr_product(matrix, x)}
@@ -71,12 +71,12 @@ def random_rows_per_ms(table: torch.Tensor, rounds: int) -> float:
 def alone(name: str, pairs: int, contender: str, device_name: str) -> tuple[float, float, float]:
     """In a fresh process: seconds to prepare, ms a step, and the peak GB on the device."""
     device, data, settings = choose_device(device_name), graphs.named(name, pairs), Settings()
-    kernels = kernels_for(device)
-    triples = kernels.sample(Population(Csr(data.train, device)), 0, 0, settings.batch)
+    backend = backend_for(device)
+    triples = backend.sample(Population(Csr(data.train, device)), 0, 0, settings.batch)
 
     def measure(peers: Peers) -> tuple[float, float]:
         start = clock(device)
-        run = entrants(data, settings, kernels, peers)[contender]().run
+        run = entrants(data, settings, backend, peers)[contender]().run
         prepared, times = clock(device) - start, []
         while len(times) < 3 or sum(times) < 2:
             start = clock(device)
@@ -125,14 +125,14 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--plot", metavar="FILE")
     options = parser.parse_args()
-    kernels = kernels_for(choose_device(options.device))
-    device, rounds = kernels.device, options.rounds
+    backend = backend_for(choose_device(options.device))
+    device, rounds = backend.device, options.rounds
     peer = "cuSPARSE" if device.type == "cuda" else "torch's CSR product"
 
     ratios: dict[str, dict[int, float]] = {}
     for name in options.graphs if "spmm" in options.only else []:
         data, ratios[name] = graphs.named(name, options.pairs), {}
-        for width, ms, worst, ratio, share in products(data, kernels, options.widths, rounds):
+        for width, ms, worst, ratio, share in products(data, backend, options.widths, rounds):
             ratios[name][width] = ratio
             print(
                 f"  width {width:3}  {ms:8.3f} ms (worst {worst:.3f})  {ratio:5.2f}x {peer}  "
@@ -146,13 +146,13 @@ def main() -> None:
     with peers_on(device) as peers:
         for name in options.graphs if "step" in options.only else []:
             timings = race_steps(
-                graphs.named(name, options.pairs), Settings(), kernels, peers, rounds
+                graphs.named(name, options.pairs), Settings(), backend, peers, rounds
             )
             others = ", ".join(f"{timing.ratio:.1f}x {timing.name}" for timing in timings[1:])
             print(f"{name}: {timings[0].median_ms:.2f} ms a step; {others}")
         if "memory" in options.only:
             print(f"Each alone, on {options.graphs[0]}:")
-            for each in entrants(graphs.named("demo", 0), Settings(), kernels, peers):
+            for each in entrants(graphs.named("demo", 0), Settings(), backend, peers):
                 report_alone(each, options.graphs[0], options.pairs, each, options.device)
     if "scaling" in options.only:
         print("nbkit alone, on heavy-tailed graphs of so many pairs:")

@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
     from nbkit import ops
+    from nbkit.backends.devices import choose_device
     from nbkit.dgl_bridge import disable_dgl, enable_dgl
     from nbkit.graph import Graph
-    from nbkit.ops.devices import choose_device
-    from nbkit.recsys.dataset import Dataset
+    from nbkit.recsys.data.dataset import Dataset
+    from nbkit.recsys.data.loading import load_dataset
     from nbkit.recsys.lightgcn import LightGCN
-    from nbkit.recsys.recommender import Recommender, load_model
-    from nbkit.recsys.sources import load_dataset
-    from nbkit.recsys.training import train
+    from nbkit.recsys.serve.recommender import Recommender, load_model
+    from nbkit.recsys.train.api import train
 
 __version__ = "0.1.0"
 
@@ -43,16 +43,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Dataset": "nbkit.recsys.dataset",
+    "Dataset": "nbkit.recsys.data.dataset",
     "LightGCN": "nbkit.recsys.lightgcn",
-    "Recommender": "nbkit.recsys.recommender",
+    "Recommender": "nbkit.recsys.serve.recommender",
     "Graph": "nbkit.graph",
-    "choose_device": "nbkit.ops.devices",
+    "choose_device": "nbkit.backends.devices",
     "disable_dgl": "nbkit.dgl_bridge",
     "enable_dgl": "nbkit.dgl_bridge",
-    "load_dataset": "nbkit.recsys.sources",
-    "load_model": "nbkit.recsys.recommender",
-    "train": "nbkit.recsys.training",
+    "load_dataset": "nbkit.recsys.data.loading",
+    "load_model": "nbkit.recsys.serve.recommender",
+    "train": "nbkit.recsys.train.api",
 }
 
 

@@ -19,10 +19,10 @@ from nbkit.commands import COMMANDS, make_parser, run
 from nbkit.commands.doctor import text_of
 from nbkit.doctor.known_errors import recognise
 from nbkit.errors import error
-from nbkit.ext import functions
+from nbkit.ext.user import functions
 from nbkit.install.index import NAMED
 from nbkit.machine import DEVICE_KINDS
-from nbkit.recsys import published
+from nbkit.recsys.data import published
 from nbkit.widgets.completion import complete_in, completions
 from nbkit.widgets.machine import show_machine
 

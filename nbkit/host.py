@@ -56,10 +56,10 @@ class Outcome:
     def first_error(self) -> str:
         """Of a build, where all that follows the first error is noise."""
         found = _BUILD_ERROR.search(self.output)
-        return found[0].strip() if found else self.last_words
+        return found[0].strip() if found else self.last_error_line
 
     @property
-    def last_words(self) -> str:
+    def last_error_line(self) -> str:
         if self.status is None:
             return "it did not finish in time"
         if self.status < 0:

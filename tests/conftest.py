@@ -7,10 +7,10 @@ from hypothesis import HealthCheck, settings
 
 import nbkit
 from nbkit import errors
-from nbkit.ops.backend import kernels_for
-from nbkit.ops.library import Library
-from nbkit.ops.native import Native
-from nbkit.ops.reference import Reference
+from nbkit.backends.chooser import backend_for
+from nbkit.backends.library import Library
+from nbkit.backends.native import Native
+from nbkit.backends.reference import Reference
 from support import need, need_processor
 from support.libraries import CPU, Emulated, UnderQemu, compile_cpu, compile_emulated
 
@@ -57,9 +57,9 @@ def reference():
 @pytest.fixture(scope="session")
 def native():
     need("c++")
-    kernels = kernels_for(CPU)
-    assert kernels.name == "native-cpu"
-    return kernels
+    backend = backend_for(CPU)
+    assert backend.name == "native-cpu"
+    return backend
 
 
 def _for_x86(folder, feature):
@@ -99,10 +99,10 @@ def hip64(tmp_path_factory):
 def card():
     if not torch.cuda.is_available():
         pytest.skip("there is no GPU")
-    return kernels_for(torch.device("cuda", 0))
+    return backend_for(torch.device("cuda", 0))
 
 
 @pytest.fixture(scope="session", params=BACK_ENDS)
-def kernels(request):
+def backend(request):
     """Every back end that can be executed here."""
     return request.getfixturevalue(request.param)

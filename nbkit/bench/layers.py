@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from nbkit import dgl_bridge
-from nbkit.bench.race import Timing, difference, race
+from nbkit.bench.timing import Timing, difference, race
 from nbkit.dgl_bridge.patches import PATCHES
 
 HEADS = 4

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nbkit import ops
 from nbkit.bench.peers import Peers, csr_product, csr_tensor
-from nbkit.bench.race import Timing, race_functions
+from nbkit.bench.timing import Timing, race_functions
 from nbkit.graph import Graph
 
 Contenders = dict[str, Callable[[], Tensor]]

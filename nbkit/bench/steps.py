@@ -10,15 +10,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from nbkit.backends.contract import Backend
+from nbkit.backends.operands import Population
 from nbkit.bench.peers import Peers, csr_tensor
-from nbkit.bench.race import Timing, difference, race
+from nbkit.bench.timing import Timing, difference, race
 from nbkit.csr import Csr
-from nbkit.ops.kernels import Kernels
-from nbkit.ops.operands import Population
-from nbkit.recsys.dataset import Dataset
-from nbkit.recsys.fused import FusedTrainer
+from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.lightgcn import LightGCN, initial_table
-from nbkit.recsys.settings import Settings
+from nbkit.recsys.train.config import Settings
+from nbkit.recsys.train.trainer import BprTrainer
 
 CHECKED_STEPS = 3
 TURN_SECONDS = 0.5
@@ -32,17 +32,17 @@ class Contender(NamedTuple):
 
 
 def entrants(
-    data: Dataset, settings: Settings, kernels: Kernels, peers: Peers
+    data: Dataset, settings: Settings, backend: Backend, peers: Peers
 ) -> dict[str, Callable[[], Contender]]:
     """How to make each contender that can run on this device."""
-    device = kernels.device
+    device = backend.device
 
     def around(make: Callable[[Any], Layer], captured: bool = False) -> Contender:
         start = initial_table(data, settings).to(device)
         return _on(make(data.adjacency()), start, settings, captured)
 
     def ours() -> Contender:
-        trainer = FusedTrainer(data, settings, kernels)
+        trainer = BprTrainer(data, settings, backend)
         return Contender(trainer.table, trainer.run)
 
     makers = {"nbkit": ours}
@@ -57,14 +57,14 @@ def entrants(
 
 
 def race_steps(
-    data: Dataset, settings: Settings, kernels: Kernels, peers: Peers, rounds: int
+    data: Dataset, settings: Settings, backend: Backend, peers: Peers, rounds: int
 ) -> list[Timing]:
     """Only nbkit needs its batches sorted, so the sort is timed with it. Sampling is not timed."""
-    device, population = kernels.device, Population(Csr(data.train, kernels.device))
-    contenders = {name: make() for name, make in entrants(data, settings, kernels, peers).items()}
+    device, population = backend.device, Population(Csr(data.train, backend.device))
+    contenders = {name: make() for name, make in entrants(data, settings, backend, peers).items()}
 
     def turn(run: Callable[[Tensor], object], steps: int) -> Callable[[], object]:
-        return partial(run, kernels.sample(population, settings.seed, 0, steps * settings.batch))
+        return partial(run, backend.sample(population, settings.seed, 0, steps * settings.batch))
 
     turns = {name: partial(turn, contender.run) for name, contender in contenders.items()}
     for prepare in turns.values():

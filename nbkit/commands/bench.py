@@ -11,10 +11,10 @@ from nbkit.commands.options import Result, add_device
 from nbkit.display.console import Console
 from nbkit.display.report import Report, Table, plural
 from nbkit.errors import error
-from nbkit.recsys.settings import Settings
+from nbkit.recsys.train.config import Settings
 
 if TYPE_CHECKING:
-    from nbkit.bench.race import Timing
+    from nbkit.bench.timing import Timing
 
 PARTS = ("step", "operators", "layers")
 _SETTINGS = {
@@ -46,11 +46,11 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     from nbkit.bench.operators import race_operators
     from nbkit.bench.peers import peers_on
     from nbkit.bench.steps import race_steps
-    from nbkit.recsys.training import prepare
+    from nbkit.recsys.train.api import prepare
 
-    data, kernels = prepare(options.dataset, settings, str(options.device), console)
-    device, blocks = kernels.device, []
-    summary: dict[str, Any] = {"device": str(device), "backend": kernels.name}
+    data, backend = prepare(options.dataset, settings, str(options.device), console)
+    device, blocks = backend.device, []
+    summary: dict[str, Any] = {"device": str(device), "backend": backend.name}
     summary.update(dataset=data.summary(), step=[], operators={}, layers={})
 
     def record(part: str, title: str, races: Iterable[tuple[str, list[Timing]]]) -> None:
@@ -64,7 +64,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     with peers_on(device) as peers:
         if "step" in options.only:
             console.say("Timing the step...")
-            timings = race_steps(data, settings, kernels, peers, rounds)
+            timings = race_steps(data, settings, backend, peers, rounds)
             summary["step"] = list(map(asdict, timings))
             for entry in summary["step"]:
                 entry["update_error"] = entry.pop("error")

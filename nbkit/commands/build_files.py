@@ -12,9 +12,9 @@ from nbkit.commands.options import Result
 from nbkit.display.console import Console
 from nbkit.display.report import Report, Table
 from nbkit.errors import error
-from nbkit.ext import own
-from nbkit.ext.functions import declaration_of
 from nbkit.ext.recipe import cpu_target, target_for
+from nbkit.ext.user import builder
+from nbkit.ext.user.functions import declaration_of
 from nbkit.host import Host, Outcome, after_activation
 from nbkit.machine import DeviceChoice, Target
 from nbkit.survey import kinds_here, select, survey
@@ -45,22 +45,22 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, console: Console) -> Result:
     host, sources = (
         Host(),
-        [own.Source.read(name) for name in (options.cell, *options.files) if name is not None],
+        [builder.Source.read(name) for name in (options.cell, *options.files) if name is not None],
     )
     arguments = _words(options.args or "")
     out = Path(options.out).expanduser().absolute() if options.out else None
     if out:
-        own.check_out(out)
+        builder.check_out(out)
     target, present = _target(host, sources, options.device, options.arch)
-    flags = own.Flags(
+    flags = builder.Flags(
         options.includes, options.defines, options.folders, options.libraries, options.others
     )
     names, start = ", ".join(source.path.name for source in sources), time.perf_counter()
     console.say(f"Compiling {names} for {target.arch}...")
-    built = own.build_own(sources, flags, target, host, console)
+    built = builder.build_own(sources, flags, target, host, console)
     seconds = time.perf_counter() - start
     if out:
-        own.copy_out(built.path, out)
+        builder.copy_out(built.path, out)
 
     ran, output = present and not options.no_run, None
     if ran and built.is_program:
@@ -106,7 +106,7 @@ def _words(text: str) -> list[str]:
 
 
 def _target(
-    host: Host, sources: Sequence[own.Source], choice: DeviceChoice, arch: str | None
+    host: Host, sources: Sequence[builder.Source], choice: DeviceChoice, arch: str | None
 ) -> tuple[Target, bool]:
     """What to build for, and whether such a device is here. The language decides, not the card."""
     written = [source for source in sources if source.kinds]
@@ -121,9 +121,9 @@ def _target(
         here = kinds_here(machine)
         choice = DeviceChoice(next((kind for kind in here if kind in kinds), kinds[-1]))
     selection = select(machine, choice, card_needed=False, arch=arch)
-    if selection.kind not in own.DRIVERS:
+    if selection.kind not in builder.DRIVERS:
         summary = f"nbkit builds HIP, CUDA and C++, and none of those runs on {selection.kind}."
-        raise error("bad-option", summary, f"Use --device {' or '.join(own.DRIVERS)}.")
+        raise error("bad-option", summary, f"Use --device {' or '.join(builder.DRIVERS)}.")
     if selection.kind not in kinds:
         misfit = next(source for source in written if selection.kind not in source.kinds)
         language = "HIP" if "rocm" in misfit.kinds else "CUDA"
@@ -155,20 +155,22 @@ def _run(
         argv = ["bash", "-c", after_activation(activation), "nbkit", *argv]
     outcome = host.stream(argv, lambda line: console.say(line.rstrip("\n")), variables)
     if outcome.status != 0:
-        summary = f"The program failed: {Outcome(outcome.status, '').last_words}."
+        summary = f"The program failed: {Outcome(outcome.status, '').last_error_line}."
         remedy = "What it printed is above. If it finds no card, run `nbkit doctor`."
-        said = {"said": Outcome(0, outcome.output).last_words} if outcome.output.strip() else {}
+        said = (
+            {"said": Outcome(0, outcome.output).last_error_line} if outcome.output.strip() else {}
+        )
         raise error("program-failed", summary, remedy, program=program, **said)
     return outcome.output
 
 
 def _try_loading(library: Path, host: Host) -> None:
-    outcome = host.call("nbkit.ext.functions:loads", LOAD_SECONDS, None, "", path=str(library))
+    outcome = host.call("nbkit.ext.user.functions:loads", LOAD_SECONDS, None, "", path=str(library))
     if not outcome.answer:
         raise error(
             "load-failed",
             "The library was built, but cannot be loaded.",
             "Name the folders of its libraries with -L, and look at its global constructors.",
-            error=outcome.last_words,
+            error=outcome.last_error_line,
             library=library,
         )

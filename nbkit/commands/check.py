@@ -64,7 +64,7 @@ def _add_on_our_kernel(device: dict[str, Any], kind: str, host: Host, console: C
             "self-check-failed",
             f"nbkit's kernel cannot add two vectors on {device['device']}.",
             f"Delete {library.path.parent} and check again.",
-            error=outcome.last_words,
+            error=outcome.last_error_line,
         )
     device["passed"].append("addition on nbkit's kernel")
 

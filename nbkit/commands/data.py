@@ -12,7 +12,7 @@ from nbkit.display.plots import degree_plot
 from nbkit.display.report import Report, Table
 
 if TYPE_CHECKING:
-    from nbkit.recsys.dataset import Dataset
+    from nbkit.recsys.data.dataset import Dataset
 
 _SPLITS = {
     "given": "as the data gives it",

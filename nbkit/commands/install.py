@@ -146,7 +146,7 @@ def _verify_dgl(machine: Machine, selection: Selection, request: Request, host: 
         "dgl-check-failed",
         f"DGL is installed, but does not compute on {selection}.",
         "`nbkit doctor` may say why, and `nbkit undo` puts the earlier packages back.",
-        error=outcome.last_words[:400],
+        error=outcome.last_error_line[:400],
     )
     if request.dgl:
         raise failure

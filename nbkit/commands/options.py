@@ -8,7 +8,7 @@ from typing import Any
 
 from nbkit.display.report import Report
 from nbkit.machine import DEVICE_KINDS, DeviceChoice
-from nbkit.recsys.settings import LOSSES, SAMPLINGS, Settings
+from nbkit.recsys.train.config import LOSSES, SAMPLINGS, Settings
 
 Result = tuple[dict[str, Any], Report]  # for --json, and for people
 

@@ -6,10 +6,10 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from nbkit.display.console import Console
-from nbkit.recsys.reading.options import DATE_ORDERS, DECIMALS, LAYOUTS, SPLITS, Reading, flag
+from nbkit.recsys.data.options import DATE_ORDERS, DECIMALS, LAYOUTS, SPLITS, Reading, flag
 
 if TYPE_CHECKING:
-    from nbkit.recsys.dataset import Dataset
+    from nbkit.recsys.data.dataset import Dataset
 
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "user_column": ("who: a column's name, or its number from 1", {"metavar": "COLUMN"}),
@@ -46,6 +46,6 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 def dataset_from(source: str, options: argparse.Namespace, console: Console) -> Dataset:
     reading = Reading(**{name: getattr(options, name) for name in _OPTIONS})
 
-    from nbkit.recsys.sources import load
+    from nbkit.recsys.data.loading import load
 
     return load(source, console, reading)

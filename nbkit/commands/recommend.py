@@ -10,11 +10,11 @@ from nbkit.commands.options import Result
 from nbkit.display.console import Console
 from nbkit.display.report import Report, Table, plural
 from nbkit.errors import error
-from nbkit.recsys.atomic import path_of
+from nbkit.files import path_of
 
 if TYPE_CHECKING:
-    from nbkit.recsys.lists import Recommendations
-    from nbkit.recsys.recommender import Recommender
+    from nbkit.recsys.serve.recommender import Recommender
+    from nbkit.recsys.serve.results import Recommendations
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -46,8 +46,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, console: Console) -> Result:
     _check(options)
 
-    from nbkit.recsys import export
-    from nbkit.recsys.recommender import load_model
+    from nbkit.recsys.serve import export
+    from nbkit.recsys.serve.recommender import load_model
 
     for path, endings in [
         (options.out, export.LIST_ENDINGS),

@@ -117,6 +117,6 @@ def _submit(host: Host, path: Path) -> str:
             "submit-failed",
             "sbatch did not take the job.",
             f"The script is in {path}. `sinfo -o '%P %G'` lists the partitions and their cards.",
-            said=" ".join(outcome.output.split())[:300] or outcome.last_words,
+            said=" ".join(outcome.output.split())[:300] or outcome.last_error_line,
         )
     return submitted[1]

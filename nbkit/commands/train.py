@@ -10,9 +10,9 @@ from nbkit.commands.options import Result, add_training, given_settings
 from nbkit.commands.reading import add_reading, dataset_from
 from nbkit.display.console import Console
 from nbkit.display.report import Report
-from nbkit.recsys.atomic import path_of
-from nbkit.recsys.run import Run
-from nbkit.recsys.settings import PRESETS, settings_for
+from nbkit.files import path_of
+from nbkit.recsys.train.config import PRESETS, settings_for
+from nbkit.recsys.train.run import Run
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -71,13 +71,13 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         torchrun="TORCHELASTIC_RUN_ID" in os.environ and "WORLD_SIZE" in os.environ,
     )
     if how.torchrun and os.environ["RANK"] != "0":
-        from nbkit.recsys.team import follow_torchrun
+        from nbkit.recsys.train.launcher import follow_torchrun
 
         follow_torchrun()
 
-    from nbkit.recsys.training import carry_out
+    from nbkit.recsys.train.api import run_training
 
-    model = carry_out(
+    model = run_training(
         lambda: dataset_from(options.dataset, options, console),
         options.preset,
         given,

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nbkit.backends.chooser import operators_for
 from nbkit.dgl_bridge.placement import device_of
-from nbkit.ops.backend import operators_for
 
 PATIENCE = 16  # calls on one graph
 

@@ -58,7 +58,9 @@ def _passed(outcome: Outcome) -> bool:
 
 
 def _failure(machine: Machine, selection: Selection, outcome: Outcome) -> Finding:
-    evidence = {"error": "it sees no such device" if outcome.answer else outcome.last_words[:400]}
+    evidence = {
+        "error": "it sees no such device" if outcome.answer else outcome.last_error_line[:400]
+    }
     if "torch" in machine.packages:
         evidence["torch"] = f"{machine.packages['torch']}, built for {machine.torch_build}"
     steering = VENDORS[selection.kind].variables

@@ -13,7 +13,7 @@ from nbkit.machine import Machine
 from nbkit.survey import Selection
 from nbkit.vendors import VENDORS
 
-SUITE = "nbkit.ops.full_check:run_all"  # named, not imported: it needs torch, and might crash
+SUITE = "nbkit.bench.full_check:run_all"  # named, not imported: it needs torch, and might crash
 SUITE_SECONDS = 1800  # it may have ten libraries to build
 
 
@@ -35,7 +35,7 @@ def check_in_full(
     remedy = "Please send us this report."
     if not outcome.answer:
         summary = f"The suite crashed on {place}."
-        raise error("suite-failed", summary, remedy, **facts, error=outcome.last_words)
+        raise error("suite-failed", summary, remedy, **facts, error=outcome.last_error_line)
     results, notes = outcome.answer["results"], outcome.answer["notes"]
     rows = [
         (r["group"], r["dtype"], r["backend"], "right" if r["passed"] else "WRONG", r["detail"])

@@ -22,7 +22,9 @@ from nbkit.ext.worker import COMPILED
 from nbkit.host import Host, Outcome
 
 BUILD_SECONDS = 600
-SELF_CHECK = "nbkit.ops.selfcheck"  # named, not imported: it runs in the worker and needs torch
+SELF_CHECK = (
+    "nbkit.backends.selfcheck"  # named, not imported: it runs in the worker and needs torch
+)
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ def _failure(entry: Entry, recipe: Recipe, outcome: Outcome) -> NbkitError:
             f"The {kind} kernels compiled, but failed their self-check and are not used.",
             f"Run `nbkit check --device {kind}`. If that passes, try another compiler "
             "(CXX, CUDA_HOME, ROCM_PATH) and report the log.",
-            error=outcome.last_words,
+            error=outcome.last_error_line,
             log=log,
         )
     return error(

@@ -47,7 +47,7 @@ class Pip:
                 "no-pip",
                 f"{sys.executable} has no pip, and none could be borrowed.",
                 "Nothing was changed. Add it with `python -m ensurepip` or `uv pip install pip`.",
-                uv=without_secrets(outcome.last_words),
+                uv=without_secrets(outcome.last_error_line),
             )
         return [sys.executable, str(private / "pip")]
 
@@ -70,7 +70,7 @@ class Pip:
             return
         errors = [line for line in outcome.output.splitlines() if line.startswith("ERROR")]
         conflict = re.search(r"The conflict is caused by:\n((?: +\S.*\n)+)", outcome.output)
-        said = {"pip": errors[0] if errors else outcome.last_words}
+        said = {"pip": errors[0] if errors else outcome.last_error_line}
         if conflict:
             said["conflict"] = "; ".join(map(str.strip, conflict[1].splitlines()))
         raise error(

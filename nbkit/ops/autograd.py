@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nbkit.backends.reference_operators import widened
 from nbkit.ops import dispatch
 from nbkit.ops.dispatch import Edges
-from nbkit.ops.reference_operators import widened
 
 
 def aggregate(

@@ -11,8 +11,8 @@ from typing import Any, Union
 import torch
 from torch import Tensor
 
+from nbkit.backends import chooser
 from nbkit.graph import Graph, graph_of
-from nbkit.ops import backend
 from nbkit.ops.segments import Segments, graph_of_lengths
 
 Edges = Union[Graph, Segments]
@@ -76,17 +76,17 @@ def _aggregate(
     with_winners: bool,
 ) -> tuple[Tensor, Tensor]:
     family = "sum" if reduce in ("sum", "mean") else "extreme"
-    operators = backend.operators_for(x.device, x.dtype, family)
+    operators = chooser.operators_for(x.device, x.dtype, family)
     out, winners = operators.aggregate(graph.rows(into), op, reduce, x, at, w, with_winners)
     return out, x.new_empty(0, dtype=torch.int32) if winners is None else winners
 
 
 def _combine(graph: Graph, op: str, a: Tensor, a_at: str, b: Tensor | None, b_at: str) -> Tensor:
-    return backend.operators_for(a.device, a.dtype, "edgewise").combine(graph, op, a, a_at, b, b_at)
+    return chooser.operators_for(a.device, a.dtype, "edgewise").combine(graph, op, a, a_at, b, b_at)
 
 
 def _softmax(graph: Graph, end: str, logits: Tensor) -> Tensor:
-    operators = backend.operators_for(logits.device, logits.dtype, "edgewise")
+    operators = chooser.operators_for(logits.device, logits.dtype, "edgewise")
     return operators.softmax(graph.rows(end), logits)
 
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from nbkit.backends.operators import REDUCERS
 from nbkit.errors import bad_argument
 from nbkit.graph import Graph
 from nbkit.ops import autograd
-from nbkit.ops.operators import REDUCERS
 from nbkit.ops.segments import Segments
 
 _ARITHMETIC = ("add", "sub", "mul", "div", "copy_lhs", "copy_rhs")

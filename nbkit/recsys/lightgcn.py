@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nbkit.recsys.dataset import Dataset
-from nbkit.recsys.settings import Settings
+from nbkit.recsys.data.dataset import Dataset
+from nbkit.recsys.train.config import Settings
 
 
 class LightGCN(nn.Module):

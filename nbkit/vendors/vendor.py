@@ -47,7 +47,7 @@ def tool_failure(
     # Some tools print serial numbers and UUIDs, and this text ends up in bug reports.
     said = re.sub(r"[A-Za-z0-9-]*[0-9][A-Za-z0-9-]*", _unless_serial, said[:600])[:300]
     summary = f"{tool} is installed but lists no card."
-    return error(code, summary, remedy, said=said or outcome.last_words)
+    return error(code, summary, remedy, said=said or outcome.last_error_line)
 
 
 def _unless_serial(word: re.Match[str]) -> str:

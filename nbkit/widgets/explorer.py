@@ -11,7 +11,7 @@ from nbkit.errors import NbkitError
 from nbkit.widgets.frontend import html_of, show
 
 if TYPE_CHECKING:
-    from nbkit.recsys.recommender import Recommender
+    from nbkit.recsys.serve.recommender import Recommender
 
 HISTORY_SHOWN = 10
 USERS_OFFERED = 1000  # a longer list makes the page slow; any other id can be typed

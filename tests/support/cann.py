@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from nbkit.backends.ascend.launcher import Launcher
 from nbkit.ext.sources import SOURCES
 from nbkit.ext.toolchains.ascend import LIBRARIES
-from nbkit.ops.ascend.launcher import Launcher
 from support import ROOT, need, script
 from support.ascend_state import ModelState
 from support.libraries import CPU, STRICT
@@ -46,7 +46,7 @@ class Cann:
         (record / "METADATA").write_text(
             "Metadata-Version: 2.1\nName: torch-npu\nVersion: 2.13.0\n"
         )
-        (root / "python/torch_npu.py").write_text("import support.pretend_npu\n")
+        (root / "python/torch_npu.py").write_text("import support.mock_npu\n")
         self._compile("-shared", MODEL / "acl.cpp", "-o", self.lib / "libascendcl.so")
         for name in set(LIBRARIES) - {"ascendcl", "dl", "pthread"}:
             (self.lib / f"lib{name}.a").write_text("!<arch>\n")
@@ -60,7 +60,7 @@ class Cann:
         return ModelState.of(self.lib / "libascendcl.so")
 
     def environment(self):
-        """For a subprocess in which `import torch_npu` gives the pretend device."""
+        """For a subprocess in which `import torch_npu` gives the mock device."""
         return {
             "ASCEND_HOME_PATH": self.root,
             "PATH": f"{self.root / 'driver'}:{os.environ['PATH']}",

@@ -1,6 +1,6 @@
 """What must hold of the bridge on any device. Native DGL on the CPU gives the right answers.
 
-test_dgl.py runs these on the CPU's kernels and on a card. The pretend device cannot share a
+test_dgl.py runs these on the CPU's kernels and on a card. The mock device cannot share a
 process with the other tests, so for that it starts pytest again, on this file.
 """
 
@@ -21,7 +21,7 @@ from torch.testing import assert_close
 
 from nbkit import NbkitError, dgl_bridge
 from nbkit.dgl_bridge import unbridged
-from support import pretend_device
+from support import mock_device
 
 PROGRAMS = "lightgcn gcn gat rgcn heterogeneous_sage user_defined_functions sampled_sage"
 PROGRAMS += " link_prediction batched_gin"
@@ -53,7 +53,7 @@ def programs(dgl):
 
 @pytest.fixture(scope="module")
 def device():
-    return pretend_device.install("npu")
+    return mock_device.install("npu")
 
 
 def seed(dgl):
@@ -260,19 +260,19 @@ def test_a_mistake_is_a_dgl_error_that_names_it(dgl, device):
     assert isinstance(raised.value, NbkitError)
 
 
-# These need the pretend device, so test_dgl.py does not take them.
+# These need the mock device, so test_dgl.py does not take them.
 
 
 @pytest.mark.parametrize("name", PROGRAMS.split()[:5])
 def test_pretend_a_full_graph_step_copies_nothing(programs, device, name):
     steps = getattr(programs, name)(device)
     next(steps)
-    assert pretend_device.copies["uploads"] > 0
-    pretend_device.copies.clear()
+    assert mock_device.copies["uploads"] > 0
+    mock_device.copies.clear()
 
     next(steps)
 
-    assert (pretend_device.copies["uploads"], pretend_device.copies["downloads"]) == (0, 0)
+    assert (mock_device.copies["uploads"], mock_device.copies["downloads"]) == (0, 0)
 
 
 def test_pretend_a_device_may_be_named_and_left(dgl, device):

@@ -1,6 +1,6 @@
 """A pytest plug-in that runs DGL's own tests through the bridge. docs/dgl.md has the command.
 
-With DGLTESTDEV=gpu their device is the pretend one, unless there is a real NVIDIA card.
+With DGLTESTDEV=gpu their device is the mock one, unless there is a real NVIDIA card.
 """
 
 import importlib
@@ -12,14 +12,14 @@ import pytest
 import torch
 
 import nbkit
-from support import pretend_device
+from support import mock_device
 
 nbkit.enable_dgl()
 dgl = importlib.import_module("dgl")
 
 
-def _use_the_pretend_device():
-    device = pretend_device.install("npu", sparse_as_dense=True)
+def _use_the_mock_device():
+    device = mock_device.install("npu", sparse_as_dense=True)
     # The tests' helper module fixes its device as cuda:0, with the one call that it makes to this.
     real, torch.device = torch.device, lambda name: device if name == "cuda:0" else real(name)
     try:
@@ -45,5 +45,5 @@ def _same_numbers_every_time():
 
 if os.environ.get("DGLTESTDEV") == "gpu" and not torch.cuda.is_available():
     importlib.import_module("dgl.nn")
-    _use_the_pretend_device()
+    _use_the_mock_device()
 _reseed()  # some graphs are drawn as the tests are collected

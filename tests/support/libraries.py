@@ -8,10 +8,10 @@ import subprocess
 
 import torch
 
+from nbkit.backends import abi
+from nbkit.backends.library import Library
+from nbkit.backends.native import Native
 from nbkit.ext.recipe import CPU_FLAGS, SOURCES, TRAINING
-from nbkit.ops import abi
-from nbkit.ops.library import Library
-from nbkit.ops.native import Native
 from support import ROOT, need
 
 CPU = torch.device("cpu")

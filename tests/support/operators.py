@@ -4,9 +4,9 @@ import functools
 
 import torch
 
+from nbkit.backends.library import Library
+from nbkit.backends.native_operators import NativeOperators
 from nbkit.ext.recipe import Variant
-from nbkit.ops.library import Library
-from nbkit.ops.native_operators import NativeOperators
 from support.libraries import CPU, compile_cpu, compile_emulated
 
 ARITHMETIC = {

@@ -1,0 +1,59 @@
+"""One compiled Ascend C kernel, called through ctypes. csrc/ascend/launch.h is the other side."""
+
+from __future__ import annotations
+
+import ctypes
+from pathlib import Path
+from struct import Struct
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from nbkit.backends.library import Library
+from nbkit.errors import error
+
+MOST_ARRAYS = 10
+
+
+class Sizes(NamedTuple):
+    rows: int
+    edges: int
+    x_rows: int
+    y_rows: int
+    heads: int
+    width: int
+    sign: int = 1
+
+
+_LAUNCH = Struct(f"{len(Sizes._fields)}q {MOST_ARRAYS}P")
+
+
+class Launcher(Library):
+    def __init__(self, path: Path | str, kind: str, device: torch.device) -> None:
+        """The CPU model of Ascend C pairs such a library with CPU tensors."""
+        super().__init__(path, kind, device)
+        self._library.nb_launch.argtypes = ctypes.c_char_p, ctypes.c_void_p
+
+    def launch(self, sizes: Sizes, *arrays: Tensor | None) -> None:
+        launch = _LAUNCH.pack(*sizes, *self.pointers(*arrays), *[0] * (MOST_ARRAYS - len(arrays)))
+        if self.device.type == "cpu":
+            status = self._library.nb_launch(launch, None)
+        else:
+            # torch_npu holds operators in a queue on the host, which a launch would overtake.
+            # Reading npu_stream drains it, so no torch operation may come between these lines.
+            with npu().device(self.device.index):
+                stream = npu().current_stream(self.device.index).npu_stream
+                status = self._library.nb_launch(launch, stream)
+        if status:
+            raise error(
+                "launch-failed",
+                f"An Ascend C kernel could not be started on {self.device}.",
+                "Run `nbkit check --full`, and report what it says.",
+                error=f"{self._library.nb_error(status).decode(errors='replace')} ({status})",
+            )
+
+
+def npu() -> Any:
+    """torch.npu, which exists once torch_npu has been imported."""
+    return getattr(torch, "npu")  # noqa: B009

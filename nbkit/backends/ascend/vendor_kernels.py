@@ -1,0 +1,91 @@
+"""The training primitives on torch_npu's operators: Reference, less what is bad on an NPU."""
+
+from __future__ import annotations
+
+import copy
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from nbkit.backends.ascend import bags
+from nbkit.backends.operands import Batch, Population
+from nbkit.backends.reference import Reference, entries
+from nbkit.csr import Csr
+from nbkit.errors import Finding, fall_back
+
+VENDOR = "vendor-npu"
+CPU = torch.device("cpu")
+EXACT_FLOATS = 2**24  # float32 holds every whole number up to this
+RANKED_AT_ONCE = 2**24
+
+
+class VendorKernels(Reference):
+    name = VENDOR
+
+    def _product(self, graph: Csr, x: Tensor) -> Tensor:
+        return bags.product(graph, x, graph.columns, graph.weights)
+
+    def _set_sums(self, out: Tensor, batch: Batch, pulls: Tensor) -> None:
+        """index_fill_ reads every index back to the host, and index_add_ adds in no fixed order.
+
+        So each sorted slot gets a bag. The last slot of a row holds all of that row's slots, and
+        the others none; that way the number of rows need not be read back either.
+        """
+        size = bags.MOST_BAGS
+        rows = batch.triples.view(-1).index_select(0, batch.order)
+        targets = rows.long()
+        out.index_put_((targets,), out.new_zeros(()))
+        for order, part, into in zip(
+            batch.order.split(size), rows.split(size), targets.split(size)
+        ):
+            starts = torch.searchsorted(part, part, out_int32=True)
+            lasts = torch.searchsorted(part, part, out_int32=True, right=True) - 1
+            sums = F.embedding_bag(order, pulls, starts, mode="sum").index_select(0, lasts)
+            out.index_put_((into,), sums.add_(out.index_select(0, part)))  # repeats are equal
+
+    def _sample(self, population: Population, seed: int, first: int, count: int) -> Tensor:
+        if self._samples_rightly:
+            return super()._sample(population, seed, first, count)
+        return Reference(CPU).sample(_on_host(population), seed, first, count).to(self.device)
+
+    @cached_property
+    def _samples_rightly(self) -> bool:
+        """The sampler needs 64-bit products that wrap round, which CANN does not promise."""
+        population = Population(Csr(sp.csr_matrix(np.tri(9, 11)), self.device))
+        expected = Reference(CPU).sample(_on_host(population), 1, 2**40, 64)
+        if torch.equal(super()._sample(population, 1, 2**40, 64).cpu(), expected):
+            return True
+        summary = f"{self.device} does not compute with 64-bit integers as the CPU does."
+        remedy = "The results are the same. A newer CANN may mend it."
+        fall_back(Finding("npu-integers", summary, remedy), "Samples are drawn on the CPU.")
+        return False
+
+    def _top_k(self, scores: Tensor, seen: Csr, users: Tensor, k: int) -> Tensor:
+        """Reference ranks 64-bit integers, which the AI Cores cannot."""
+        if seen.cols >= EXACT_FLOATS:
+            return super()._top_k(scores, seen, users, k)
+        best = torch.full((len(users), k), -1, dtype=torch.int32, device=self.device)
+        size, length = max(1, RANKED_AT_ONCE // seen.cols), min(k, seen.cols)
+        earliness = seen.cols - torch.arange(seen.cols, device=self.device).float()
+        for part, who, into in zip(scores.split(size), users.long().split(size), best.split(size)):
+            part = part.masked_fill(~(part > -torch.inf), -torch.inf).add_(0.0)  # -0 becomes 0
+            part.index_put_(entries(seen, who), part.new_full((), -torch.inf))
+            # topk breaks ties as it likes. Take all above the k-th, then its earliest equals.
+            bar = part.topk(length).values[:, -1:]
+            claims = (earliness * (part == bar)).masked_fill_(part > bar, EXACT_FLOATS)
+            columns = claims.topk(length).indices.float().sort(1).values.long()
+            values, order = part.gather(1, columns).sort(dim=1, descending=True, stable=True)
+            into[:, :length] = columns.gather(1, order).masked_fill_(values == -torch.inf, -1)
+        return best
+
+
+def _on_host(population: Population) -> Population:
+    """Enough of it to sample from."""
+    moved, seen = copy.copy(population), copy.copy(population.seen)
+    seen.offsets, seen.columns, seen.device = seen.offsets.cpu(), seen.columns.cpu(), CPU
+    moved.seen, moved.users = seen, population.users.cpu()
+    return moved

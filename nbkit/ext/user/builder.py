@@ -1,0 +1,192 @@
+"""Build the user's own HIP, CUDA or C++ files into a program or a library.
+
+Nothing is reused from an earlier build, because only the compiler knows which headers went in.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nbkit.display.console import Console
+from nbkit.errors import error
+from nbkit.ext.builder import BUILD_SECONDS, place_to_build, unusable
+from nbkit.ext.cache import workspace_in
+from nbkit.ext.toolchains import TOOLCHAINS
+from nbkit.ext.toolchains.contract import rpath
+from nbkit.host import Host, Outcome
+from nbkit.machine import Target
+
+SUFFIXES = (".hip", ".cu", ".cpp", ".cc", ".cxx")
+HIP, CUDA = ("dcu", "rocm"), ("cuda",)
+DRIVERS = {kind: toolchain.driver for kind, toolchain in TOOLCHAINS.items() if toolchain.driver}
+KEPT_SECONDS = 30 * 24 * 3600
+
+_SHARED = ["-shared", "-Xlinker", "--no-undefined"]  # a missing library shows now, not on loading
+_COMMENT_OR_TEXT = re.compile(
+    r"""//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')""", re.S
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    code: str  # without its comments
+
+    @classmethod
+    def read(cls, name: str) -> Source:
+        path = Path(name).expanduser().absolute()
+        if path.suffix not in SUFFIXES:
+            remedy = f"Name files that end in {', '.join(SUFFIXES)}. Headers are found through -I."
+            raise error("bad-option", f"{name} is not a HIP, CUDA or C++ source.", remedy)
+        try:
+            text = path.read_text(encoding="utf-8-sig", errors="replace")
+        except OSError as failure:
+            summary = f"{name} cannot be read: {failure.strerror}."
+            raise error("bad-option", summary, "Check the path.") from None
+        return cls(path, _COMMENT_OR_TEXT.sub(lambda found: found[1] or " ", text))
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The devices that it is written for; none for plain C++. Guides put HIP in .cpp files."""
+        headers = "\n".join(re.findall(r'^\s*#\s*include\s*[<"]([^>"]+)', self.code, re.M))
+        hip = HIP if self.path.suffix == ".hip" or re.search("^hip/", headers, re.M) else ()
+        cuda = CUDA if re.search(r"^cuda(_\w+)?\.h$|^cuda/", headers, re.M) else ()
+        # nvcc includes its runtime's header unasked, and hipcc does not.
+        looks_like_cuda = self.path.suffix == ".cu" or re.search(r"\b__global__\b", self.code)
+        return (*cuda, *hip) or (CUDA if looks_like_cuda else ())
+
+
+@dataclass(frozen=True)
+class Flags:
+    includes: Sequence[str] = ()
+    defines: Sequence[str] = ()
+    folders: Sequence[str] = ()  # of libraries, for now and for when the result is loaded
+    libraries: Sequence[str] = ()
+    others: Sequence[str] = ()
+
+    def for_compiling(self) -> list[str]:
+        includes = (f"-I{_absolute(folder)}" for folder in self.includes)
+        return [*includes, *(f"-D{define}" for define in self.defines), *self.others]
+
+    def for_linking(self) -> list[str]:
+        folders = map(_absolute, self.folders)
+        search = (word for folder in folders for word in (f"-L{folder}", *rpath(folder)))
+        return [*self.others, *search, *(f"-l{name}" for name in self.libraries)]
+
+
+@dataclass(frozen=True)
+class Built:
+    path: Path
+    is_program: bool
+    exported: list[str]  # the functions with C names
+    commands: list[list[str]]
+    activation: str
+
+
+def build_own(
+    sources: Sequence[Source], flags: Flags, target: Target, host: Host, console: Console
+) -> Built:
+    """A program if the sources define `main`, and otherwise a library."""
+    driver = DRIVERS[target.kind](target, host)
+    root = place_to_build(host.cache_dir() / "own")
+    if target.kind == "cuda":
+        paths = [*(str(s.path) for s in sources), *flags.includes, *flags.folders, str(root)]
+        _refuse_what_nvcc_would_expand([_absolute(path) for path in paths])
+    commands: list[list[str]] = []
+
+    def run(command: list[str], failed: str) -> None:
+        commands.append(command)
+        outcome = host.run(command, BUILD_SECONDS, {"LC_ALL": "C.UTF-8"}, driver.activation)
+        said = outcome.output.strip()
+        for folder in {workspace, *(source.path.parent for source in sources)} - {Path("/")}:
+            said = re.sub(rf"(?<![\w/]){re.escape(str(folder))}/(?=[^/\s]+[:(])", "", said)
+        if said:
+            console.say(said)
+        if outcome.status != 0:
+            remedy = "The compiler's own words are above. -I, -L and -l name headers and libraries."
+            first = Outcome(outcome.status, said).first_error
+            raise error("build-failed", failed, remedy, error=first, compiler=command[0])
+
+    try:
+        with workspace_in(root) as workspace:
+            objects = [str(workspace / f"{n}.o") for n in range(len(sources))]
+            for source, output in zip(sources, objects):
+                files = ["-c", str(source.path), "-o", output]
+                failed = f"{source.path.name} did not compile."
+                run([*driver.compile, *flags.for_compiling(), *files], failed)
+            exported = _functions(objects, host)
+            is_program = "main" in exported
+            result = workspace / "linked"
+            own = driver.for_program if is_program else [*_SHARED, *driver.for_library]
+            link = [*driver.link, *objects, *flags.for_linking(), *own, "-o", str(result)]
+            run(link, f"{sources[0].path.name} compiled, but did not link.")
+            stem = sources[0].path.stem
+            path = _keep(result, root, stem if is_program else f"lib{stem}.so")
+    except OSError as failure:
+        raise unusable(root, str(failure)) from None
+    return Built(path, is_program, exported, commands, driver.activation)
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _refuse_what_nvcc_would_expand(paths: Sequence[str]) -> None:
+    """nvcc hands paths to a shell inside double quotes, and splits its lists at commas."""
+    for path in paths:
+        if special := re.search(r'[$`"\\,\n]', path):
+            summary = f"nvcc cannot take a path with {special[0]!r} in it."
+            raise error("bad-option", summary, "Rename it, or link to it.", path=path)
+
+
+def _functions(objects: list[str], host: Host) -> list[str]:
+    outcome = host.run(["nm", "-P", "-g", "--defined-only", *objects], BUILD_SECONDS)
+    if outcome.status != 0:
+        summary = "nm cannot list what the compiled files define."
+        raise error("no-compiler", summary, "Install binutils.", error=outcome.last_error_line)
+    return re.findall(r"^([A-Za-z]\w*) T ", outcome.output, re.MULTILINE)
+
+
+def _keep(result: Path, root: Path, name: str) -> Path:
+    """In a folder named for its bytes: a process that has loaded a path never reads it again."""
+    for old in root.glob("built-*"):
+        with contextlib.suppress(OSError):
+            if time.time() - old.stat().st_mtime > KEPT_SECONDS:
+                shutil.rmtree(old)
+    folder = root / f"built-{hashlib.sha256(result.read_bytes()).hexdigest()[:16]}"
+    folder.mkdir(exist_ok=True)
+    return result.replace(folder / name)
+
+
+def check_out(out: Path) -> None:
+    """Refuse an --out that would cost the user a file, before any time is spent."""
+    if not out.parent.is_dir():
+        raise error("bad-option", f"There is no folder {out.parent}.", "Choose another --out.")
+    with contextlib.suppress(OSError):
+        if not os.path.lexists(out):
+            return
+        if out.is_file():
+            with out.open("rb") as present:
+                if present.read(4) == b"\x7fELF":
+                    return
+    summary = f"{out} exists, and is neither a program nor a library."
+    raise error("exists", summary, "Nothing was changed. Choose another --out.")
+
+
+def copy_out(built: Path, out: Path) -> None:
+    """By a rename, so that whatever runs the old file goes on undisturbed."""
+    try:
+        with tempfile.TemporaryDirectory(dir=out.parent) as folder:
+            os.replace(shutil.copy(built, folder), out)
+    except OSError as failure:
+        summary = f"{out} cannot be written: {failure.strerror}."
+        raise error("read-only", summary, "Choose another --out.", built=built) from None

@@ -1,0 +1,164 @@
+"""What --dataset may name: the demo, a published data set, a file, a folder or an archive.
+
+Tables are read with pyarrow, which is imported only for them: the papers' lists do without.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import scipy.sparse as sp
+
+from nbkit.display.console import Console, console_for
+from nbkit.errors import NbkitError, error
+from nbkit.host import Host
+from nbkit.recsys.data import published
+from nbkit.recsys.data.dataset import Dataset
+from nbkit.recsys.data.demo import demo
+from nbkit.recsys.data.interactions import Interactions, assemble, from_dataset, from_matrix
+from nbkit.recsys.data.options import Reading, flag
+from nbkit.recsys.data.readers import dialect, files, folders, limits, text
+from nbkit.recsys.data.readers.adjacency_lists import read_lists
+
+CHOICES = f"Give demo, {', '.join(published.SHA256)}, or the path of a file, folder or archive."
+_FOR_ANY_SOURCE = {
+    *("core", "min_rating", "names", "name_column"),
+    *("split", "test_share", "validation_share", "split_seed"),
+}
+
+
+def load_dataset(source: Any = "demo", *, progress: bool = True, **options: Any) -> Dataset:
+    """Load "demo", "gowalla", "yelp2018", "amazon-book", a path, a DataFrame or a scipy matrix.
+
+    The options are those of `nbkit data`, as in `user_column="buyer"`, `min_rating=4`, `core=5`,
+    `names="products.csv"` or `split="time"`.
+    """
+    return load(source, console_for(progress), Reading.of(options))
+
+
+def load(source: Any, console: Console, reading: Reading | None = None) -> Dataset:
+    reading = reading or Reading()
+    try:
+        if isinstance(source, (str, os.PathLike)):
+            return _from_name(os.fspath(source), console, reading)
+        if isinstance(source, Dataset):
+            if not reading.given():
+                return source
+            return _finish(source.name, from_dataset(source), reading, source.benchmark)
+        if sp.issparse(source):
+            limits.require_rows("the matrix", source.nnz)
+            return _finish("matrix", from_matrix(source, reading), reading)
+        limits.library("pyarrow", "tables")
+        from nbkit.recsys.data.readers import structured, tabular
+
+        named = reading.names is not None
+        rows = tabular.interactions([structured.in_memory(source)], [None], reading, named)
+        return _finish(type(source).__name__, rows, reading)
+    except OSError as failure:
+        raise error(
+            "unreadable-data",
+            f"{failure.filename or source} cannot be read: {failure.strerror or failure}.",
+            "Check the path and its permissions.",
+        ) from None
+    except MemoryError:
+        remedy = "Free some memory, or give fewer rows."
+        raise error("out-of-memory", "The memory ran out while reading.", remedy) from None
+
+
+def _from_name(source: str, console: Console, reading: Reading) -> Dataset:
+    path = Path(os.path.expanduser(source))
+    if not (path / "train.txt").exists():  # a folder of your own wins over a name of ours
+        if source.lower() == "demo":
+            return load(demo(), console, reading)
+        if source.lower() in published.SHA256:
+            path = published.fetch(source.lower(), Host(), console)
+    if not path.exists():
+        raise error("no-data", f"There is no data set or path {source!r}.", CHOICES)
+
+    file = None if path.is_dir() else files.on_disk(path)
+    members = files.in_folder(path) if file is None else files.in_archive(file)
+    catalogue = None
+    if members is None:
+        assert file
+        rows = _read([file], [None], reading, paper=False, named=reading.names is not None)
+    else:
+        choice = folders.choose(str(path), members)
+        if choice.names and reading.names is None:
+            catalogue = members[choice.names]
+        named = reading.names is not None or bool(catalogue and reading.name_column is not None)
+        chosen = [members[name]() for name in choice.files]
+        rows = _read(chosen, list(choice.files.values()), reading, choice.paper, named)
+        rows.read_as["files"] = list(map(str, choice.files))
+        del chosen
+    del file
+    if catalogue and rows.names is None and "columns" in rows.read_as:
+        try:
+            _add_names(rows, catalogue(), reading)
+        except NbkitError as failure:  # nobody asked for this file, so it must not stop the rest
+            if reading.name_column is not None:
+                raise
+            rows.notes.append(f"Read no names. {failure.finding.summary}")
+    return _finish(source, rows, reading, benchmark=rows.read_as["format"] == "lists")
+
+
+def _read(
+    chosen: Sequence[files.File],
+    parts: Sequence[int | None],
+    reading: Reading,
+    paper: bool,
+    named: bool,
+) -> Interactions:
+    opened = [text.opened(file, reading.encoding) for file in chosen]
+    texts = [source for source in opened if isinstance(source, text.Text)]
+    if len(texts) == len(opened) and dialect.holds_lists(texts[0], reading, paper):
+        if paper and not all(dialect.holds_lists(other, reading, paper) for other in texts[1:]):
+            summary = f"{texts[0].label} has lists of items, but a file beside it is a table."
+            raise error("ambiguous-data", summary, "Give --layout lists or --layout table.")
+        return read_lists(texts, parts, any_ids=reading.layout == "lists")
+    limits.library("pyarrow", "tables")
+    from nbkit.recsys.data.readers import formats, tabular
+
+    tables = [formats.table(source, reading) for source in opened]
+    return tabular.interactions(tables, parts, reading, named)
+
+
+def _finish(name: str, rows: Interactions, reading: Reading, benchmark: bool = False) -> Dataset:
+    if "columns" not in rows.read_as:
+        usable = _FOR_ANY_SOURCE | ({"layout", "encoding"} if "encoding" in rows.read_as else set())
+        if idle := [flag(option) for option in reading.given() if option not in usable]:
+            raise error(
+                "bad-option", f"{name} is no table, so {idle[0]} has no effect.", "Omit it."
+            )
+    if isinstance(reading.names, (str, os.PathLike)):
+        _add_names(rows, files.on_disk(Path(reading.names).expanduser()), reading)
+    elif reading.names is not None:
+        _add_names(rows, reading.names, reading)
+    rows.place = None  # and with it the file's bytes
+    return assemble(name, rows, reading, benchmark)
+
+
+def _add_names(rows: Interactions, source: Any, reading: Reading) -> None:
+    """`source` is a file, a DataFrame, or a dict or Series from id to name."""
+    limits.library("pyarrow", "tables")
+    from nbkit.recsys.data.readers import formats, names, structured
+
+    if isinstance(source, files.File):
+        if (members := files.in_archive(source)) is not None:
+            source = members[next(iter(folders.choose(source.label, members).files))]()
+        try:
+            opened = text.opened(source, reading.encoding)
+        except NbkitError:  # --encoding may have been meant for the interactions alone
+            opened = text.opened(source, None)
+        table = formats.table(opened, Reading(name_column=reading.name_column))
+    elif isinstance(source, Mapping) or (hasattr(source, "items") and hasattr(source, "dtype")):
+        pairs = list(source.items())
+        table = structured.in_memory({"item": [k for k, _ in pairs], "name": [v for _, v in pairs]})
+    else:
+        table = structured.in_memory(source)
+    item_column = rows.read_as.get("columns", {}).get("item", "")
+    rows.names = names.from_table(table, rows.items, item_column, reading)
+    rows.notes += table.notes
+    rows.read_as["names"] = table.label

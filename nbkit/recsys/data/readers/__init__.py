@@ -1,0 +1,1 @@
+"""The file formats, and how their columns and cells are understood."""

@@ -1,0 +1,229 @@
+"""Which row is the header, and which column is the user, the item, and so on."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from nbkit.errors import NbkitError, error
+from nbkit.recsys.data.options import Reading, flag
+from nbkit.recsys.data.readers.limits import malformed, quoted
+
+HEADER_WITHIN = 50  # rows
+
+_USER = (
+    "user|customer|cust|client|member|visitor|reviewer|buyer|shopper|reader|listener|player"
+    "|student|kunde|kunden|用户|用戶|客户|客戶|顾客|会员|會員|买家|读者"
+)
+_ITEM = (
+    "item|product|prod|movie|film|book|article|song|track|artist|game|video|anime|business|stock"
+    "|goods|course|recipe|news|venue|poi|artikel|produkt"
+    "|商品|物品|产品|產品|电影|電影|图书|书籍|歌曲|视频|文章|课程|宝贝"
+)
+_ID = "(ids?|code|no|nr|num|number|key|idx|编号|編號|编码|代码|号)"
+_NAME = "(name|title|description|名称|名稱|名|标题)"
+
+# For each role, the names that it goes by, the likeliest first.
+_NAMES = {
+    "user": (f"(user|用户){_ID}|uid", f"({_USER}){_ID}", _USER, f"({_USER}){_NAME}|session{_ID}?"),
+    "item": (
+        f"(item|物品){_ID}|iid",
+        f"(?!artist)({_ITEM}){_ID}|sku{_ID}?|asin|isbn|货号",
+        f"(?!artist$)({_ITEM})|parentasin",
+        f"artist{_ID}?",
+    ),
+    "rating": ("ratings?|评分|評分", "score|stars|overall|(book|user)rating|bewertung|打分|星级"),
+    "label": (
+        "label|标签",
+        "(is)?(click|clicked|like|liked|purchased|bought)|是否(点击|购买|喜欢)",
+    ),
+    "quantity": ("quantity|qty|weight|count|plays|playcount|menge|(购买)?数量|次数",),
+    "time": (
+        "timestamp|时间戳",
+        "datetime|date|日期",
+        "time|ts|datum|时间|時間",
+        "(invoice|order|purchase|event|transaction|review|unixreview|rating|click|visit)"
+        "(date|time|timestamp|datetime)|createdat|(购买|下单|订单|交易|评分|评论|行为)(时间|日期)",
+    ),
+    "name": (f"({_ITEM}){_NAME}|书名|片名|品名", "title|标题", "name|名称", "description", _ITEM),
+    "split": ("split|划分",),
+}
+
+
+ROLES = tuple(_NAMES)
+
+
+class Header(NamedTuple):
+    names: list[str] | None
+    first: int  # the index of the first row of data
+
+
+def asked(reading: Reading) -> dict[str, str | int]:
+    """The columns that options name, by role."""
+    given = {role: getattr(reading, f"{role}_column", None) for role in _NAMES}
+    return {role: column for role, column in given.items() if column is not None}
+
+
+def score(row: Sequence[str], reading: Reading) -> int:
+    """How much a row looks like a header: the number of its cells that name a column of ours."""
+    wanted = {_plain(str(name)) for name in asked(reading).values() if not str(name).isdecimal()}
+    cells = {_plain(cell) for cell in row if len(cell) < 80}
+    return sum(cell in wanted or cell == "id" or bool(_ranks(cell)) for cell in cells if cell)
+
+
+def find_header(label: str, rows: list[tuple[int, list[str]]], reading: Reading) -> Header:
+    """`rows` are the first that are not blank, each with its line number."""
+    cells = [row for _, row in rows]
+    if reading.header_line:
+        for index, (line, row) in enumerate(rows):
+            if line == reading.header_line:
+                return Header(row, index + 1)
+        cause = f"line {reading.header_line} is blank, or too far down to be the header"
+        raise malformed(label, cause, "Check --header-line.")
+    scores = [score(row, reading) for row in cells[:HEADER_WITHIN]]
+    if max(scores) >= 2 and reading.header_line is None:
+        at = scores.index(max(scores))
+        return Header(cells[at], at + 1)
+
+    width = commonest_width(cells)
+    at = next((n for n, row in enumerate(cells) if len(row) >= width and filled(row) > 1), 0)
+    if any(_is_figure(row[0]) for row in cells[:at]):  # no title, but a row that is short
+        at = 0
+    first, below = cells[at], [row for row in cells[at + 1 :] if len(row) == len(cells[at])]
+    columns = [(top.strip(), [c.strip() for c in rest]) for top, *rest in zip(first, *below)]
+    if reading.header_line is None and "user" in _ranks(_plain(first[0])):
+        return Header(first, at + 1)
+    if reading.header_line == 0 or any(
+        _is_figure(top) or top in rest for top, rest in columns if top
+    ):
+        return Header(None, at)
+    digits = [
+        (_has_digit(top), all(map(_has_digit, rest))) for top, rest in columns if top and rest
+    ]
+    if digits and all(top for top, rest in digits if rest) and any(top for top, _ in digits):
+        return Header(None, at)
+    if score(first, reading) or any(rest and not top for top, rest in digits):
+        return Header(first, at + 1)
+    raise error(
+        "ambiguous-data",
+        f"{label}, line {rows[at][0]} may be a header or a row of data.",
+        f"Give --header-line {rows[at][0]} if it names the columns, and --header-line 0 if not.",
+        understood=listed(first),
+    )
+
+
+def commonest_width(rows: Sequence[Sequence[str]]) -> int:
+    widths = Counter(len(row) for row in rows if filled(row) > 1)
+    return max(widths, key=lambda width: widths[width], default=1)
+
+
+def filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def listed(row: Sequence[str]) -> str:
+    return ", ".join(map(quoted, row[:20])) + (", ..." if len(row) > 20 else "")
+
+
+def by_option(label: str, names: Sequence[str], wanted: Mapping[str, str | int]) -> dict[str, int]:
+    found = {}
+    for role, column in wanted.items():
+        text = str(column)
+        matches = [n for n, name in enumerate(names) if name.strip() == text.strip()] or [
+            n for n, name in enumerate(names) if _plain(name) == _plain(text) != ""
+        ]
+        if not matches and text.isdecimal() and 1 <= int(text) <= len(names):
+            matches = [int(text) - 1]
+        if len(matches) != 1:
+            cause = f"has {'more than one' if matches else 'no'} column {quoted(text)}"
+            raise _which(f"{label} {cause}.", [role], names)
+        found[role] = matches[0]
+    return found
+
+
+def by_name(
+    label: str, names: Sequence[str], found: dict[str, int], needed: Sequence[str]
+) -> dict[str, int]:
+    """`found`, and each other role that one column suits best. A `needed` one may not tie."""
+    found = dict(found)
+    for role in [role for role in _NAMES if role not in found]:
+        free = (
+            (n, _ranks(_plain(name))) for n, name in enumerate(names) if n not in found.values()
+        )
+        ranks = {n: of_name[role] for n, of_name in free if role in of_name}
+        best = [n for n, rank in ranks.items() if rank == min(ranks.values())]
+        if len(best) == 1:
+            found[role] = best[0]
+        elif best and role in needed:
+            rivals = " or ".join(quoted(names[n]) for n in best[:4])
+            raise _which(f"In {label}, the {role} may be column {rivals}.", [role], names)
+    return found
+
+
+def by_elimination(label: str, names: Sequence[str], found: dict[str, int]) -> dict[str, int]:
+    """The user and the item, where their names say nothing but no other column can be meant."""
+    missing = [role for role in ("user", "item") if role not in found]
+    free = [n for n, name in enumerate(names) if n not in found.values() and name.strip()]
+    if missing == ["item"] and "name" in found and not free:
+        return {**found, "item": found["name"]}
+    if missing and len(free) != len(missing):
+        raise _which(
+            f"{label} has no column known as the {' or the '.join(missing)}.", missing, names
+        )
+    return {**found, **dict(zip(missing, free))}
+
+
+def by_position(
+    label: str, sample: Sequence[Sequence[str]], width: int, found: dict[str, int]
+) -> dict[str, int]:
+    """With no header: the user, the item, and then perhaps a rating and a time."""
+    found = dict(found)
+
+    def holds(column: int, pattern: str) -> bool:
+        cells = [row[column].strip() for row in sample if len(row) > column]
+        return any(cells) and all(re.fullmatch(pattern, cell) for cell in cells if cell)
+
+    day = r"\d{1,4}[-/.]\d\d?[-/.]\d\d.*"
+    patterns = {"user": "(?s).*", "item": "(?s).*", "time": rf"\d{{9,13}}(\.\d*)?|{day}"}
+    for role, pattern in {**patterns, "rating": r"[-+]?[\d.,]+"}.items():
+        free = [n for n in range(width) if n not in found.values() and holds(n, pattern)]
+        if role in found or (not free and role in ("time", "rating")):
+            continue
+        if not free or (role in ("user", "item") and (width > 6 or holds(free[0], day))):
+            summary = f"{label} has no header, and may not begin with a user and an item."
+            raise _which(summary, ["user", "item"], sample[0])
+        found[role] = free[0]
+    return found
+
+
+def _which(summary: str, roles: Sequence[str], names: Sequence[str]) -> NbkitError:
+    options = " and ".join(flag(f"{role}_column") for role in roles)
+    remedy = f"Give {options}: a name, or a number from 1."
+    return error("ambiguous-data", summary, remedy, columns=listed(names))
+
+
+def _plain(name: str) -> str:
+    name = re.sub(r":(token|float)(_seq)?$", "", name.strip())  # RecBole's types
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+@lru_cache(maxsize=4096)
+def _ranks(plain: str) -> dict[str, int]:
+    return {
+        role: rank
+        for role, patterns in _NAMES.items()
+        for rank, pattern in reversed(list(enumerate(patterns)))
+        if re.fullmatch(pattern, plain)
+    }
+
+
+def _is_figure(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?\d[\d.,:/ T-]*", cell.strip()))
+
+
+def _has_digit(cell: str) -> bool:
+    return any(map(str.isdecimal, cell))

@@ -1,0 +1,25 @@
+"""Which reader a file goes to. Its content decides, not its name."""
+
+from __future__ import annotations
+
+import re
+
+from nbkit.recsys.data.options import Reading
+from nbkit.recsys.data.readers import delimited, files, limits, structured, workbooks
+from nbkit.recsys.data.readers.table import Table
+from nbkit.recsys.data.readers.text import Text
+
+
+def table(source: files.File | Text, reading: Reading) -> Table:
+    """`source` is a `File` if it is binary."""
+    if isinstance(source, Text):
+        start = source.content[:400].lstrip()
+        if re.match(rb'\{\s*["}]|\[\s*[]{[]', start):
+            return structured.json_records(source)
+        if re.search(r"\.(jsonl?|ndjson)(\.\w+)?$", source.label.lower()) and start:
+            remedy = "Remove what stands before the first record."
+            raise limits.malformed(f"{source.label}, line 1", "this is not JSON", remedy)
+        return delimited.table(source, reading)
+    if source.content.startswith(b"PAR1"):
+        return structured.parquet(source)
+    return workbooks.table(source, reading)

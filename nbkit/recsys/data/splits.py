@@ -1,0 +1,138 @@
+"""Which pairs are for training, which for validation and which for the test."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from nbkit.display.report import plural
+from nbkit.errors import error
+from nbkit.recsys.data.options import Reading
+
+TRAIN, TEST, VALIDATION = 0, 1, 2  # a pair that is given in two parts goes to the lower
+
+
+class Pairs(NamedTuple):
+    """Distinct, and in order of user and then of item."""
+
+    user: Any
+    item: Any
+    time: Any = None
+    part: Any = None
+
+
+def hold_out(train: Any, share: float, seed: int) -> tuple[Any, Any]:
+    """Split a CSR matrix into (kept, held) as the random split does."""
+    train = train.sorted_indices()
+    pairs = Pairs(np.repeat(np.arange(train.shape[0]), np.diff(train.indptr)), train.indices)
+    part = _at_random(pairs, share, 0, seed)
+    return matrix(pairs, part == TRAIN, train.shape), matrix(pairs, part == TEST, train.shape)
+
+
+def divide(pairs: Pairs, split: str, reading: Reading, notes: list[str]) -> Any:
+    """Each pair's part."""
+    if split == "random":
+        return _at_random(pairs, reading.test_share, reading.validation_share, reading.split_seed)
+    if split == "last":
+        return _last_out(pairs, reading.split_seed, notes)
+    if split == "time":
+        return _by_time(pairs, reading.test_share, reading.validation_share, notes)
+    return pairs.part if split == "given" else np.full(len(pairs.user), TRAIN, np.int8)
+
+
+def matrix(pairs: Pairs, chosen: Any, shape: tuple[int, int]) -> Any:
+    at = np.flatnonzero(chosen)
+    starts = np.searchsorted(pairs.user[at], np.arange(shape[0] + 1, dtype=pairs.user.dtype))
+    return sp.csr_matrix((np.ones(len(at), np.float32), pairs.item[at], starts), shape)
+
+
+def occurs(codes: Any, chosen: Any, count: int) -> Any:
+    """For each of `count` codes, whether a chosen pair has it."""
+    found = np.zeros(count + 1, bool)
+    found[(codes + 1) * chosen] = True  # much faster than picking by a random mask
+    return found[1:]
+
+
+def why_nothing_is_held(pairs: Pairs, split: str) -> str:
+    if split in ("random", "last") and np.bincount(pairs.user).max() < 2:
+        return "no user has 2 or more items, so nothing can be held out."
+    if split == "random":
+        return "there are too few pairs to hold any out: each user and item must keep one."
+    return "no test pair can be scored, which takes a user and an item that are both in train."
+
+
+def _at_random(pairs: Pairs, test: float, validation: float, seed: int) -> Any:
+    """Shares of each user's pairs. Every user and every item keeps one to train on."""
+    degrees, of_items = np.bincount(pairs.user), np.bincount(pairs.item)
+    # Whoever has every item would be scored on a ranking of nothing but right answers.
+    spare = np.where(degrees == np.count_nonzero(of_items), 0, np.maximum(degrees - 1, 0))
+    tested = np.minimum(np.maximum(degrees * test + 0.5, test > 0).astype(int), spare)
+    held = np.minimum(tested + (degrees * validation + 0.5).astype(int), spare)
+
+    # Sorting the lots under their users gives each user's n-th smallest without an argsort.
+    lots = _lots(len(pairs.user), seed)
+    ordered = pairs.user.astype(np.int64)
+    ordered <<= 32
+    ordered |= lots
+    ordered.sort()
+    starts = np.cumsum(degrees) - degrees
+    part = np.full(len(lots), TRAIN, np.int8)
+    for which, count in ((VALIDATION, held), (TEST, tested)):
+        part[lots < np.repeat(ordered[starts + count].astype(np.uint32), degrees)] = which
+
+    lost = np.flatnonzero(~occurs(pairs.item, part == TRAIN, len(of_items))[pairs.item])
+    lost = lost[np.argsort(lots[lost], kind="stable")]
+    part[lost[np.unique(pairs.item[lost], return_index=True)[1]]] = TRAIN
+    return part
+
+
+def _last_out(pairs: Pairs, seed: int, notes: list[str]) -> Any:
+    """Each user's last item is for the test and the one before for validation, if one is left."""
+    starts = np.flatnonzero(np.diff(pairs.user, prepend=-1))
+    degrees = np.diff(starts, append=len(pairs.user))
+    # Ties go by lot, since the order of the rows or of the ids would favour some items.
+    lots = _lots(len(pairs.user), seed).astype(np.int64) << 31 | pairs.item
+    time, part = pairs.time.copy(), np.full(len(lots), TRAIN, np.int8)
+    for which, least in ((TEST, 2), (VALIDATION, 3)):
+        latest = time == np.repeat(np.maximum.reduceat(time, starts), degrees)
+        drawn = np.where(latest, lots, -1)
+        chosen = drawn == np.repeat(np.maximum.reduceat(drawn, starts), degrees)
+        part[chosen & np.repeat(degrees >= least, degrees)] = which
+        time[chosen] = -np.inf
+        if which == TEST and (tied := int(np.sum(np.add.reduceat(latest, starts, dtype=int) > 1))):
+            notes.append(
+                f"The last item of {plural(tied, 'user')} is drawn from several at one time."
+            )
+    return part
+
+
+def _by_time(pairs: Pairs, test: float, validation: float, notes: list[str]) -> Any:
+    """Two moments cut the pairs of all users. Pairs of one moment stay together."""
+    ordered = np.sort(pairs.time)
+    if ordered[0] == ordered[-1]:
+        summary = "Every pair has the same time, so there is nowhere to cut."
+        raise error("no-data", summary, "Check --time-column, or give --split random.")
+    second = ordered[np.searchsorted(ordered, ordered[0], "right")]
+    part, cuts = np.full(len(ordered), TRAIN, np.int8), []
+    for which, own, share in ((VALIDATION, validation, test + validation), (TEST, test, test)):
+        if own:
+            cut = max(second, ordered[-max(1, round(share * len(ordered)))])
+            part[pairs.time >= cut] = which
+            cuts.append(f"{'test' if which == TEST else 'validation'} pairs from {_moment(cut)}")
+    if cuts:
+        notes.append(f"Split by time: {', '.join(cuts)}.")
+    return part
+
+
+def _lots(count: int, seed: int) -> Any:
+    rng = np.random.RandomState(seed % 2**32)  # the one NumPy generator whose stream never changes
+    return rng.randint(0, 2**32, count, np.uint32)
+
+
+def _moment(time: float) -> str:
+    if 1e8 < time < 1e10:  # seconds, from 1973 on
+        return f"{datetime.fromtimestamp(time, timezone.utc):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+    return f"{time:.15g}"

@@ -1,0 +1,1 @@
+"""Ranking metrics, and the baselines that a model has to beat."""

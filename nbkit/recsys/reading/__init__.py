@@ -1,1 +1,0 @@
-"""From a file, a DataFrame or a matrix to a `Dataset`."""

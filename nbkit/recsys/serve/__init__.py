@@ -1,0 +1,1 @@
+"""A trained model: its recommendations, its exports and its file."""

@@ -1,0 +1,120 @@
+"""The container of a model: a zip of one JSON document and .npy arrays of plain numbers.
+
+`numpy.load` opens it too. Every member has a CRC and the document lists the arrays, so damage
+is found wherever it falls. Nothing in it is ever unpickled or unpacked to disk.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import nbkit
+from nbkit.errors import NbkitError, error
+from nbkit.files import replacing
+from nbkit.host import Host
+
+FORMAT = 1
+DOCUMENT = "nbkit-model.json"
+_NAME_AT = 30  # the offset of the first member's name in any zip
+
+
+def write(path: Path, document: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+    head = {"format": FORMAT, "nbkit": nbkit.__version__, "arrays": list(arrays)}
+    text = json.dumps({**head, **document}, allow_nan=False)
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(DOCUMENT), text)
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), (1, 0), allow_pickle=False)
+
+
+def is_model(path: Path) -> bool:
+    """Whether it starts as a model does, whole or not."""
+    try:
+        with path.open("rb") as file:
+            return file.read(_NAME_AT + len(DOCUMENT))[_NAME_AT:] == DOCUMENT.encode()
+    except OSError:
+        return False
+
+
+def read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The document and the arrays."""
+    try:
+        file = path.open("rb")
+    except OSError as failure:
+        raise error(
+            "no-model",
+            f"{path} cannot be read: {failure.strerror}.",
+            "Give the file that `nbkit train --out FILE` wrote.",
+        ) from None
+    try:
+        with file, zipfile.ZipFile(file) as archive:
+            _check_size(path, archive.getinfo(DOCUMENT).file_size)
+            document = json.loads(archive.read(DOCUMENT))
+            _check_format(path, document)
+            members = {name: archive.getinfo(f"{name}.npy") for name in document["arrays"]}
+            _check_size(path, sum(member.file_size for member in members.values()))
+            return document, {name: _array(archive, member) for name, member in members.items()}
+    except (NbkitError, MemoryError):
+        raise
+    except Exception as failure:  # zipfile, its codecs and numpy's parser raise a dozen kinds
+        if is_model(path):
+            raise damaged(path, failure) from None
+        raise error(
+            "not-a-model",
+            f"{path} is not an nbkit model, or its start is damaged.",
+            "Give the file that `nbkit train --out FILE` wrote. Pickles are never opened.",
+        ) from None
+
+
+def damaged(path: Path, cause: Exception) -> NbkitError:
+    return error(
+        "damaged-model",
+        f"{path} is damaged or cut short.",
+        "Copy or download it again. If there is no good copy, train again.",
+        error=f"{type(cause).__name__}: {cause}"[:200],
+    )
+
+
+def _check_format(path: Path, document: Mapping[str, Any]) -> None:
+    version = document["format"]
+    if type(version) is not int or version < 1:
+        raise ValueError(f"there is no format {version!r}")
+    if version > FORMAT:
+        raise error(
+            "newer-model",
+            f"{path} has format {version}, from a newer nbkit; this one reads up to {FORMAT}.",
+            f"Upgrade nbkit to {document.get('nbkit', 'its latest release')} or later.",
+        )
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > 2**26 and (free := Host().free_memory()) and size > free:
+        if size > 1000 * path.stat().st_size:  # more than deflate can pack
+            raise ValueError(f"it claims to hold {size:,} bytes")
+        raise error(
+            "out-of-memory",
+            f"{path} holds {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB of memory is free.",
+            "Free some memory, or open it on a larger machine.",
+        )
+
+
+def _array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Any:
+    """The header is checked first, because numpy allocates whatever it claims."""
+    with archive.open(info) as member:
+        np.lib.format.read_magic(member)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        if dtype.kind not in "biuf":
+            raise ValueError(f"{info.filename} holds {dtype}, not numbers")
+        if member.tell() + math.prod(shape) * dtype.itemsize != info.file_size:
+            raise ValueError(f"{info.filename} is not as long as its header says")
+    with archive.open(info) as member:  # reading to the end checks the CRC
+        array = np.lib.format.read_array(member, allow_pickle=False)
+    return array.astype(dtype.newbyteorder("="), order="C", copy=False)

@@ -1,0 +1,1 @@
+"""Training: the options, the losses, the epoch loop, checkpoints and several ranks."""

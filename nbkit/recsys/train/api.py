@@ -1,0 +1,232 @@
+"""A whole run: choose the device, train, score, save."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from nbkit.backends.chooser import backend_for
+from nbkit.backends.contract import Backend
+from nbkit.backends.devices import choose_device
+from nbkit.display.console import Console, console_for
+from nbkit.display.report import plural
+from nbkit.errors import NbkitError, error
+from nbkit.files import Place, path_of
+from nbkit.host import Host
+from nbkit.recsys.data.dataset import Dataset
+from nbkit.recsys.data.loading import load
+from nbkit.recsys.data.splits import hold_out
+from nbkit.recsys.evaluate import baselines
+from nbkit.recsys.evaluate.evaluator import Evaluator
+from nbkit.recsys.process_group import Ranks
+from nbkit.recsys.serve.recommender import Recommender
+from nbkit.recsys.serve.trained_model import Trained
+from nbkit.recsys.train import checkpoints
+from nbkit.recsys.train.config import Settings, settings_for
+from nbkit.recsys.train.launcher import BACKENDS, team_of, team_size
+from nbkit.recsys.train.loop import Loop, Observer, save
+from nbkit.recsys.train.losses import trainer_for
+from nbkit.recsys.train.run import Run
+from nbkit.recsys.train.trainer import TABLES
+from nbkit.widgets.training import watched
+
+KEPT_TABLES = 5  # beside the trainer's: the model's vectors, their layer 0, and the state's three
+
+
+def train(
+    dataset: Any = "demo",
+    *,
+    preset: str | None = None,
+    batch: int | None = None,
+    recdim: int | None = None,
+    layer: int | None = None,
+    lr: float | None = None,
+    decay: float | None = None,
+    topks: Sequence[int] | None = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    loss: str | None = None,
+    sampling: str | None = None,
+    negatives: int | None = None,
+    temperature: float | None = None,
+    patience: int | None = None,
+    knn: bool = True,
+    out: Place | None = None,
+    resume: bool = False,
+    save_every: float = Run.save_every,
+    device: str | torch.device = "auto",
+    nproc: int | None = None,
+    progress: bool = True,
+) -> Recommender:
+    """Train LightGCN and score it. An interrupt keeps the model.
+
+    A setting left at None is the preset's, by default the paper's, or that of the resumed run.
+    """
+    given = {
+        **{"batch": batch, "recdim": recdim, "layer": layer, "lr": lr, "decay": decay},
+        **{"topks": topks, "epochs": epochs, "seed": seed, "loss": loss, "sampling": sampling},
+        **{"negatives": negatives, "temperature": temperature},
+    }
+    run = Run(patience, knn, None if out is None else path_of(out), resume, save_every, nproc=nproc)
+    console = console_for(progress)
+    return run_training(lambda: load(dataset, console), preset, given, run, str(device), console)
+
+
+def run_training(
+    read: Callable[[], Dataset],
+    preset: str | None,
+    given: Mapping[str, Any],
+    run: Run,
+    device: str,
+    console: Console,
+    observer: Observer | None = None,
+) -> Recommender:
+    """Everything that can be refused is refused before the slow work that follows it."""
+    settings_for(preset or "paper", given)
+    place = choose_device(device)
+    size = team_size(run, place)
+    earlier = checkpoints.earlier_run(run, console)
+    if earlier and run.patience is None:
+        run = replace(run, patience=earlier.patience)
+    resumed = earlier and checkpoints.settings_of(earlier, preset, given)
+    data = read()
+    if run.patience and data.validation is None:
+        data = _with_validation(data)
+    if earlier:
+        checkpoints.check_same_data(earlier, data)
+    settings = resumed or settings_for(preset or "paper", given, data.train.nnz, len(data.items))
+    if size > settings.recdim:
+        summary = f"{size} ranks cannot share {plural(settings.recdim, 'column')}."
+        raise error("bad-option", summary, "Use fewer ranks, or raise recdim.")
+    backend = _backend(data, settings, place, console, size, run.torchrun)
+    if size > 1:
+        console.say(f"ranks: {size}, through {BACKENDS[place.type]}")
+    return fit(data, settings, backend, console, run, observer, earlier)
+
+
+def prepare(
+    dataset: Any, settings: Settings, device: str, console: Console
+) -> tuple[Dataset, Backend]:
+    place = choose_device(device)
+    data = load(dataset, console)
+    return data, _backend(data, settings, place, console)
+
+
+def fit(
+    data: Dataset,
+    settings: Settings,
+    backend: Backend,
+    console: Console,
+    run: Run | None = None,
+    observer: Observer | None = None,
+    earlier: Trained | None = None,
+) -> Recommender:
+    run = run or Run()
+    try:
+        with team_of(run, backend.device) as ranks:
+            trainer = trainer_for(data, settings, backend, ranks)
+            done = earlier.epochs if earlier else ()
+            with watched(console, backend.device, backend.name, done) as (told, draw):
+                loop = Loop(data, trainer, run, told, observer or draw)
+                if earlier:
+                    loop.continue_from(earlier)
+                model = loop.finish()
+            del loop, trainer  # the trainer's tables make room for the scores
+            model = _scored(model, backend, ranks, run, console)
+    except torch.cuda.OutOfMemoryError:
+        needed = _bytes_needed(data, settings, team_size(run, backend.device))
+        raise _too_large(needed, settings, f"less than that on {backend.device}") from None
+    if save(model, run, last=True):
+        console.say(f"Saved {run.out}.")
+    return model
+
+
+def _with_validation(data: Dataset) -> Dataset:
+    kept, held = hold_out(data.train, 0.1, seed=0)
+    if held.nnz == 0:
+        raise error(
+            "bad-option",
+            f"{data.name} has too few pairs a user to hold any out for early stopping.",
+            "Leave out patience.",
+        )
+    note = f"Held {plural(held.nnz, 'training pair')} out for validation."
+    return replace(data, train=kept, validation=held, notes=(*data.notes, note))
+
+
+def _backend(
+    data: Dataset,
+    settings: Settings,
+    place: torch.device,
+    console: Console,
+    ranks: int = 1,
+    torchrun: bool = False,
+) -> Backend:
+    console.say(f"dataset: {data!r}")
+    degrees = np.diff(data.train.indptr)
+    full = np.flatnonzero(degrees == len(data.items))
+    if len(full) == np.count_nonzero(degrees):
+        raise error(
+            "no-data",
+            f"There is nothing to learn from {data.name}: no user has one item and lacks another.",
+            "`nbkit data` shows how it was read.",
+        )
+    if len(full) and (settings.loss == "bpr" or settings.sampling == "user"):
+        console.say(
+            f"  Not sampled, having every item and so no negative: {plural(len(full), 'user')}, "
+            f"such as {data.users[full[0]]}."
+        )
+    free = Host().free_memory()
+    here = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if torchrun else ranks
+    needed = _bytes_needed(data, settings, ranks, here)
+    if place.type == "cpu" and free and needed > free:
+        raise _too_large(needed, settings, f"{free / 1e9:.1f} GB")
+
+    backend = backend_for(place, console)
+    card = f" ({torch.cuda.get_device_name(place)})" if place.type == "cuda" else ""
+    threads = f" ({plural(torch.get_num_threads(), 'thread')})" if place.type == "cpu" else ""
+    console.say(f"device: {place}{card}")
+    console.say(f"backend: {backend.name}{threads}")
+    return backend
+
+
+def _scored(
+    model: Recommender, backend: Backend, ranks: Ranks, run: Run, console: Console
+) -> Recommender:
+    """The only place where the test part is read."""
+    data = model.data
+    if data.test.nnz == 0:
+        return model
+    if model.interrupted:
+        console.say("Scoring the model so far.")
+    evaluator = Evaluator.of_test(data, backend, model.settings["topks"], ranks)
+    metrics = evaluator.vectors(model.user_vectors, model.item_vectors)
+    baseline, knn = evaluator.same_for_all(baselines.popularity(data.train)), None
+    if run.knn and not baselines.knn_is_affordable(data.train):
+        console.say("Item-kNN is left out: too many pairs of items share a user.")
+    elif run.knn:
+        try:
+            knn = baselines.tuned_knn(data, evaluator, backend)
+        except KeyboardInterrupt:  # the model is worth more than its rival's score
+            console.say("Interrupted: item-kNN is left out.")
+    return replace(model, metrics=metrics, baseline=baseline, knn=knn)
+
+
+def _bytes_needed(data: Dataset, settings: Settings, ranks: int = 1, here: int = 1) -> float:
+    """By the first rank and the others that are `here` with it. Each holds the whole graph."""
+    tables = (TABLES * here / ranks + KEPT_TABLES) * data.nodes * settings.recdim * 4
+    rows = 8 * min(settings.batch, data.train.nnz) * (settings.loss == "softmax")
+    graph = 64 * int(data.train.nnz)  # while it is being built
+    return float(tables + here * (graph + rows * settings.recdim * 4))
+
+
+def _too_large(needed: float, settings: Settings, free: str) -> NbkitError:
+    return error(
+        "out-of-memory",
+        f"Training needs about {needed / 1e9:.1f} GB, and there is {free}.",
+        f"Lower recdim (now {settings.recdim}), free some memory, or train on more devices.",
+    )

@@ -1,0 +1,247 @@
+"""Bring the ranks together: start them on this machine, or meet those that torchrun started.
+
+The caller's own process is the first rank, so a notebook keeps its data, output and interrupts.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, replace
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+import torch.distributed as dist
+
+import nbkit
+from nbkit.backends.devices import choose_device
+from nbkit.display.report import plural
+from nbkit.errors import Finding, NbkitError, error
+from nbkit.host import Outcome
+from nbkit.recsys.process_group import ALONE, Group, Ranks, in_contact, lost
+from nbkit.recsys.train.run import Run
+from nbkit.recsys.train.worker import Worker
+
+BACKENDS = {"cpu": "gloo", "cuda": "nccl", "npu": "hccl"}  # ROCm's and DTK's "nccl" is RCCL
+# A process that dies closes its sockets and is missed at once. These are for one that hangs.
+# The others wait longer, because meanwhile the first rank reads, saves and scores the baselines.
+FIRST_WAITS, OTHERS_WAIT = timedelta(minutes=10), timedelta(hours=6)
+
+_CHILD = """
+import sys
+folder, rank, size, *sys.path[:] = sys.argv[1:]
+from nbkit.recsys.train.launcher import follow_parent
+follow_parent(folder, int(rank), int(size))
+"""
+
+
+def team_size(run: Run, device: torch.device) -> int:
+    """How many ranks the run has. Refuses a number that cannot be had."""
+    size = int(os.environ["WORLD_SIZE"]) if run.torchrun else run.nproc or 1
+    if run.nproc not in (None, size):
+        summary = f"nproc is {run.nproc}, and torchrun has started {plural(size, 'rank')}."
+        raise error("bad-option", summary, "Leave out --nproc.")
+    if size > 1:
+        _check(device, 1 if run.torchrun else size)
+    return size
+
+
+@contextmanager
+def team_of(run: Run, device: torch.device) -> Iterator[Ranks]:
+    """Lead the run's ranks, which take the devices from `device` on."""
+    size, torchrun = team_size(run, device), run.torchrun
+    if size == 1:
+        yield ALONE
+        return
+    with ExitStack() as stack:
+        store = None if torchrun else stack.enter_context(_children(size))
+        group = stack.enter_context(_joined(store, 0, size))
+        if torchrun and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, partial(_end_unless_broken, group))
+        if not torchrun and device.type == "cpu":
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(max(torch.get_num_threads() // size, 1))
+        threads = None if torchrun else torch.get_num_threads()
+        facts = {"kind": device.type, "first": device.index, "threads": threads}
+        with group.together("start", version=nbkit.__version__, **facts):
+            stack.enter_context(_on_cards(group, device))
+        yield group
+        with suppress(NbkitError):  # the work is done, so a rank lost now costs nothing
+            group.tell("go")
+
+
+def follow_torchrun() -> NoReturn:
+    """Be one of torchrun's later ranks, which print nothing but their own failures."""
+    rank, size, local = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
+    try:
+        _follow(None, rank, size, local)
+    except NbkitError as failure:
+        sys.exit(f"Rank {rank}: {failure}")
+    sys.exit(0)
+
+
+def follow_parent(folder: str, rank: int, size: int) -> NoReturn:
+    """Be one of `_children`, for no longer than the parent holds our standard input open."""
+
+    def leave_with_parent() -> None:
+        os.read(0, 1)
+        shutil.rmtree(folder, ignore_errors=True)
+        os._exit(1)
+
+    watcher = threading.Thread(target=leave_with_parent, daemon=True)
+    watcher.start()
+    try:
+        Path(folder, f"{rank}.ready").touch()
+        _follow(_store(folder, size), rank, size, rank)
+    except NbkitError as failure:
+        if failure.finding.code == "rank-lost":
+            watcher.join()  # so that only a rank that is to blame is found dead
+        Path(folder, f"{rank}.json").write_text(json.dumps(asdict(failure.finding)))
+        os._exit(1)
+    watcher.join()
+    os._exit(0)
+
+
+def _follow(store: Any, rank: int, size: int, local_rank: int) -> None:
+    with ExitStack() as stack:
+        group = stack.enter_context(_joined(store, rank, size))
+        # Slurm and torchrun signal every rank. The first needs the others alive to save the run.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)
+        _, facts = group.listen()
+        with group.together("start"):
+            if facts["version"] != nbkit.__version__:
+                summary = f"This is nbkit {nbkit.__version__}, and rank 0 has {facts['version']}."
+                raise error("other-version", summary, "Install one release on every machine.")
+            if facts["threads"]:
+                torch.set_num_threads(facts["threads"])
+            card = "" if facts["kind"] == "cpu" else f":{facts['first'] + local_rank}"
+            device = choose_device(facts["kind"] + card)
+            stack.enter_context(_on_cards(group, device))
+        Worker(group, device).obey()
+
+
+def _end_unless_broken(group: Group, number: int, frame: object) -> None:
+    """When a rank dies, torchrun sends the rest SIGTERM. The first must live to say why."""
+    if not group.broken:
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+
+def _check(device: torch.device, here: int) -> None:
+    if not dist.is_available() or device.type not in BACKENDS or os.name != "posix":
+        summary = f"Several ranks cannot train on {device.type} with this system and torch."
+        raise error("no-ranks", summary, "Train in one process: leave out nproc.")
+    if dist.is_initialized():
+        summary = "This process already belongs to a torch.distributed group."
+        raise error("no-ranks", summary, "Leave out nproc, or destroy_process_group() first.")
+    if device.type != "cpu":
+        cards = getattr(torch, device.type).device_count() - device.index
+        if cards < here:
+            summary = f"{here} ranks need a card each, and torch sees {cards} from {device} on."
+            raise error("no-device", summary, "Lower nproc, or choose `--device cpu`.")
+
+
+@contextmanager
+def _children(size: int) -> Iterator[Any]:
+    """Start ranks 1 and up, and yield the store at which they wait: a file, so no port."""
+    with ExitStack() as stack:
+        folder = tempfile.mkdtemp(prefix="nbkit-ranks-")
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        children = {}
+        for rank in range(1, size):
+            words = [sys.executable, "-c", _CHILD, folder, rank, size, *sys.path]
+            child = subprocess.Popen(
+                list(map(str, words)),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+            )
+            children[rank] = stack.enter_context(child)
+            stack.callback(child.kill)
+        while not all(Path(folder, f"{rank}.ready").exists() for rank in children):
+            if failure := _first_failure(children, folder, seconds=0.02):
+                raise failure
+        try:
+            yield _store(folder, size)
+        except NbkitError as failure:
+            if failure.finding.code != "rank-lost":
+                raise
+            raise _first_failure(children, folder, seconds=5) or failure from None
+
+
+def _store(folder: str, size: int) -> Any:
+    return dist.FileStore(f"{folder}/store", size)  # type: ignore[attr-defined, unused-ignore]
+
+
+def _first_failure(
+    children: Mapping[int, subprocess.Popen[bytes]], folder: str, seconds: float
+) -> NbkitError | None:
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        for rank, child in children.items():
+            if child.poll() is None:
+                continue
+            with suppress(OSError):
+                finding = Finding(**json.loads(Path(folder, f"{rank}.json").read_text()))
+                return NbkitError(replace(finding, summary=f"Rank {rank}: {finding.summary}"))
+            hint = " That often means too little memory." * (child.returncode == -signal.SIGKILL)
+            return lost(
+                f"Rank {rank} has died: {Outcome(child.returncode, '').last_error_line}.{hint}"
+            )
+        time.sleep(0.01)
+    return None
+
+
+@contextmanager
+def _joined(store: Any, rank: int, size: int) -> Iterator[Group]:
+    """With no store, torchrun's variables say where to meet."""
+    loopback = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
+    private = {"GLOO_SOCKET_IFNAME": loopback[0]} if store is not None and loopback else {}
+    wait, hook = OTHERS_WAIT if rank else FIRST_WAITS, sys.excepthook
+    with _variables(private), in_contact():
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=wait)
+    sys.excepthook = hook  # torch's would label this process's tracebacks for ever
+    group = Group()
+    try:
+        yield group
+    finally:
+        dist.destroy_process_group()
+
+
+@contextmanager
+def _on_cards(group: Group, device: torch.device) -> Iterator[None]:
+    if device.type == "cpu":
+        yield
+        return
+    # Mode 2 gives up a broken communicator without killing the process, which may be a notebook.
+    name = "TORCH_" * (torch.__version__ >= "2.2") + "NCCL_ASYNC_ERROR_HANDLING"
+    with getattr(torch, device.type).device(device):
+        with _variables({name: "2"}), in_contact():
+            group.cards = dist.new_group(backend=BACKENDS[device.type], timeout=FIRST_WAITS)
+        yield
+
+
+@contextmanager
+def _variables(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)

@@ -1,0 +1,22 @@
+"""The trainer for each loss."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from nbkit.backends.contract import Backend
+from nbkit.recsys.data.dataset import Dataset
+from nbkit.recsys.process_group import ALONE, Ranks, parts_of
+from nbkit.recsys.train.config import Settings
+from nbkit.recsys.train.softmax import SoftmaxTrainer
+from nbkit.recsys.train.trainer import BprTrainer, Trainer
+
+TRAINERS: dict[str, type[Trainer]] = {"bpr": BprTrainer, "softmax": SoftmaxTrainer}
+
+
+def trainer_for(
+    data: Dataset, settings: Settings, backend: Backend, ranks: Ranks = ALONE
+) -> Trainer:
+    """On the first of several ranks, this makes the others' trainers too."""
+    with ranks.together("trainer", settings=asdict(settings), **parts_of("train", data.train)):
+        return TRAINERS[settings.loss](data, settings, backend, ranks)

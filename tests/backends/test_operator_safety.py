@@ -1,0 +1,76 @@
+"""The operators' kernels under the sanitizers, and proof that their self-check can fail."""
+
+import sys
+
+import pytest
+import torch
+
+from nbkit import NbkitError
+from nbkit.backends import chooser, operator_suite
+from nbkit.backends.library import Library
+from nbkit.backends.native_operators import NativeOperators
+from nbkit.backends.reference_operators import ReferenceOperators
+from nbkit.bench import full_check
+from nbkit.ext.recipe import Variant
+from support import need, shell
+from support.libraries import CPU, SANITIZE, compile_cpu, compile_emulated, with_fault
+
+PROGRAM = """
+import sys, torch
+from nbkit.backends import library
+from nbkit.backends import native_operators
+from nbkit.backends import operator_suite
+for path, kind, family, dtype in (word.split(",") for word in sys.argv[1:]):
+    loaded = library.Library(path, kind, torch.device("cpu"))
+    if kind == "cuda":
+        loaded._library.emulator_reverse(1)  # and the threads in the other order
+    operator_suite.compare(native_operators.NativeOperators(loaded, getattr(torch, dtype)), family)
+"""
+
+
+def test_the_kernels_are_clean_under_the_sanitizers(tmp_path):
+    words = []
+    for family in ("extreme", "edgewise"):  # sum reads what extreme does, and writes less
+        variant, cpu, gpu = Variant(family), tmp_path / f"{family}.so", tmp_path / f"{family}g.so"
+        compile_cpu(cpu, "-shared", "-fPIC", "-O0", "-march=native", *SANITIZE, variant=variant)
+        compile_emulated(gpu, "-O0", *SANITIZE, variant=variant)
+        words += [f"{cpu},cpu,{family},float32", f"{gpu},cuda,{family},float32"]
+    runtimes = [
+        shell(need("g++"), f"-print-file-name={name}").stdout.strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    settings = {"LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
+    done = shell(sys.executable, "-c", PROGRAM, *words, **settings)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("family", "file", "right", "wrong", "caught"),
+    [
+        ("edgewise", "gpu/edgewise.cu", "__syncthreads();", "", "edge_softmax"),
+        ("extreme", "gpu/aggregate.cu", "edge < winner[i]", "false", "the winners"),
+    ],
+)
+def test_the_suite_catches_a_planted_fault(tmp_path, family, file, right, wrong, caught):
+    sources = with_fault(tmp_path, file, right, wrong)
+    path = compile_emulated(tmp_path / "k.so", "-O0", sources=sources, variant=Variant(family))
+    operators = NativeOperators(Library(path, "cuda", CPU), torch.float32)
+    with pytest.raises((RuntimeError, NbkitError), match=caught):
+        operator_suite.compare(operators, family)
+
+
+def test_the_full_check_names_each_group_that_is_wrong_and_goes_on(monkeypatch, native):
+    class Faulty(ReferenceOperators):
+        def _softmax(self, rows, logits, out):
+            if self.dtype is torch.bfloat16:
+                raise RuntimeError("no such operator")
+            super()._softmax(rows, logits * (2 if self.dtype is torch.float16 else 1), out)
+
+    monkeypatch.setattr(chooser, "operators_for", lambda *given: Faulty(*given[:2]))
+
+    results = full_check.run_all("cpu", None)["results"]
+
+    wrong = {(r["group"], r["dtype"]): r["detail"] for r in results if not r["passed"]}
+    assert list(wrong) == [("edgewise", "float16"), ("edgewise", "bfloat16")]
+    assert "in edge_softmax" in wrong["edgewise", "float16"]
+    assert "no such operator" in wrong["edgewise", "bfloat16"]

@@ -1,0 +1,55 @@
+"""The races run, and refuse contenders that disagree. No time is asserted on."""
+
+import sys
+from importlib.util import find_spec
+
+import pytest
+import torch
+
+from nbkit import NbkitError
+from nbkit.bench.timing import race_functions
+from support import ROOT, here, shell
+from support.dgl_cases import need_dgl
+
+
+def test_bench_times_contenders_that_agree(native):
+    need_dgl()
+
+    result = here("bench", "--rounds", 1, "--recdim", 8, "--device", "cpu")
+
+    names = [entry["name"] for entry in result["step"]]
+    assert names == [
+        "nbkit",
+        "tuned-torch",
+        "authors-coo",
+        *["pyg"] * bool(find_spec("torch_geometric")),
+        "dgl",
+    ]
+    assert all(entry["update_error"] < 1e-4 and entry["median_ms"] > 0 for entry in result["step"])
+    assert len(result["operators"]) == 5
+    assert "GATConv" in result["layers"]
+    for timings in (*result["operators"].values(), *result["layers"].values()):
+        assert [entry["name"] for entry in timings[:2]] == ["nbkit", "dgl"]
+        assert all(entry["error"] < 1e-4 for entry in timings)
+
+
+def test_a_missing_peer_is_named(native, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch_geometric", None)
+    assert "pyg" in here("bench", "--rounds", 1, "--only", "operators")["absent"]
+
+
+@pytest.mark.parametrize("wrong", [1.01, torch.nan])
+def test_contenders_that_disagree_are_not_timed(wrong):
+    contenders = {"nbkit": lambda: torch.ones(3), "other": lambda: torch.full((3,), wrong)}
+    with pytest.raises(NbkitError, match="do not give the same answer"):
+        race_functions(contenders, torch.device("cpu"), 1)
+
+
+def test_the_suite_covers_generated_graphs_and_draws_its_plot(native, tmp_path):
+    words = "--graphs uniform heavy-tailed clustered --pairs 3000 --widths 8 --rounds 1 --only spmm"
+    script, plot = ROOT / "benchmarks/suite.py", tmp_path / "plot.svg"
+
+    done = shell(sys.executable, script, *words.split(), "--plot", plot)
+
+    assert done.stdout.count("of the gather bandwidth") == 3, done.stderr
+    assert "heavy-tailed" in plot.read_text()

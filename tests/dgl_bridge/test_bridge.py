@@ -1,0 +1,134 @@
+"""DGL through the bridge: the shared cases on each device, and what is particular to the CPU."""
+
+import importlib
+import sys
+
+import pytest
+import scipy.sparse
+import torch
+
+import nbkit
+from nbkit import NbkitError
+from nbkit.bench.layers import race_layers
+from nbkit.dgl_bridge import unbridged
+from support import ROOT, dgl_cases, mock_device, shell
+
+dgl, programs, pytestmark = dgl_cases.dgl, dgl_cases.programs, dgl_cases.pytestmark
+globals().update(
+    (name, case)
+    for name, case in vars(dgl_cases).items()
+    if name.startswith("test_") and not name.startswith("test_pretend")
+)
+
+
+@pytest.fixture(scope="module")
+def routing(dgl, native):
+    return importlib.import_module("nbkit.dgl_bridge.routing")
+
+
+@pytest.fixture(scope="module", params=["cpu", "cuda:0"])
+def device(request, routing):
+    if request.param != "cpu":
+        request.getfixturevalue("card")
+    return torch.device(request.param)
+
+
+@pytest.fixture(autouse=True)
+def _our_kernels_even_on_small_graphs(request, routing, monkeypatch):
+    if "device" in request.fixturenames:
+        monkeypatch.setattr(routing, "PATIENCE", 0)
+
+
+@pytest.mark.skipif(not mock_device.AVAILABLE, reason="this torch has no device made in Python")
+def test_the_same_cases_pass_on_the_strict_mock_device():
+    quiet = ["-q", "-p", "no:cacheprovider", "-W", "ignore::nbkit.FallbackWarning"]
+
+    done = shell(sys.executable, "-m", "pytest", *quiet, dgl_cases.__file__, cwd=ROOT)
+
+    assert done.returncode == 0, done.stdout[-6000:]
+    assert "skipped" not in done.stdout
+
+
+def is_ours(out):
+    """Whether one of nbkit's operators is behind this result."""
+    nodes = [out.grad_fn]
+    for node in nodes:
+        nodes += [earlier for earlier, _ in node.next_functions if earlier]
+    return any("nbkit" in str(getattr(node, "_forward_cls", "")) for node in nodes)
+
+
+def test_a_cpu_graph_moves_to_our_kernels_when_that_pays(dgl, routing):
+    small, large = dgl.rand_graph(50, 200), dgl.rand_graph(1000, 20_000)
+    x, weights = torch.ones(1000, 64, requires_grad=True), torch.ones(20_000, 1)
+
+    calls = [is_ours(dgl.ops.copy_u_sum(small, x[:50])) for _ in range(routing.PATIENCE + 1)]
+
+    assert calls == [False] * routing.PATIENCE + [True]
+    assert is_ours(dgl.ops.u_mul_e_sum(large[large.etypes[0]], x, weights))  # as in update_all
+    assert is_ours(dgl.ops.edge_softmax(large, weights * x[0, 0]))
+    assert not is_ours(dgl.ops.u_mul_e_sum(large, x.double(), weights.double()))
+    with unbridged():
+        assert not is_ours(dgl.ops.u_mul_e_sum(large, x, weights))
+
+
+def test_dgls_two_bugs_are_absent_where_its_own_kernels_run(dgl):
+    cpu = torch.device("cpu")
+
+    dgl_cases.test_a_node_without_edges_gives_its_gradient_to_no_one(dgl, cpu)
+    dgl_cases.test_an_empty_first_relation_does_not_silence_the_others(dgl, cpu, "max")
+
+
+def test_turning_it_off_gives_dgl_all_its_own_code_back(dgl, programs):
+    def patched():
+        modules = [module for name, module in sys.modules.items() if name.split(".")[0] == "dgl"]
+        owners = [*modules, *(v for m in modules for v in vars(m).values() if isinstance(v, type))]
+        values = (getattr(v, "fget", v) for owner in owners for v in vars(owner).values())
+        codes = (v.__code__ for v in values if type(v) is type(patched))
+        ours = [code for code in codes if "dgl_bridge" in code.co_filename]
+        return [
+            code for code in ours if not code.co_filename.endswith(("uncovered.py", "sparse.py"))
+        ]
+
+    nbkit.disable_dgl()
+    try:
+        assert patched() == []
+    finally:
+        nbkit.enable_dgl()
+    assert len(patched()) > 30
+
+
+def loader(dgl, **options):
+    graph = dgl.rand_graph(5, 9)
+    graph.ndata["x"] = torch.ones(5, 1)
+    return dgl.dataloading.DataLoader(graph, graph.nodes(), None, **options)
+
+
+@pytest.mark.parametrize(
+    ("part", "use"),
+    [
+        ("GraphBolt", lambda dgl: importlib.import_module("dgl.graphbolt").ItemSet([1])),
+        ("dgl.sparse", lambda dgl: importlib.import_module("dgl.sparse").identity((2, 2))),
+        ("dgl.sparse", lambda dgl: dgl.rand_graph(5, 9).adj().softmax()),
+        ("dgl.sparse", lambda dgl: dgl.rand_graph(5, 9).adj() * 2),
+        ("UVA", lambda dgl: dgl.rand_graph(5, 9).pin_memory_()),
+        ("UVA", lambda dgl: loader(dgl, use_uva=True)),
+        ("UVA", lambda dgl: loader(dgl, gpu_cache={"node": {"x": 2}})),
+        ("DistDGL", lambda dgl: dgl.distributed.initialize("hosts.txt")),
+        ("DistDGL", lambda dgl: dgl.distributed.DistGraph("graph")),
+    ],
+)
+def test_what_is_not_covered_is_refused_by_name(dgl, part, use):
+    if part in ("GraphBolt", "dgl.sparse") and torch.__version__ < (2, 2, 2):
+        pytest.skip("DGL has these libraries for this torch")
+    with pytest.raises(NbkitError, match=f"does not cover {part}"):
+        use(dgl)
+
+
+def test_the_layers_race_agrees_and_leaves_the_bridge_on(dgl, routing):
+    adjacency = scipy.sparse.random(40, 40, density=0.2, format="csr", random_state=0)
+
+    name, timings = next(race_layers(adjacency, 8, torch.device("cpu"), rounds=1))
+
+    assert (name, [timing.name for timing in timings]) == ("GATConv", ["nbkit", "dgl"])
+    assert 0 < timings[1].error < 1e-5  # other kernels, and so other rounding
+    assert dgl.rand_graph(3, 2).adj().nnz == 2

@@ -1,5 +1,0 @@
-"""Stands in for torch_gcu. The folder `tests` must be on the path."""
-
-from support.pretend_device import install
-
-install("gcu")

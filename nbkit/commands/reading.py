@@ -3,44 +3,53 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from nbkit.display.console import Console
-from nbkit.recsys.data.options import DATE_ORDERS, DECIMALS, LAYOUTS, SPLITS, Reading, flag
+from nbkit.keywords import flag
+from nbkit.recsys.data.options import CHOICES, Reading
 
 if TYPE_CHECKING:
     from nbkit.recsys.data.dataset import Dataset
 
-_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
-    "user_column": ("who: a column's name, or its number from 1", {"metavar": "COLUMN"}),
-    "item_column": ("what", {"metavar": "COLUMN"}),
-    "rating_column": ("what --min-rating looks at", {"metavar": "COLUMN"}),
-    "time_column": ("when, for --split last and time", {"metavar": "COLUMN"}),
-    "name_column": ("the item's name, here or in --names", {"metavar": "COLUMN"}),
-    "split_column": ("says train, valid or test", {"metavar": "COLUMN"}),
-    "names": ("a second table, of items and their names", {"metavar": "FILE"}),
-    "encoding": ("such as utf-8, gbk or cp1252", {}),
-    "separator": ("such as ; or tab or space", {"metavar": "TEXT"}),
-    "header_line": ("the line that names the columns; 0 for none", {"type": int, "metavar": "N"}),
-    "sheet": ("of a workbook", {"metavar": "NAME"}),
-    "layout": ("a pair on each line, or a user and all their items", {"choices": LAYOUTS}),
-    "dates": ("how to read 01/02/03", {"choices": DATE_ORDERS}),
-    "decimal": ("the decimal mark, . or ,", {"choices": DECIMALS, "metavar": "MARK"}),
-    "min_rating": ("drop rows rated lower", {"type": float, "metavar": "X"}),
-    "core": ("keep users and items with K or more pairs", {"type": int, "metavar": "K"}),
-    "split": ("auto takes the data's own split, or else a random one", {"choices": SPLITS}),
-    "test_share": ("of the pairs", {"type": float, "metavar": "X"}),
-    "validation_share": ("of the pairs", {"type": float, "metavar": "X"}),
-    "split_seed": ("fixes the random split", {"type": int, "metavar": "N"}),
+# Each option's placeholder, type and help.
+_OPTIONS: dict[str, tuple[str | None, type, str]] = {
+    "user_column": ("COLUMN", str, "the column that holds user IDs: a name, or a number from 1"),
+    "item_column": ("COLUMN", str, "the column that holds item IDs"),
+    "rating_column": ("COLUMN", str, "the column that holds the ratings for --min-rating"),
+    "time_column": ("COLUMN", str, "the column that holds dates or timestamps"),
+    "name_column": ("COLUMN", str, "the column that holds item names, in the data or in --names"),
+    "split_column": ("COLUMN", str, "the column that holds train, valid or test"),
+    "names": ("FILE", str, "a second table, of item IDs and their names"),
+    "encoding": ("NAME", str, "the text encoding, such as utf-8, gbk, big5 or cp1252"),
+    "separator": ("TEXT", str, "the delimiter between fields, such as ; or tab or space"),
+    "header_line": ("N", int, "the line that names the columns; 0 for no header"),
+    "sheet": ("NAME", str, "the sheet to read from a workbook"),
+    "layout": (None, str, "table: one interaction a row; lists: a user and all their items"),
+    "dates": (None, str, "the order of day, month and year in a date such as 01/02/03"),
+    "decimal": ("MARK", str, "the decimal mark, . or ,"),
+    "min_rating": ("X", float, "drop the rows that are rated below X"),
+    "core": ("K", int, "k-core filter: keep users and items with K or more interactions"),
+    "split": (None, str, "the train/test split; auto is the data's own, or else random"),
+    "test_share": ("X", float, "the fraction of the interactions held out for the test"),
+    "validation_share": ("X", float, "the fraction of the interactions held out for validation"),
+    "split_seed": ("N", int, "the random seed of the split"),
 }
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading and splitting (what is not given is detected)")
-    for name, (text, settings) in _OPTIONS.items():
+    for name, (metavar, kind, text) in _OPTIONS.items():
         default = getattr(Reading, name)
         shown = "" if default in (None, "auto") else f" (default: {default})"
-        group.add_argument(flag(name), default=default, help=text + shown, **settings)
+        group.add_argument(
+            flag(name),
+            type=kind,
+            choices=CHOICES.get(name),
+            default=default,
+            metavar=metavar,
+            help=text + shown,
+        )
 
 
 def dataset_from(source: str, options: argparse.Namespace, console: Console) -> Dataset:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,13 @@ import scipy.sparse as sp
 from nbkit.display.console import Console, console_for
 from nbkit.errors import NbkitError, error
 from nbkit.host import Host
+from nbkit.keywords import as_keywords, flag, keyword_errors
 from nbkit.recsys.data import published
+from nbkit.recsys.data.assembly import assemble
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.data.demo import demo
-from nbkit.recsys.data.interactions import Interactions, assemble, from_dataset, from_matrix
-from nbkit.recsys.data.options import Reading, flag
+from nbkit.recsys.data.interactions import Interactions, from_dataset, from_matrix
+from nbkit.recsys.data.options import KEYWORDS, Reading
 from nbkit.recsys.data.readers import dialect, files, folders, limits, text
 from nbkit.recsys.data.readers.adjacency_lists import read_lists
 
@@ -36,7 +39,10 @@ def load_dataset(source: Any = "demo", *, progress: bool = True, **options: Any)
     The options are those of `nbkit data`, as in `user_column="buyer"`, `min_rating=4`, `core=5`,
     `names="products.csv"` or `split="time"`.
     """
-    return load(source, console_for(progress), Reading.of(options))
+    with keyword_errors(KEYWORDS):
+        data = load(source, console_for(progress), Reading.of(options))
+    notes = [as_keywords(note, KEYWORDS) for note in data.notes]
+    return data if notes == list(data.notes) else replace(data, notes=notes)
 
 
 def load(source: Any, console: Console, reading: Reading | None = None) -> Dataset:
@@ -92,7 +98,11 @@ def _from_name(source: str, console: Console, reading: Reading) -> Dataset:
         chosen = [members[name]() for name in choice.files]
         rows = _read(chosen, list(choice.files.values()), reading, choice.paper, named)
         rows.read_as["files"] = list(map(str, choice.files))
+        if file is None:
+            rows.files += [path / name for name in (*choice.files, choice.names) if name]
         del chosen
+    if file is not None:
+        rows.files.append(path)
     del file
     if catalogue and rows.names is None and "columns" in rows.read_as:
         try:
@@ -133,7 +143,8 @@ def _finish(name: str, rows: Interactions, reading: Reading, benchmark: bool = F
                 "bad-option", f"{name} is no table, so {idle[0]} has no effect.", "Omit it."
             )
     if isinstance(reading.names, (str, os.PathLike)):
-        _add_names(rows, files.on_disk(Path(reading.names).expanduser()), reading)
+        rows.files.append(Path(os.path.expanduser(reading.names)))
+        _add_names(rows, files.on_disk(rows.files[-1]), reading)
     elif reading.names is not None:
         _add_names(rows, reading.names, reading)
     rows.place = None  # and with it the file's bytes

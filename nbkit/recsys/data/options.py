@@ -12,10 +12,12 @@ from typing import Any
 
 from nbkit.errors import NbkitError, error
 
-SPLITS = ("auto", "random", "last", "time", "given", "none")
-LAYOUTS = ("auto", "table", "lists")
-DATE_ORDERS = ("auto", "day-first", "month-first", "year-first")
-DECIMALS = ("auto", ".", ",")
+CHOICES = {
+    "split": ("auto", "random", "last", "time", "given", "none"),
+    "layout": ("auto", "table", "lists"),
+    "dates": ("auto", "day-first", "month-first", "year-first"),
+    "decimal": ("auto", ".", ","),
+}
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -54,15 +56,14 @@ class Reading:
         return cls(**keywords)
 
     def __post_init__(self) -> None:
-        choices = {"split": SPLITS, "layout": LAYOUTS, "dates": DATE_ORDERS, "decimal": DECIMALS}
-        for name, allowed in choices.items():
+        for name, allowed in CHOICES.items():
             if getattr(self, name) not in allowed:
                 raise self._bad(name, f"one of {', '.join(map(repr, allowed))}")
         for name, least in (("core", 1), ("split_seed", 0), ("header_line", 0)):
             value = getattr(self, name)
             whole = isinstance(value, Integral) and least <= int(value) < 2**32
             if not whole and (name, value) != ("header_line", None):
-                raise self._bad(name, f"a whole number from {least} to {2**32 - 1:,}")
+                raise self._bad(name, f"an integer from {least} to {2**32 - 1:,}")
         for name in ("test_share", "validation_share"):
             if not isinstance(getattr(self, name), Real) or not 0 <= getattr(self, name) < 1:
                 raise self._bad(name, "at least 0 and below 1, as in 0.2")
@@ -82,6 +83,11 @@ class Reading:
             except (LookupError, TypeError, ValueError):
                 raise self._bad("encoding", "the name of one, as in utf-8, gbk or cp1252") from None
 
+    @property
+    def by_time(self) -> bool:
+        """Whether the split needs a time for every row."""
+        return self.split in ("last", "time")
+
     def given(self) -> list[str]:
         """The names of the options that differ from their defaults."""
         values = ((field, getattr(self, field.name)) for field in fields(self))
@@ -96,5 +102,4 @@ class Reading:
         return error("bad-option", summary, f"It must be {wanted}.")
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+KEYWORDS = {field.name: CHOICES.get(field.name, ()) for field in fields(Reading)}

@@ -64,7 +64,7 @@ def _download(urls: list[str], digest: str, path: Path, console: Console) -> Non
         "download-failed",
         f"{path.name} of {path.parent.name} could not be downloaded.",
         "Nothing half-written was kept. Try again, set NBKIT_DATA_URL to a mirror, or copy "
-        "train.txt and test.txt into a folder and give that to --dataset.",
+        "train.txt and test.txt into a folder and give that folder as the data set.",
         **failures,
     )
 

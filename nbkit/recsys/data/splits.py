@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from datetime import datetime, timezone
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
 
 from nbkit.display.report import plural
 from nbkit.errors import error
@@ -18,21 +19,22 @@ TRAIN, TEST, VALIDATION = 0, 1, 2  # a pair that is given in two parts goes to t
 class Pairs(NamedTuple):
     """Distinct, and in order of user and then of item."""
 
-    user: Any
-    item: Any
-    time: Any = None
-    part: Any = None
+    user: NDArray[np.int32]
+    item: NDArray[np.int32]
+    time: NDArray[np.float64] | None = None
+    part: NDArray[np.int8] | None = None
 
 
-def hold_out(train: Any, share: float, seed: int) -> tuple[Any, Any]:
+def hold_out(train: csr_matrix, share: float, seed: int) -> tuple[csr_matrix, csr_matrix]:
     """Split a CSR matrix into (kept, held) as the random split does."""
     train = train.sorted_indices()
-    pairs = Pairs(np.repeat(np.arange(train.shape[0]), np.diff(train.indptr)), train.indices)
-    part = _at_random(pairs, share, 0, seed)
-    return matrix(pairs, part == TRAIN, train.shape), matrix(pairs, part == TEST, train.shape)
+    user = np.repeat(np.arange(train.shape[0], dtype=np.int32), np.diff(train.indptr))
+    part = _at_random(Pairs(user, train.indices), share, 0, seed)
+    kept, held = (matrix(user, train.indices, part == k, train.shape) for k in (TRAIN, TEST))
+    return kept, held
 
 
-def divide(pairs: Pairs, split: str, reading: Reading, notes: list[str]) -> Any:
+def divide(pairs: Pairs, split: str, reading: Reading, notes: list[str]) -> NDArray[np.int8]:
     """Each pair's part."""
     if split == "random":
         return _at_random(pairs, reading.test_share, reading.validation_share, reading.split_seed)
@@ -40,16 +42,22 @@ def divide(pairs: Pairs, split: str, reading: Reading, notes: list[str]) -> Any:
         return _last_out(pairs, reading.split_seed, notes)
     if split == "time":
         return _by_time(pairs, reading.test_share, reading.validation_share, notes)
-    return pairs.part if split == "given" else np.full(len(pairs.user), TRAIN, np.int8)
+    return np.full(len(pairs.user), TRAIN, np.int8) if pairs.part is None else pairs.part
 
 
-def matrix(pairs: Pairs, chosen: Any, shape: tuple[int, int]) -> Any:
+def matrix(
+    user: NDArray[np.int32],
+    item: NDArray[np.int32],
+    chosen: NDArray[np.bool_],
+    shape: tuple[int, int],
+) -> csr_matrix:
+    """Of the chosen pairs, which must be in order."""
     at = np.flatnonzero(chosen)
-    starts = np.searchsorted(pairs.user[at], np.arange(shape[0] + 1, dtype=pairs.user.dtype))
-    return sp.csr_matrix((np.ones(len(at), np.float32), pairs.item[at], starts), shape)
+    starts = np.searchsorted(user[at], np.arange(shape[0] + 1, dtype=user.dtype))
+    return csr_matrix((np.ones(len(at), np.float32), item[at], starts), shape)
 
 
-def occurs(codes: Any, chosen: Any, count: int) -> Any:
+def occurs(codes: NDArray[np.int32], chosen: NDArray[np.bool_], count: int) -> NDArray[np.bool_]:
     """For each of `count` codes, whether a chosen pair has it."""
     found = np.zeros(count + 1, bool)
     found[(codes + 1) * chosen] = True  # much faster than picking by a random mask
@@ -64,7 +72,7 @@ def why_nothing_is_held(pairs: Pairs, split: str) -> str:
     return "no test pair can be scored, which takes a user and an item that are both in train."
 
 
-def _at_random(pairs: Pairs, test: float, validation: float, seed: int) -> Any:
+def _at_random(pairs: Pairs, test: float, validation: float, seed: int) -> NDArray[np.int8]:
     """Shares of each user's pairs. Every user and every item keeps one to train on."""
     degrees, of_items = np.bincount(pairs.user), np.bincount(pairs.item)
     # Whoever has every item would be scored on a ranking of nothing but right answers.
@@ -89,8 +97,9 @@ def _at_random(pairs: Pairs, test: float, validation: float, seed: int) -> Any:
     return part
 
 
-def _last_out(pairs: Pairs, seed: int, notes: list[str]) -> Any:
+def _last_out(pairs: Pairs, seed: int, notes: list[str]) -> NDArray[np.int8]:
     """Each user's last item is for the test and the one before for validation, if one is left."""
+    assert pairs.time is not None
     starts = np.flatnonzero(np.diff(pairs.user, prepend=-1))
     degrees = np.diff(starts, append=len(pairs.user))
     # Ties go by lot, since the order of the rows or of the ids would favour some items.
@@ -109,12 +118,13 @@ def _last_out(pairs: Pairs, seed: int, notes: list[str]) -> Any:
     return part
 
 
-def _by_time(pairs: Pairs, test: float, validation: float, notes: list[str]) -> Any:
+def _by_time(pairs: Pairs, test: float, validation: float, notes: list[str]) -> NDArray[np.int8]:
     """Two moments cut the pairs of all users. Pairs of one moment stay together."""
+    assert pairs.time is not None
     ordered = np.sort(pairs.time)
     if ordered[0] == ordered[-1]:
-        summary = "Every pair has the same time, so there is nowhere to cut."
-        raise error("no-data", summary, "Check --time-column, or give --split random.")
+        summary = "Every pair that is left has the same time, so there is nowhere to cut."
+        raise error("no-data", summary, "Lower --core, or give --split random.")
     second = ordered[np.searchsorted(ordered, ordered[0], "right")]
     part, cuts = np.full(len(ordered), TRAIN, np.int8), []
     for which, own, share in ((VALIDATION, validation, test + validation), (TEST, test, test)):
@@ -127,7 +137,7 @@ def _by_time(pairs: Pairs, test: float, validation: float, notes: list[str]) -> 
     return part
 
 
-def _lots(count: int, seed: int) -> Any:
+def _lots(count: int, seed: int) -> NDArray[np.uint32]:
     rng = np.random.RandomState(seed % 2**32)  # the one NumPy generator whose stream never changes
     return rng.randint(0, 2**32, count, np.uint32)
 

@@ -37,7 +37,7 @@ def refusal(monkeypatch, url, cache):
     with pytest.raises(NbkitError) as raised:
         load_dataset("gowalla")
     assert not [path for path in cache.rglob("*") if path.is_file()]
-    assert "--dataset" in str(raised.value)
+    assert "NBKIT_DATA_URL" in str(raised.value)
     return str(raised.value)
 
 

@@ -153,7 +153,7 @@ def test_a_matrix_keeps_its_numbers_as_ids(kind):
     matrix = kind(np.array([[0, 5, 1], [0, 0, 0], [0, 4, 0]]))
     assert pairs(load_dataset(matrix)) == {("0", "1"), ("0", "2"), ("2", "1")}
     assert load_dataset(matrix, min_rating=4, names={1: "One"}).item_names == ["One"]
-    with pytest.raises(NbkitError, match="--user-column has no effect"):
+    with pytest.raises(NbkitError, match="user_column= has no effect"):
         load_dataset(matrix, user_column=1)
 
 
@@ -164,7 +164,7 @@ def test_the_sheet_with_the_table_is_found_or_asked_for(tmp_path, monkeypatch):
     assert "at row 3" in data.notes[0]
 
     two = workbook(march=rows, april=[rows[0], [2, "z"]])
-    with pytest.raises(NbkitError, match=r"(?s)'march', 'april'.*--sheet"):
+    with pytest.raises(NbkitError, match=r"(?s)'march', 'april'.*sheet="):
         read(tmp_path, two)
     assert read(tmp_path, two, sheet="april").items == ["z"]
     monkeypatch.setitem(sys.modules, "python_calamine", None)
@@ -223,7 +223,7 @@ def test_names_come_from_a_table_or_the_commonest_in_a_column(tmp_path):
 
     table = saved(tmp_path, "de,item,fr\nTee,x,Thé\n", "labels.csv")
     assert read(tmp_path, text, names=table, name_column="fr").item_names == ["Thé", "y"]
-    with pytest.raises(NbkitError, match="--name-column"):
+    with pytest.raises(NbkitError, match="name_column="):
         read(tmp_path, text, names=table)
     with pytest.raises(NbkitError, match="has none of the items"):
         read(tmp_path, text, names=pd.Series({"X": "Tea"}))

@@ -77,7 +77,7 @@ def test_tables_as_people_save_them(number, capsys):
     ("number", "split", "words"),
     [
         *((number, "auto", SAID[number]) for number in range(21, 25)),
-        (15, "time", "column date could be day-first or month-first.*--dates day-first"),
+        (15, "time", "column date could be day-first or month-first.*dates=.day-first"),
         (25, "random", "no user has 2 or more items, so nothing can be held out"),
     ],
 )

@@ -105,7 +105,7 @@ def test_the_core_is_what_peeling_leaves(log, k):
     if core:
         assert pairs(load(log, core=k)) == core
     else:
-        with pytest.raises(NbkitError, match="Lower --core"):
+        with pytest.raises(NbkitError, match="Lower core="):
             load(log, core=k)
 
 

@@ -1,4 +1,4 @@
-"""Text tables as people save them: the same pairs, or a message that names cause and cure."""
+"""Text tables as people save them: the same pairs, or a message that names cause and fix."""
 
 import csv
 import io
@@ -104,7 +104,7 @@ def test_gbk_and_western_files_are_told_apart(tmp_path, words):
     data = read(tmp_path, text.encode(encoding))
 
     assert set(data.items) == set(words)
-    assert "--encoding" in data.notes[0]
+    assert "encoding=" in data.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_an_untidy_file_gives_the_clean_pairs_and_says_what_it_did(tmp_path, tex
 
 
 @pytest.mark.parametrize(
-    ("text", "words", "cure"),
+    ("text", "words", "fix"),
     [
         ("ann,tea\nbo,jam\n", "line 1 may be a header", {"header_line": 0}),
         ("1 2 3\n4 5 6\n", "may be all items", {"layout": "table"}),
@@ -152,11 +152,11 @@ def test_an_untidy_file_gives_the_clean_pairs_and_says_what_it_did(tmp_path, tex
         ("user,item\na,x\nb,y".encode("utf-16-le"), "not plain", {"encoding": "utf-16-le"}),
     ],
 )
-def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path, text, words, cure):
-    (option,) = cure
-    with pytest.raises(NbkitError, match=f"(?s){words}.*--{option.replace('_', '-')}"):
+def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path, text, words, fix):
+    (option,) = fix
+    with pytest.raises(NbkitError, match=f"(?s){words}.*{option}="):
         read(tmp_path, text)
-    assert len(read(tmp_path, text, **cure).users) == (1 if cure.get("layout") == "lists" else 2)
+    assert len(read(tmp_path, text, **fix).users) == (1 if fix.get("layout") == "lists" else 2)
 
 
 @pytest.mark.parametrize(
@@ -171,12 +171,12 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path, text, word
         ("user,item\na,绿茶紫砂壶\nb,茶".encode()[:-1], {}, "line 3: this is not UTF-8"),
         (CLEAN + "cy,tea,good\n", {"min_rating": 1}, "line 5: 'good' in column rating"),
         (CLEAN, {"min_rating": 6}, "No interaction is left.*3 rows below 6"),
-        ("user,item\na,x\n", {"min_rating": 1}, "--rating-column"),
-        (CLEAN, {"split": "time"}, "--time-column"),
-        (CLEAN, {"split": "given"}, "--split-column"),
+        ("user,item\na,x\n", {"min_rating": 1}, "rating_column="),
+        (CLEAN, {"split": "time"}, "time_column="),
+        (CLEAN, {"split": "given"}, "split_column="),
         (CLEAN, {"user_column": "who"}, "(?s)no column 'who'.*'user', 'item', 'rating'"),
         (CLEAN, {"user_column": 2, "item_column": 2}, "both the user and the item"),
-        (CLEAN, {"core": 3}, "Lower --core"),
+        (CLEAN, {"core": 3}, "Lower core="),
         (CLEAN, {"core": 0}, "core cannot be 0"),
         (CLEAN, {"encoding": "hex"}, "encoding cannot be"),
         (CLEAN, {"test_share": 0.5}, "no effect"),
@@ -216,7 +216,7 @@ def test_numbers_in_any_spelling_meet_the_threshold(tmp_path, cells, kept):
 
 def test_a_mark_that_may_be_decimal_or_thousands_is_not_guessed(tmp_path):
     text = "user;item;quantity\na;x;1.250\nb;x;7\n"
-    with pytest.raises(NbkitError, match=r"(?s)line 2: '1.250'.*--decimal"):
+    with pytest.raises(NbkitError, match=r"(?s)line 2: '1.250'.*decimal="):
         read(tmp_path, text, min_rating=5)
     assert read(tmp_path, text, min_rating=5, decimal=",").users == ["a", "b"]
     assert read(tmp_path, text, min_rating=5, decimal=".").users == ["b"]
@@ -226,7 +226,7 @@ def test_a_mark_that_may_be_decimal_or_thousands_is_not_guessed(tmp_path):
 def test_negative_labels_are_dropped_and_the_offered_setting_keeps_them(tmp_path, no, yes):
     text = f"user,item,clicked\na,x,{yes}\nb,x,{no}\n"
     data = read(tmp_path, text)
-    offered = float(data.notes[0].split("--min-rating ")[1].split()[0])
+    offered = float(data.notes[0].split("min_rating=")[1].split()[0])
     assert (data.users, read(tmp_path, text, min_rating=offered).users) == (["a"], ["a", "b"])
 
 

@@ -10,7 +10,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nbkit.errors import NbkitError, error
-from nbkit.recsys.data.options import Reading, flag
+from nbkit.keywords import flag
+from nbkit.recsys.data.options import Reading
 from nbkit.recsys.data.readers.limits import malformed, quoted
 
 HEADER_WITHIN = 50  # rows

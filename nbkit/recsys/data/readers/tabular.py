@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbkit.errors import error
+from nbkit.errors import NbkitError, error
 from nbkit.recsys.data.interactions import Interactions
 from nbkit.recsys.data.options import Reading
 from nbkit.recsys.data.readers import columns, dates, names, values
@@ -33,7 +33,7 @@ def interactions(
     """`parts` has each table's part of a given split. If `named`, names come from elsewhere."""
     roles = [_roles(table, reading, named, parts[0] is not None) for table in tables]
     shared = [role for role in roles[0] if all(role in found for found in roles)]
-    wanted = [role for role in shared if role != "time" or reading.split in ("last", "time")]
+    wanted = shared
     read = [table.read([found[r] for r in wanted]) for table, found in zip(tables, roles)]
     sizes = [len(cells[0]) for cells in read]
     if not any(sizes):
@@ -63,8 +63,7 @@ def interactions(
     rows.notes += values.doubts("user", users) + values.doubts("item", items)
     _apply_measures(rows, found, reading, tables[0].read_as.get("separator"))
     if "time" in found:
-        rows.time = dates.times(found["time"], reading.dates, reading.decimal)
-        rows.drop(~np.isfinite(rows.time), f"with no time in column {called['time']}")
+        _add_times(rows, found["time"], reading)
     if parts[0] is not None:
         rows.part = np.repeat(np.array(parts, np.int8), sizes)
     elif "split" in found:
@@ -130,6 +129,22 @@ def _drop_what_has_no_ids(rows: Interactions, called: dict[str, str]) -> None:
             if ids[codes[last]].lower().rstrip(":") in _TOTALS:
                 total = codes == codes[last]
                 rows.drop(total & (np.count_nonzero(total) == 1), "of totals")
+
+
+def _add_times(rows: Interactions, column: values.Column, reading: Reading) -> None:
+    """Times that cannot be read stop only a split that needs them."""
+    if not rows.kept.all():  # a dropped row may hold anything
+        column = replace(column, cells=pc.if_else(pa.array(rows.kept), column.cells, None))
+    try:
+        time = dates.times(column, reading.dates, reading.decimal)
+    except NbkitError as failure:
+        if reading.by_time:
+            raise
+        rows.notes.append(f"Read no times. {failure.finding.summary} {failure.finding.remedy}")
+        return
+    known = np.isfinite(time)
+    if reading.by_time or known.any():
+        rows.time = np.where(known, time, np.nan)
 
 
 def _apply_measures(

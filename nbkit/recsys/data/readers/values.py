@@ -164,7 +164,7 @@ def numbers(column: Column, decimal: str, strict: bool, wary: bool = False) -> A
         raise column.fault(row, "is not a number", "Correct it, or check --decimal.")
     if strict and None not in readings[-1] and (differ := np.abs(best - other) > 0).any():
         row, cause = np.argmax(differ[codes]), "may have a decimal mark or a thousands mark"
-        raise column.fault(row, cause, "Give --decimal . or --decimal ,", "ambiguous-data")
+        raise column.fault(row, cause, "Give --decimal '.' or --decimal ','.", "ambiguous-data")
     return best[codes]
 
 

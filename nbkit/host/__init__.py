@@ -1,4 +1,4 @@
-"""The door to the operating system. Tests put a recorded machine behind it."""
+"""The door to the operating system. Tests put a simulated machine behind it."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nbkit.host import memory
+from nbkit.host.processes import started
 from nbkit.machine import Python, System
 
 _ANSWER = "nbkit-answer "
@@ -101,51 +103,57 @@ class Host:
         activation: str = "",
     ) -> Outcome:
         """Run a program. On a timeout or an interrupt it is killed with all that it started."""
-        if activation:
-            argv = ["bash", "-c", after_activation(activation), "nbkit", *argv]
         try:
-            process = _start(argv, env)
-        except OSError as failure:
-            return Outcome(127, f"{argv[0]}: {failure.strerror}")
-        try:
-            output, _ = process.communicate(timeout=timeout)
-            return Outcome(process.returncode, output.decode(errors="replace"))
+            with started(_activated(argv, activation), env) as process:
+                output, _ = process.communicate(timeout=timeout)
         except subprocess.TimeoutExpired as late:
             return Outcome(None, (late.output or b"").decode(errors="replace"))
-        finally:
-            if process.returncode is None:
-                _kill(process)
+        except OSError as failure:
+            return Outcome(127, f"{argv[0]}: {failure.strerror}")
+        return Outcome(process.returncode, output.decode(errors="replace"))
 
     def stream(
         self,
         argv: Sequence[str],
         on_line: Callable[[str], None],
         env: Mapping[str, str] | None = None,
+        activation: str = "",
+        locks: Sequence[int] = (),
     ) -> Outcome:
-        """Run a program that must not be killed halfway. An interrupt lets it clean up."""
+        """Run a program that takes its time. One interrupt lets it clean up; a second kills it.
+
+        `locks` are file descriptors that it holds too, so that they outlast a kill of this process.
+        """
+        argv, lines = _activated(argv, activation), []
         if self.which(argv[0]) is None:
             return Outcome(127, f"{argv[0]} is not installed")
-        lines = []
-        with _start(argv, {"PYTHONUNBUFFERED": "1", **(env or {})}) as process:
+        with started(argv, {"PYTHONUNBUFFERED": "1", **(env or {})}, locks) as process:
             try:
                 for line in process.stdout or ():
                     lines.append(line.decode(errors="replace"))
                     on_line(lines[-1])
-            except BaseException:
-                process.send_signal(signal.SIGINT)
+                process.wait()
+            except KeyboardInterrupt:
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGINT)
                 process.communicate()
                 raise
         return Outcome(process.returncode, "".join(lines))
 
     def call(
         self,
-        function: str,
+        function: Callable[..., object] | str,
         timeout: float,
         env: Mapping[str, str] | None = None,
         activation: str = "",
         **arguments: Any,
     ) -> Outcome:
-        """Call "module:function" in a new Python, where a broken torch can crash harmlessly."""
+        """Call a function in a new Python, where a broken torch can crash harmlessly.
+
+        One whose module imports torch, and so cannot be imported here, is named "module:function".
+        """
+        if not isinstance(function, str):
+            function = f"{function.__module__}:{function.__name__}"
         call = [*function.split(":"), json.dumps(arguments), *map(str, sys.path)]
         return self.run([sys.executable, "-c", _CHILD, *call], timeout, env, activation)
 
@@ -199,11 +207,8 @@ class Host:
             return None
 
     def free_memory(self) -> int | None:
-        """Bytes that can still be had, where the system says."""
-        free = re.search(r"MemAvailable:\s*(\d+) kB", self.read("/proc/meminfo") or "")
-        limit = (self.read("/sys/fs/cgroup/memory.max") or "").strip()
-        bounds = [int(free[1]) * 1024] if free else []
-        return min([*bounds, int(limit)] if limit.isdigit() else bounds, default=None)
+        """Bytes that this process can still take, under its ulimits and cgroups too."""
+        return memory.free_memory(self.read)
 
     def cache_dir(self) -> Path:
         if chosen := self.env.get("NBKIT_CACHE"):
@@ -223,23 +228,5 @@ def after_activation(activation: str) -> str:
     return f'nbkit_command=("$@")\nset --\n{activation}\nexec "${{nbkit_command[@]}}"\n'
 
 
-def _start(argv: Sequence[str], env: Mapping[str, str] | None) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        argv,
-        env={**os.environ, **(env or {})},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    )
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    # A tool stuck inside a driver cannot be killed, so the wait is bounded too.
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        if hasattr(os, "killpg"):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-        process.wait(timeout=1)
-    if process.stdout:
-        process.stdout.close()
+def _activated(argv: Sequence[str], activation: str) -> Sequence[str]:
+    return ["bash", "-c", after_activation(activation), "nbkit", *argv] if activation else argv

@@ -1,27 +1,74 @@
-"""The structures of csrc/abi.h and csrc/operators.h, field for field.
-
-Every field is eight bytes, so a structure is a string of `struct` codes and nests by joining.
-"""
+"""The structures of csrc/abi.h and csrc/operators.h. A pointer that is left out is null."""
 
 from __future__ import annotations
 
-from struct import Struct
+import ctypes
+from ctypes import c_double, c_int64, c_uint64, c_void_p
 
-_CSR = "PPPP qq"
-_ADAM = "PPP ddd"
-_ROWS = "PPP qq"
 
-PLACE = Struct("P q")
+def structure(name: str, *groups: tuple[str, type]) -> type[ctypes.Structure]:
+    """Each group is some field names, with spaces between, and their type."""
+    fields = [(field, kind) for names, kind in groups for field in names.split()]
+    # With no __dict__, a misspelt field raises and does not leave a null pointer.
+    return type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
 
-# The exported function, and the structure that it takes.
-ARGUMENTS = {
-    "nb_spmm": Struct(f"{_CSR} PPP q PPP {_ADAM}"),
-    "nb_bpr_loss": Struct("PPPPP qq d"),
-    "nb_bpr_gradient": Struct("PPPPP qq d"),
-    "nb_sample": Struct(f"{_CSR} PP qq Q qq"),
-    "nb_top_k": Struct(f"{_CSR} PPP qqqq"),
-    "nb_top_products": Struct(f"{_CSR} PPPP qqqq"),  # the CPU only
-    "nb_aggregate": Struct(f"{_ROWS} PPPPP qqqq"),
-    "nb_combine": Struct("PPP PPP qqqq"),
-    "nb_softmax": Struct(f"{_ROWS} PP q"),
-}
+
+Place = structure("Place", ("stream", c_void_p), ("threads", c_int64))
+Csr = structure("Csr", ("offsets columns weights schedule", c_void_p), ("rows heavy_rows", c_int64))
+Rows = structure("Rows", ("offsets edges schedule", c_void_p), ("count heavy_rows", c_int64))
+Adam = structure(
+    "Adam", ("mean variance uses", c_void_p), ("decay step_size variance_scale", c_double)
+)
+
+SpmmArgs = structure(
+    "SpmmArgs",
+    ("graph", Csr),
+    ("x z out", c_void_p),
+    ("width", c_int64),
+    ("x_mask z_mask out_mask", c_void_p),
+    ("adam", Adam),
+)
+BprLossArgs = structure(
+    "BprLossArgs",
+    ("output table triples margin squares", c_void_p),
+    ("count width", c_int64),
+    ("scale", c_double),
+)
+BprGradientArgs = structure(
+    "BprGradientArgs",
+    ("output triples order margin gradient", c_void_p),
+    ("count width", c_int64),
+    ("scale", c_double),
+)
+SampleArgs = structure(
+    "SampleArgs",
+    ("seen", Csr),
+    ("users triples", c_void_p),
+    ("num_users num_items", c_int64),
+    ("seed", c_uint64),
+    ("first count", c_int64),
+)
+TopKArgs = structure(
+    "TopKArgs",
+    ("seen", Csr),
+    ("scores users best", c_void_p),
+    ("count num_items stride k", c_int64),
+)
+TopProductsArgs = structure(
+    "TopProductsArgs",
+    ("seen", Csr),
+    ("panels items users best", c_void_p),
+    ("count num_items width k", c_int64),
+)
+AggregateArgs = structure(
+    "AggregateArgs",
+    ("rows", Rows),
+    ("index x w out winners", c_void_p),
+    ("heads width op reduce", c_int64),
+)
+CombineArgs = structure(
+    "CombineArgs",
+    ("a_index b_index out_index a b out", c_void_p),
+    ("count heads width op", c_int64),
+)
+SoftmaxArgs = structure("SoftmaxArgs", ("rows", Rows), ("logits out", c_void_p), ("heads", c_int64))

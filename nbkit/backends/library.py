@@ -16,23 +16,30 @@ class Library:
     def __init__(self, path: Path | str, kind: str, device: torch.device) -> None:
         """`kind` is the library's. The lane emulator pairs a GPU's library with CPU tensors."""
         self.name, self.device = f"native-{kind}", device
-        self.scheduled = kind != "cpu"
-        self._card = device.index if device.type == "cuda" else None
+        self.is_for_cpu = kind == "cpu"
+        self._gpu = device.index if device.type == "cuda" else None
         self._library = ctypes.CDLL(str(path))
         self._library.nb_error.restype = ctypes.c_char_p
 
-    def pointers(self, *tensors: Tensor | None) -> list[int]:
-        return [0 if tensor is None else _address(tensor) for tensor in tensors]
+    def address(self, tensor: Tensor | None) -> int | None:
+        if tensor is None:
+            return None
+        address = tensor.data_ptr()
+        if not address and tensor.numel():
+            kind = type(tensor).__name__
+            raise ValueError(f"a {kind} without memory cannot be given to a kernel")
+        return address
 
-    def call(self, name: str, *fields: float) -> None:
-        function, arguments = getattr(self._library, name), abi.ARGUMENTS[name].pack(*fields)
+    def call(self, name: str, arguments: ctypes.Structure) -> None:
+        function = getattr(self._library, name)
         # The thread count and the stream are read at every call: the caller may have changed them.
-        if self._card is None:
-            status = function(arguments, abi.PLACE.pack(0, torch.get_num_threads()))
+        if self._gpu is None:
+            place = abi.Place(threads=torch.get_num_threads())
+            status = function(ctypes.byref(arguments), ctypes.byref(place))
         else:
-            with torch.cuda.device(self._card):
-                stream = torch.cuda.current_stream(self._card).cuda_stream
-                status = function(arguments, abi.PLACE.pack(stream, 0))
+            with torch.cuda.device(self._gpu):
+                place = abi.Place(stream=torch.cuda.current_stream(self._gpu).cuda_stream)
+                status = function(ctypes.byref(arguments), ctypes.byref(place))
         if status:
             raise error(
                 "launch-failed",
@@ -41,10 +48,3 @@ class Library:
                 "ROCM_PATH at an older toolkit.",
                 error=f"{self._library.nb_error(status).decode()} ({status})",
             )
-
-
-def _address(tensor: Tensor) -> int:
-    address = tensor.data_ptr()
-    if not address and tensor.numel():
-        raise ValueError(f"a {type(tensor).__name__} without memory cannot be given to a kernel")
-    return address

@@ -1,41 +1,52 @@
-"""The training primitives on a compiled library."""
+"""The primitives on a compiled library, which holds one family of them for one dtype."""
 
 from __future__ import annotations
 
+import ctypes
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from nbkit.backends.contract import Backend, Masks
+from nbkit.backends import abi
+from nbkit.backends.contract import OPS, REDUCERS, Backend
 from nbkit.backends.library import Library
-from nbkit.backends.operands import Adam, Batch, Population
+from nbkit.backends.operands import Adam, Batch, Masks, Population
 from nbkit.csr import Csr
+from nbkit.graph import Graph, Rows
 
-_NO_ADAM = (0, 0, 0, 0.0, 0.0, 0.0)
+PANEL = 64  # users, as in csrc/cpu/top_k.cpp
 
 
 class Native(Backend):
-    def __init__(self, library: Library) -> None:
-        super().__init__(library.device)
+    def __init__(self, library: Library, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__(library.device, dtype)
         self.library, self.name = library, library.name
-        self._call, self._pointers = library.call, library.pointers
 
     def _spmm(
-        self,
-        graph: Csr,
-        x: Tensor,
-        out: Tensor,
-        z: Tensor | None,
-        masks: Masks,
-        adam: Adam | None,
+        self, graph: Csr, x: Tensor, out: Tensor, z: Tensor | None, masks: Masks, adam: Adam | None
     ) -> None:
-        step: tuple[float, ...] = _NO_ADAM
-        if adam:
-            state = self._pointers(adam.mean, adam.variance, adam.uses)
-            step = (*state, adam.decay, adam.step_size, adam.variance_scale)
-        csr = self._csr(graph, self.library.scheduled)
-        self._call(
-            "nb_spmm", *csr, *self._pointers(x, z, out), x.shape[1], *self._pointers(*masks), *step
+        p = self.library.address
+        args = abi.SpmmArgs(
+            graph=self._csr(graph, scheduled=True),
+            x=p(x),
+            z=p(z),
+            out=p(out),
+            width=x.shape[1],
+            x_mask=p(masks.x),
+            z_mask=p(masks.z),
+            out_mask=p(masks.out),
         )
+        if adam:
+            args.adam = abi.Adam(
+                mean=p(adam.mean),
+                variance=p(adam.variance),
+                uses=p(adam.uses),
+                decay=adam.decay,
+                step_size=adam.step_size,
+                variance_scale=adam.variance_scale,
+            )
+        self.library.call("nb_spmm", args)
 
     def _bpr_loss(
         self,
@@ -46,29 +57,166 @@ class Native(Backend):
         margin: Tensor,
         squares: Tensor,
     ) -> None:
-        arrays = self._pointers(output, table, batch.triples, margin, squares)
-        self._call("nb_bpr_loss", *arrays, margin.shape[0], table.shape[1], scale)
+        p = self.library.address
+        args = abi.BprLossArgs(
+            output=p(output),
+            table=p(table),
+            triples=p(batch.triples),
+            margin=p(margin),
+            squares=p(squares),
+            count=margin.shape[0],
+            width=table.shape[1],
+            scale=scale,
+        )
+        self.library.call("nb_bpr_loss", args)
 
     def _bpr_gradient(
         self, output: Tensor, batch: Batch, margin: Tensor, scale: float, out: Tensor
     ) -> None:
-        arrays = self._pointers(output, batch.triples, batch.order, margin, out)
-        self._call("nb_bpr_gradient", *arrays, margin.shape[0], out.shape[1], scale)
+        p = self.library.address
+        args = abi.BprGradientArgs(
+            output=p(output),
+            triples=p(batch.triples),
+            order=p(batch.order),
+            margin=p(margin),
+            gradient=p(out),
+            count=margin.shape[0],
+            width=out.shape[1],
+            scale=scale,
+        )
+        self.library.call("nb_bpr_gradient", args)
 
     def _sample(self, population: Population, seed: int, first: int, count: int) -> Tensor:
-        seen, users = population.seen, population.users
+        p, seen, users = self.library.address, population.seen, population.users
         triples = torch.empty((count, 3), dtype=torch.int32, device=self.device)
-        arrays = *self._csr(seen), *self._pointers(users, triples)
-        self._call("nb_sample", *arrays, len(users), seen.cols, seed, first, count)
+        args = abi.SampleArgs(
+            seen=self._csr(seen),
+            users=p(users),
+            triples=p(triples),
+            num_users=len(users),
+            num_items=seen.cols,
+            seed=seed,
+            first=first,
+            count=count,
+        )
+        self.library.call("nb_sample", args)
         return triples
 
     def _top_k(self, scores: Tensor, seen: Csr, users: Tensor, k: int) -> Tensor:
+        p = self.library.address
         best = torch.empty((len(users), k), dtype=torch.int32, device=self.device)
-        arrays = *self._csr(seen), *self._pointers(scores, users, best)
-        self._call("nb_top_k", *arrays, len(users), seen.cols, scores.stride(0), k)
+        args = abi.TopKArgs(
+            seen=self._csr(seen),
+            scores=p(scores),
+            users=p(users),
+            best=p(best),
+            count=len(users),
+            num_items=seen.cols,
+            stride=scores.stride(0),
+            k=k,
+        )
+        self.library.call("nb_top_k", args)
         return best
 
-    def _csr(self, graph: Csr, scheduled: bool = False) -> tuple[int, ...]:
-        schedule, heavy_rows = graph.schedule if scheduled else (None, 0)
-        arrays = self._pointers(graph.offsets, graph.columns, graph.weights, schedule)
-        return *arrays, graph.rows, heavy_rows
+    def _top_products(
+        self, left: Tensor, right: Tensor, seen: Csr, users: Tensor, k: int
+    ) -> Tensor:
+        """The CPU has a kernel that never stores a score."""
+        if not self.library.is_for_cpu:
+            return super()._top_products(left, right, seen, users, k)
+        p, count, width = self.library.address, len(users), left.shape[1]
+        padded = F.pad(left[users], (0, 0, 0, -count % PANEL))
+        panels = padded.view(len(padded) // PANEL, PANEL, width).transpose(1, 2).contiguous()
+        best = torch.empty((count, k), dtype=torch.int64, device=self.device)
+        args = abi.TopProductsArgs(
+            seen=self._csr(seen),
+            panels=p(panels),
+            items=p(right),
+            users=p(users),
+            best=p(best),
+            count=count,
+            num_items=seen.cols,
+            width=width,
+            k=k,
+        )
+        self.library.call("nb_top_products", args)
+        return best.int()
+
+    def _aggregate(
+        self,
+        rows: Rows,
+        op: str,
+        reduce: str,
+        x: Tensor,
+        at: str,
+        w: Tensor | None,
+        out: Tensor,
+        winners: Tensor | None,
+    ) -> None:
+        p = self.library.address
+        args = abi.AggregateArgs(
+            rows=self._rows(rows),
+            index=p(rows.index(at)),
+            x=p(x),
+            w=p(w),
+            out=p(out),
+            winners=p(winners),
+            heads=x.shape[1],
+            width=x.shape[2],
+            op=OPS.index(op),
+            reduce=REDUCERS.index(reduce),
+        )
+        self.library.call("nb_aggregate", args)
+
+    def _combine(
+        self, graph: Graph, op: str, a: Tensor, a_at: str, b: Tensor | None, b_at: str, out: Tensor
+    ) -> None:
+        order: Graph | Rows = graph
+        if op == "dot" and b is not None and "e" not in (a_at, b_at):
+            # It reads much and writes little, so the edges that share a row of b go together.
+            if a_at in graph.sorted_by:
+                a, a_at, b, b_at = b, b_at, a, a_at
+            order = graph if b_at in graph.sorted_by else graph.rows(b_at)
+        p = self.library.address
+        args = abi.CombineArgs(
+            a_index=p(order.index(a_at)),
+            b_index=p(order.index(b_at)),
+            out_index=p(order.index("e")),
+            a=p(a),
+            b=p(b),
+            out=p(out),
+            count=graph.num_edges,
+            heads=a.shape[1],
+            width=a.shape[2],
+            op=OPS.index(op),
+        )
+        self.library.call("nb_combine", args)
+
+    def _softmax(self, rows: Rows, logits: Tensor, out: Tensor) -> None:
+        p = self.library.address
+        args = abi.SoftmaxArgs(
+            rows=self._rows(rows), logits=p(logits), out=p(out), heads=logits.shape[1]
+        )
+        self.library.call("nb_softmax", args)
+
+    def _csr(self, graph: Csr, scheduled: bool = False) -> ctypes.Structure:
+        p = self.library.address
+        csr = abi.Csr(
+            offsets=p(graph.offsets),
+            columns=p(graph.columns),
+            weights=p(graph.weights),
+            rows=graph.rows,
+        )
+        return self._scheduled(csr, graph) if scheduled else csr
+
+    def _rows(self, rows: Rows) -> ctypes.Structure:
+        p = self.library.address
+        return self._scheduled(
+            abi.Rows(offsets=p(rows.offsets), edges=p(rows.index("e")), count=rows.count), rows
+        )
+
+    def _scheduled(self, structure: ctypes.Structure, owner: Csr | Rows) -> ctypes.Structure:
+        if not self.library.is_for_cpu:
+            order, structure.heavy_rows = owner.schedule
+            structure.schedule = self.library.address(order)
+        return structure

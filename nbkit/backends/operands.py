@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +12,17 @@ from nbkit.csr import MOST_NODES, Csr
 
 BETAS = (0.9, 0.999)  # torch.optim.Adam's defaults; csrc/formulas.h has them too
 EPS = 1e-8
+
+
+class Masks(NamedTuple):
+    """One int32 a row, nonzero for live. None means that every row is live."""
+
+    x: Tensor | None = None  # other rows of x count as zero, whatever they hold
+    z: Tensor | None = None  # the same for z
+    out: Tensor | None = None  # other rows of out are left as they are
+
+
+NO_MASKS = Masks()
 
 
 @dataclass(frozen=True)
@@ -42,10 +54,13 @@ class Batch:
     nodes: int
 
     @classmethod
-    def split(cls, triples: Tensor, size: int, nodes: int, trusted: bool = False) -> list[Batch]:
+    def split(
+        cls, triples: Tensor, size: int, nodes: int, trusted: bool = False, float_keys: bool = False
+    ) -> list[Batch]:
         """Cut `triples` into batches, sorting all of them in one call.
 
         Checking the range waits for the device, so the sampler's own triples come as `trusted`.
+        `float_keys` is for a device that sorts floats much faster than integers.
         """
         if triples.dtype != torch.int32 or triples.dim() != 2 or triples.shape[1] != 3:
             raise ValueError("triples must be an int32 tensor of shape [count, 3]")
@@ -55,7 +70,7 @@ class Batch:
             raise ValueError(f"triples must name rows 0 to {nodes - 1}")
         triples = triples.contiguous()
         keys = triples.view(-1)
-        if keys.device.type == "npu" and nodes <= 2**24:  # its fast cores sort only floats
+        if float_keys and nodes <= 2**24:
             keys = keys.float()
         groups = in_rows_of(keys, 3 * size)
         orders = [order for group in groups for order in group.argsort(dim=1, stable=True).int()]

@@ -1,17 +1,35 @@
-"""The training primitives in plain torch: the fallback, and what a fresh library must match."""
+"""The primitives in plain torch: the fallback, the back end for float64, and the answer that a
+fresh library must match.
+
+The graph operators take edges a slice at a time, so no edges-by-features tensor is ever held.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Callable, Iterator
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nbkit.backends.contract import Backend, Masks
-from nbkit.backends.operands import BETAS, EPS, Adam, Batch, Population
+from nbkit.backends.contract import Backend
+from nbkit.backends.operands import BETAS, EPS, Adam, Batch, Masks, Population
+from nbkit.backends.splitmix import draw, key_of
 from nbkit.csr import Csr
+from nbkit.graph import Graph, Rows
 
 _RANKED_AT_ONCE = 2**21  # scores; each needs several 64-bit temporaries
 _LOW = 2**32 - 1
+VALUES_AT_ONCE = 2**20
+NO_WINNER = 2**31 - 1  # above every edge id
+
+APPLY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "add": torch.add,
+    "sub": torch.sub,
+    "mul": torch.mul,
+    "div": torch.div,
+    "dot": lambda a, b: (a * b).sum(2, keepdim=True),
+}
 
 
 class Reference(Backend):
@@ -72,28 +90,28 @@ class Reference(Backend):
         self, output: Tensor, batch: Batch, margin: Tensor, scale: float, out: Tensor
     ) -> None:
         user, positive, negative = output[batch.triples].unbind(1)
-        pulls = torch.stack([negative - positive, -user, user], 1)
-        pulls = (pulls * (scale * margin.sigmoid())[:, None, None]).flatten(0, 1)
-        self._set_sums(out, batch, pulls)
+        gradients = torch.stack([negative - positive, -user, user], 1)
+        gradients = (gradients * (scale * margin.sigmoid())[:, None, None]).flatten(0, 1)
+        self._set_sums(out, batch, gradients)
 
-    def _set_sums(self, out: Tensor, batch: Batch, pulls: Tensor) -> None:
-        """Each of the batch's rows becomes the sum of the `pulls` of its slots."""
+    def _set_sums(self, out: Tensor, batch: Batch, gradients: Tensor) -> None:
+        """Each of the batch's rows becomes the sum of the `gradients` of its slots."""
         rows = batch.triples.flatten().long()
         out.index_fill_(0, rows, 0.0)
         # Each of these two adds in a fixed order on one kind of device only.
         if out.is_cuda:
-            out.index_put_((rows,), pulls, accumulate=True)
+            out.index_put_((rows,), gradients, accumulate=True)
         else:
-            out.index_add_(0, rows, pulls)
+            out.index_add_(0, rows, gradients)
 
     def _sample(self, population: Population, seed: int, first: int, count: int) -> Tensor:
         seen = population.seen
-        key = _mix(torch.tensor(_signed(seed), device=self.device))
+        key = key_of(seed, self.device)
         n = 3 * torch.arange(first, first + count, device=self.device)
-        user = population.users[_draw(key, n, len(population.users))].long()
+        user = population.users[draw(key, n, len(population.users))].long()
         begin, degree = seen.offsets[user], seen.degrees[user]
-        positive = seen.columns[begin + _draw(key, n + 1, degree)]
-        rank = _draw(key, n + 2, seen.cols - degree)
+        positive = seen.columns[begin + draw(key, n + 1, degree)]
+        rank = draw(key, n + 2, seen.cols - degree)
         # Count the user's items below the rank-th missing one, a binary digit at a time.
         below = torch.zeros_like(rank)
         for digit in reversed(range(seen.cols.bit_length())):
@@ -117,6 +135,84 @@ class Reference(Backend):
             into[:, : seen.cols] = top.indices.masked_fill(top.values == never, -1)
         return best
 
+    def _aggregate(
+        self,
+        rows: Rows,
+        op: str,
+        reduce: str,
+        x: Tensor,
+        at: str,
+        w: Tensor | None,
+        out: Tensor,
+        winners: Tensor | None,
+    ) -> None:
+        if reduce in ("sum", "mean"):
+            total = torch.zeros_like(out, dtype=widened(out.dtype))
+            for owners, _, values in messages(rows, op, x, at, w):
+                total.index_add_(0, owners, values)
+            if reduce == "mean":
+                total /= rows.degrees.clamp(min=1)[:, None, None]
+            out.copy_(total)
+            return
+
+        sign = 1 if reduce == "max" else -1
+        best = torch.full_like(out, -torch.inf, dtype=widened(out.dtype))
+        for owners, _, values in messages(rows, op, x, at, w):
+            values = (sign * values).masked_fill_(values.isnan(), -torch.inf)
+            best.scatter_reduce_(0, owners[:, None, None].expand_as(values), values, "amax")
+        out.copy_(sign * best)
+        if winners is not None:
+            winners.fill_(NO_WINNER)
+            for owners, edges, values in messages(rows, op, x, at, w):
+                lost = sign * values != best.index_select(0, owners)
+                ids = edges[:, None, None].expand_as(values).masked_fill(lost, NO_WINNER)
+                winners.scatter_reduce_(0, owners[:, None, None].expand_as(values), ids, "amin")
+            winners.masked_fill_(best == -torch.inf, -1)
+
+    def _combine(
+        self, graph: Graph, op: str, a: Tensor, a_at: str, b: Tensor | None, b_at: str, out: Tensor
+    ) -> None:
+        for part in slices(graph.num_edges, a):
+            values = _gather(a, graph.index(a_at), part)
+            if b is not None:
+                values = APPLY[op](values, _gather(b, graph.index(b_at), part))
+            out[part] = values
+
+    def _softmax(self, rows: Rows, logits: Tensor, out: Tensor) -> None:
+        wide = type(self)(self.device, widened(self.dtype))
+        values = logits.to(wide.dtype)[:, :, None]
+        owners = torch.empty_like(rows.index("e"))
+        owners.index_copy_(0, rows.index("e").long(), rows.index(rows.end))
+        highest, _ = wide.aggregate(rows, "copy", "max", values, "e")
+        values = (values - highest.index_select(0, owners)).exp_()
+        total, _ = wide.aggregate(rows, "copy", "sum", values, "e")
+        out.copy_(values.div_(total.index_select(0, owners))[:, :, 0])
+
+
+def widened(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype is torch.float64 else torch.float32
+
+
+def slices(edges: int, features: Tensor) -> Iterator[slice]:
+    size = max(VALUES_AT_ONCE // (features.shape[1] * features.shape[2]), 1)
+    return (slice(start, start + size) for start in range(0, edges, size))
+
+
+def messages(
+    rows: Rows, op: str, x: Tensor, at: str, w: Tensor | None
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """For each slice of the slots: their rows as int64, their edge ids, and op(x, w)."""
+    for part in slices(rows.counts["e"], x):
+        values = _gather(x, rows.index(at), part)
+        if w is not None:
+            values = APPLY[op](values, _gather(w, rows.index("e"), part)[:, :, None])
+        yield rows.index(rows.end)[part].long(), rows.index("e")[part], values
+
+
+def _gather(data: Tensor, index: Tensor | None, part: slice) -> Tensor:
+    picked = data[part] if index is None else data.index_select(0, index[part])
+    return picked.to(widened(data.dtype))
+
 
 def _where(mask: Tensor | None, live: Tensor, other: Tensor | float) -> Tensor:
     return live if mask is None else torch.where(mask[:, None] != 0, live, other)
@@ -129,25 +225,3 @@ def entries(graph: Csr, rows: Tensor) -> tuple[Tensor, Tensor]:
     places = torch.arange(int(so_far[-1]), device=rows.device)
     i = torch.searchsorted(so_far, places, right=True)  # torch_npu 2.1 lacks repeat_interleave
     return i, graph.columns[places + (end - so_far)[i]].long()
-
-
-# csrc/formulas.h in signed arithmetic, which wraps to the same bits.
-
-
-def _signed(value: int) -> int:
-    return value - 2**64 if value >= 2**63 else value
-
-
-def _shift(x: Tensor, by: int) -> Tensor:
-    return (x >> by) & ((1 << (64 - by)) - 1)
-
-
-def _mix(x: Tensor) -> Tensor:
-    x = (x ^ _shift(x, 30)) * _signed(0xBF58476D1CE4E5B9)
-    x = (x ^ _shift(x, 27)) * _signed(0x94D049BB133111EB)
-    return x ^ _shift(x, 31)
-
-
-def _draw(key: Tensor, n: Tensor, bound: Tensor | int) -> Tensor:
-    bits = _mix(key + (n + 1) * _signed(0x9E3779B97F4A7C15))
-    return (_shift(bits, 32) * bound + (((bits & _LOW) * bound) >> 32)) >> 32

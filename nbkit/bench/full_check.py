@@ -16,9 +16,10 @@ import torch
 from torch import Tensor
 
 from nbkit import ops
-from nbkit.backends import chooser, operator_suite, selfcheck
-from nbkit.backends.operator_suite import FAMILIES, TOLERANCES
+from nbkit.backends import cases, chooser
+from nbkit.backends.cases import TOLERANCES
 from nbkit.errors import FallbackWarning
+from nbkit.ext.sources import OPERATOR_FAMILIES
 from nbkit.graph import Graph
 
 Verdict = tuple[str, float, str]  # the back end, the largest error and the case that had it
@@ -29,10 +30,12 @@ def run_all(place: str, plugin: str | None) -> dict[str, Any]:
         importlib.import_module(plugin)
     device = torch.empty(0, device=place).device
     groups: list[tuple[str, torch.dtype, Callable[[], Verdict]]] = [
-        ("training", torch.float32, partial(_training, device))
+        ("training", torch.float32, partial(_family, device, torch.float32, "training"))
     ]
     for dtype in TOLERANCES:
-        groups += [(name, dtype, partial(_family, device, dtype, name)) for name in FAMILIES]
+        groups += [
+            (name, dtype, partial(_family, device, dtype, name)) for name in OPERATOR_FAMILIES
+        ]
     groups.append(("gradients", torch.float32, partial(_gradients, device)))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -49,28 +52,19 @@ def _judged(name: str, dtype: torch.dtype, run: Callable[[], Verdict]) -> dict[s
         return {**result, "passed": False, "detail": f"{type(failure).__name__}: {failure}"[:400]}
     passed = largest <= TOLERANCES[dtype]
     detail = f"off by {largest:.0e} at most" + ("" if passed else f", in {case}")
-    return {**result, "passed": passed, "detail": detail if case else "as Reference"}
-
-
-def _training(device: torch.device) -> Verdict:
-    backend = chooser.backend_for(device)
-    selfcheck.compare(backend)
-    return backend.name, 0, ""
+    return {**result, "passed": passed, "detail": detail}
 
 
 def _family(device: torch.device, dtype: torch.dtype, family: str) -> Verdict:
-    operators = chooser.operators_for(device, dtype, family)
-    case, largest = max(operator_suite.errors(operators, family), key=lambda pair: pair[1])
-    return operators.name, largest, case
+    backend = chooser.backend_for(device, family, dtype)
+    case, largest = max(cases.errors(backend, cases.SUITES[family]), key=lambda pair: pair[1])
+    return backend.name, largest, case
 
 
 def _gradients(device: torch.device) -> Verdict:
     answers = zip(_layer(device, torch.float32), _layer(torch.device("cpu"), torch.float64))
-    errors = [
-        float(((a.cpu().double() - b).abs() / (1 + b.abs())).nan_to_num(torch.inf).max())
-        for a, b in answers
-    ]
-    name = chooser.operators_for(device, torch.float32, "sum").name
+    errors = [cases.largest_error(actual, expected) for actual, expected in answers]
+    name = chooser.backend_for(device, "sum", torch.float32).name
     return name, max(errors), "a layer made of all four operators"
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nbkit.backends.chooser import operators_for
+from nbkit.backends.chooser import backend_for
 from nbkit.dgl_bridge.placement import device_of
 
 PATIENCE = 16  # calls on one graph
@@ -33,7 +33,7 @@ def is_ours(index: Any, family: str, op: str, data: Tensor) -> bool:
         return False
     if PATIENCE and not _pays(index, family, op, data):
         return False
-    return operators_for(data.device, data.dtype, family).name != "reference"
+    return backend_for(data.device, family, data.dtype).name != "reference"
 
 
 def settle(index: Any) -> None:

@@ -11,20 +11,13 @@ SOURCES = Path(__file__).with_name("csrc")
 DTYPES = ("float32", "float16", "bfloat16")
 
 # The files to compile for each family of kernels, in each folder of csrc/.
-UNITS = {
-    "cpu": {
-        "training": ["bpr.cpp", "spmm.cpp", "top_k.cpp"],
-        "sum": ["aggregate.cpp"],
-        "extreme": ["aggregate.cpp"],
-        "edgewise": ["combine.cpp", "softmax.cpp"],
-    },
-    "gpu": {
-        "training": ["training.cu"],
-        "sum": ["aggregate.cu"],
-        "extreme": ["aggregate.cu"],
-        "edgewise": ["edgewise.cu"],
-    },
+FAMILIES = {
+    "training": {"cpu": ["bpr.cpp", "spmm.cpp", "top_k.cpp"], "gpu": ["training.cu"]},
+    "sum": {"cpu": ["aggregate.cpp"], "gpu": ["aggregate.cu"]},
+    "extreme": {"cpu": ["aggregate.cpp"], "gpu": ["aggregate.cu"]},
+    "edgewise": {"cpu": ["combine.cpp", "softmax.cpp"], "gpu": ["edgewise.cu"]},
 }
+OPERATOR_FAMILIES = tuple(family for family in FAMILIES if family != "training")
 
 
 @dataclass(frozen=True)
@@ -47,7 +40,7 @@ class Variant:
         ]
 
     def units(self, folder: str) -> list[str]:
-        return [f"{folder}/{name}" for name in (*UNITS[folder][self.family], "host.cpp")]
+        return [f"{folder}/{name}" for name in (*FAMILIES[self.family][folder], "host.cpp")]
 
 
 TRAINING = Variant("training")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nbkit.backends.reference_operators import widened
+from nbkit.backends.reference import widened
 from nbkit.ops import dispatch
 from nbkit.ops.dispatch import Edges
 

@@ -30,7 +30,7 @@ def aggregate(
     w: Tensor | None,
     with_winners: bool,
 ) -> tuple[Tensor, Tensor]:
-    """Operators.aggregate, with an empty tensor for no winners."""
+    """Backend.aggregate, with an empty tensor for no winners."""
     result: tuple[Tensor, Tensor] = _run(
         "aggregate", edges, into, op, reduce, x, at, w, with_winners
     )
@@ -76,18 +76,18 @@ def _aggregate(
     with_winners: bool,
 ) -> tuple[Tensor, Tensor]:
     family = "sum" if reduce in ("sum", "mean") else "extreme"
-    operators = chooser.operators_for(x.device, x.dtype, family)
-    out, winners = operators.aggregate(graph.rows(into), op, reduce, x, at, w, with_winners)
+    backend = chooser.backend_for(x.device, family, x.dtype)
+    out, winners = backend.aggregate(graph.rows(into), op, reduce, x, at, w, with_winners)
     return out, x.new_empty(0, dtype=torch.int32) if winners is None else winners
 
 
 def _combine(graph: Graph, op: str, a: Tensor, a_at: str, b: Tensor | None, b_at: str) -> Tensor:
-    return chooser.operators_for(a.device, a.dtype, "edgewise").combine(graph, op, a, a_at, b, b_at)
+    return chooser.backend_for(a.device, "edgewise", a.dtype).combine(graph, op, a, a_at, b, b_at)
 
 
 def _softmax(graph: Graph, end: str, logits: Tensor) -> Tensor:
-    operators = chooser.operators_for(logits.device, logits.dtype, "edgewise")
-    return operators.softmax(graph.rows(end), logits)
+    backend = chooser.backend_for(logits.device, "edgewise", logits.dtype)
+    return backend.softmax(graph.rows(end), logits)
 
 
 _IMPLEMENTATIONS: dict[str, Any] = {

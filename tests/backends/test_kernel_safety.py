@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from nbkit import NbkitError
-from nbkit.backends.selfcheck import compare
+from nbkit.backends.cases import compare
 from support import need, shell
 from support.libraries import SANITIZE, Emulated, compile_cpu, compile_emulated, with_fault
 
@@ -16,8 +16,8 @@ def compare_under_asan(library, kind):
         for name in ("libasan.so", "libstdc++.so")
     ]
     program = (
-        "import sys, torch; from nbkit.backends import library, native, selfcheck;"
-        "selfcheck.compare(native.Native(library.Library(*sys.argv[1:], torch.device('cpu'))))"
+        "import sys, torch; from nbkit.backends import cases, library, native;"
+        "cases.compare(native.Native(library.Library(*sys.argv[1:], torch.device('cpu'))))"
     )
     settings = {"LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
     return shell(sys.executable, "-c", program, library, kind, **settings)
@@ -69,8 +69,8 @@ def test_the_cpu_kernels_use_torchs_number_of_threads(native, threads):
     program = f"""
 import os, scipy.sparse, torch
 from nbkit.csr import Csr
-from nbkit.backends.chooser import kernels_for
-kernels, graph = kernels_for(torch.device("cpu")), Csr(scipy.sparse.identity(9))
+from nbkit.backends.chooser import backend_for
+kernels, graph = backend_for(torch.device("cpu")), Csr(scipy.sparse.identity(9))
 x, out = torch.ones(9, 4), torch.ones(9, 4)
 torch.set_num_threads({threads})
 before = len(os.listdir("/proc/self/task"))

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from nbkit import NbkitError
-from nbkit.backends import chooser, operator_suite
+from nbkit.backends import cases, chooser
 from nbkit.backends.library import Library
-from nbkit.backends.native_operators import NativeOperators
-from nbkit.backends.reference_operators import ReferenceOperators
+from nbkit.backends.native import Native
+from nbkit.backends.reference import Reference
 from nbkit.bench import full_check
 from nbkit.ext.recipe import Variant
 from support import need, shell
@@ -18,13 +18,13 @@ from support.libraries import CPU, SANITIZE, compile_cpu, compile_emulated, with
 PROGRAM = """
 import sys, torch
 from nbkit.backends import library
-from nbkit.backends import native_operators
-from nbkit.backends import operator_suite
+from nbkit.backends import native
+from nbkit.backends import cases
 for path, kind, family, dtype in (word.split(",") for word in sys.argv[1:]):
     loaded = library.Library(path, kind, torch.device("cpu"))
     if kind == "cuda":
         loaded._library.emulator_reverse(1)  # and the threads in the other order
-    operator_suite.compare(native_operators.NativeOperators(loaded, getattr(torch, dtype)), family)
+    cases.compare(native.Native(loaded, getattr(torch, dtype)), cases.SUITES[family])
 """
 
 
@@ -54,19 +54,19 @@ def test_the_kernels_are_clean_under_the_sanitizers(tmp_path):
 def test_the_suite_catches_a_planted_fault(tmp_path, family, file, right, wrong, caught):
     sources = with_fault(tmp_path, file, right, wrong)
     path = compile_emulated(tmp_path / "k.so", "-O0", sources=sources, variant=Variant(family))
-    operators = NativeOperators(Library(path, "cuda", CPU), torch.float32)
+    operators = Native(Library(path, "cuda", CPU), torch.float32)
     with pytest.raises((RuntimeError, NbkitError), match=caught):
-        operator_suite.compare(operators, family)
+        cases.compare(operators, cases.SUITES[family])
 
 
 def test_the_full_check_names_each_group_that_is_wrong_and_goes_on(monkeypatch, native):
-    class Faulty(ReferenceOperators):
+    class Faulty(Reference):
         def _softmax(self, rows, logits, out):
             if self.dtype is torch.bfloat16:
                 raise RuntimeError("no such operator")
             super()._softmax(rows, logits * (2 if self.dtype is torch.float16 else 1), out)
 
-    monkeypatch.setattr(chooser, "operators_for", lambda *given: Faulty(*given[:2]))
+    monkeypatch.setattr(chooser, "backend_for", lambda *given: Faulty(given[0], *given[2:]))
 
     results = full_check.run_all("cpu", None)["results"]
 

@@ -7,8 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbkit.backends.contract import Masks
-from nbkit.backends.operands import Adam
+from nbkit.backends.operands import Adam, Masks
 from nbkit.csr import HEAVY_DEGREE, Csr
 from support.libraries import CPU
 

@@ -7,7 +7,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbkit.backends.top_products import top_products
 from nbkit.csr import Csr
 from nbkit.recsys.serve.top_k import best_columns
 
@@ -114,7 +113,7 @@ def test_the_best_products_in_order(request, back_end, users, items, width, k, a
     tables = (torch.from_numpy(table).to(backend.device) for table in (left, right))
     who = torch.tensor(users, dtype=torch.int32, device=backend.device)
 
-    best = top_products(backend, *tables, graph, who, k)
+    best = backend.top_products(*tables, graph, who, k)
 
     with np.errstate(invalid="ignore"):  # small whole numbers add exactly in any order
         scores = (left[:, None] * right).sum(2)
@@ -133,4 +132,4 @@ def test_the_best_products_in_order(request, back_end, users, items, width, k, a
 def test_a_wrong_product_raises_before_a_pointer_is_passed(native, left, right, user, k, message):
     users, seen = torch.tensor([user], dtype=torch.int32), Csr(sp.identity(3))
     with pytest.raises(ValueError, match=message):
-        top_products(native, torch.ones(left), torch.ones(right), seen, users, k)
+        native.top_products(torch.ones(left), torch.ones(right), seen, users, k)

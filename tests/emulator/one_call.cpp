@@ -45,5 +45,6 @@ int main(int, char** argv) {
   call("nb_bpr_gradient", new BprGradientArgs, nb_bpr_gradient);
   call("nb_sample", new SampleArgs, nb_sample);
   call("nb_top_k", new TopKArgs, nb_top_k);
+  call("nb_top_products", new TopProductsArgs, nb_top_products);
 #endif
 }

@@ -15,9 +15,9 @@ import torch
 
 import nbkit
 from nbkit import FallbackWarning, NbkitError
+from nbkit.backends.cases import compare
 from nbkit.backends.library import Library
 from nbkit.backends.native import Native
-from nbkit.backends.selfcheck import compare
 from nbkit.ext import recipe as recipes
 from nbkit.ext.builder import build
 from nbkit.ext.cache import Entry

@@ -9,13 +9,13 @@ import pytest
 import torch
 
 from nbkit import FallbackWarning, NbkitError
-from nbkit.backends import devices, operator_suite
+from nbkit.backends import cases, devices
+from nbkit.backends.cases import compare
 from nbkit.backends.library import Library
 from nbkit.backends.native import Native
-from nbkit.backends.native_operators import NativeOperators
-from nbkit.backends.selfcheck import compare
 from nbkit.commands import check
 from nbkit.ext.recipe import Variant, recipe_for
+from nbkit.ext.sources import OPERATOR_FAMILIES
 from nbkit.host import Host
 from nbkit.machine import DeviceChoice, Target
 from nbkit.survey import select
@@ -54,12 +54,12 @@ def test_the_operators_are_built_ahead_too():
     result = here("build", "--arch", "gfx90a", "--operators", "float16")
 
     built = {(part["family"], part["dtype"]): part["path"] for part in result["operators"]}
-    assert list(built) == [(family, "float16") for family in operator_suite.FAMILIES]
+    assert list(built) == [(family, "float16") for family in OPERATOR_FAMILIES]
     for (family, _), path in built.items():
         assert targets_in(path) == {b"gfx90a"}
-        operators = NativeOperators(Library(path, "rocm", CPU), torch.float16)
+        operators = Native(Library(path, "rocm", CPU), torch.float16)
         with pytest.raises(NbkitError, match="could not be started"):
-            operator_suite.compare(operators, family)
+            cases.compare(operators, cases.SUITES[family])
 
 
 @no_card
@@ -196,11 +196,11 @@ def test_the_training_kernels_are_right_in_both_orders(tmp_path, lanes):
         compare(kernels)  # raises if an answer differs
 
 
-@pytest.mark.parametrize("family", operator_suite.FAMILIES)
+@pytest.mark.parametrize("family", OPERATOR_FAMILIES)
 def test_the_operators_are_right_with_32_lanes(tmp_path, family):
     """test_operators.py runs them with 64."""
     path = compile_emulated(tmp_path / "k.so", "-O0", variant=Variant(family), lanes=32)
-    operator_suite.compare(NativeOperators(Library(path, "rocm", CPU), torch.float32), family)
+    cases.compare(Native(Library(path, "rocm", CPU), torch.float32), cases.SUITES[family])
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_a_working_colab_is_left_alone(options):
     assert plan(colab(), **options).steps == ()
 
 
-def test_a_torch_without_kernels_for_the_card_is_replaced_with_its_companions():
+def test_a_torch_without_backend_for_the_card_is_replaced_with_its_companions():
     planned = plan(kaggle())
 
     (step,) = planned.steps

@@ -12,8 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten
 
 from nbkit import FallbackWarning, Graph, NbkitError, ops
-from nbkit.backends import chooser, reference_operators
-from nbkit.backends.reference_operators import ReferenceOperators
+from nbkit.backends import chooser, reference
+from nbkit.backends.reference import Reference
 from support import need
 
 SRC, DST = [0, 1, 2, 2, 2, 0], [1, 1, 0, 1, 1, 3]
@@ -119,8 +119,8 @@ class Watch(TorchDispatchMode):
 def test_neither_pass_of_gspmm_holds_edges_by_features(monkeypatch, back_end, op, reduce):
     need("c++")
     if back_end == "reference":
-        monkeypatch.setattr(chooser, "operators_for", lambda *a: ReferenceOperators(*a[:2]))
-        monkeypatch.setattr(reference_operators, "VALUES_AT_ONCE", 2**13)
+        monkeypatch.setattr(chooser, "backend_for", lambda *a: Reference(a[0], a[2]))
+        monkeypatch.setattr(reference, "VALUES_AT_ONCE", 2**13)
     graph = Graph(*torch.randint(40, (2, 5000), generator=torch.Generator().manual_seed(0)), 40)
     x, w = randn(40, 2, 32), randn(5000, 2, 1)
     with Watch() as watch:
@@ -166,7 +166,7 @@ def test_changed_lengths_are_read_again():
 
 
 def test_without_a_compiler_the_operators_still_answer_and_say_so(monkeypatch):
-    monkeypatch.setattr(chooser, "_operators", {})
+    monkeypatch.setattr(chooser, "_chosen", {})
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.warns(FallbackWarning, match="slower reference"):
         out = ops.gspmm(Graph(SRC, DST), "copy_lhs", "sum", torch.ones(4))

@@ -6,9 +6,9 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from nbkit import Graph, ops
-from nbkit.backends import chooser, operator_suite, reference_operators
-from nbkit.backends.native_operators import NativeOperators
-from nbkit.backends.reference_operators import ReferenceOperators
+from nbkit.backends import cases, chooser, reference
+from nbkit.backends.native import Native
+from nbkit.backends.reference import Reference
 from nbkit.bench.peers import peers_on
 from nbkit.csr import HEAVY_DEGREE
 from support import here, need, need_processor
@@ -41,13 +41,13 @@ def device(request, monkeypatch, built):
         need("c++")
         return CPU
 
-    def choose(device, dtype, family):
+    def choose(device, family, dtype):
         if request.param == "reference":
-            return ReferenceOperators(device, dtype)
+            return Reference(device, dtype)
         return obvious.compiled(built, 64 if dtype is BF16 else "cuda", family, dtype)
 
-    monkeypatch.setattr(chooser, "operators_for", choose)
-    monkeypatch.setattr(reference_operators, "VALUES_AT_ONCE", 500)  # several slices
+    monkeypatch.setattr(chooser, "backend_for", choose)
+    monkeypatch.setattr(reference, "VALUES_AT_ONCE", 500)  # several slices
     return CPU
 
 
@@ -233,13 +233,13 @@ def test_every_16_bit_value_is_read_and_rounded_as_torch_does(device, dtype):
 
 
 def test_a_hub_with_a_million_edges(device, monkeypatch):
-    monkeypatch.setattr(reference_operators, "VALUES_AT_ONCE", 2**20)
+    monkeypatch.setattr(reference, "VALUES_AT_ONCE", 2**20)
     generator = torch.Generator().manual_seed(0)
     src = torch.randint(50, (10**6,), generator=generator)
     graph = Graph(src, torch.ones_like(src), 50, 2, device=device)
     x, w = torch.rand(50, 4, generator=generator), torch.rand(10**6, 1, generator=generator)
     messages = x.double()[src] * w
-    one_by_one = chooser.operators_for(device, F32, "sum").name == "reference"  # as torch adds
+    one_by_one = chooser.backend_for(device, "sum", F32).name == "reference"  # as torch adds
     tolerance = {"rtol": 1e-3 if one_by_one else 2e-5, "atol": 0}
     for reduce, expected in (("sum", messages.sum(0)), ("max", messages.amax(0))):
         out = ops.gspmm(graph, "mul", reduce, x.to(device), w.to(device))
@@ -255,12 +255,12 @@ def test_a_hub_with_a_million_edges(device, monkeypatch):
 def test_other_processors_pass_the_suite(built, tmp_path, how, family, dtype):
     if how == "aarch64":
         library = UnderQemu(tmp_path, obvious.variant_of(family, dtype))
-        operators = NativeOperators(library, dtype)
+        operators = Native(library, dtype)
     else:
         need_processor(how.removeprefix("-m"))
         operators = obvious.compiled(built, how, family, dtype)
-    errors = dict(operator_suite.errors(operators, family))
-    assert max(errors.values()) <= operator_suite.TOLERANCES[dtype], errors
+    errors = dict(cases.errors(operators, cases.SUITES[family]))
+    assert max(errors.values()) <= cases.TOLERANCES[dtype], errors
 
 
 def test_the_bits_do_not_depend_on_the_number_of_threads():

@@ -8,7 +8,6 @@ import subprocess
 
 import torch
 
-from nbkit.backends import abi
 from nbkit.backends.library import Library
 from nbkit.backends.native import Native
 from nbkit.ext.recipe import CPU_FLAGS, SOURCES, TRAINING
@@ -51,11 +50,16 @@ class Emulated(Native):
         self.reverse = self.library._library.emulator_reverse
 
 
+def _field_types(structure):
+    for _, kind in structure._fields_:
+        yield from _field_types(kind) if hasattr(kind, "_fields_") else [kind]
+
+
 class UnderQemu(Library):
     """Sends each call, with the memory that it names, to tests/emulator/one_call.cpp."""
 
     def __init__(self, folder, variant=TRAINING):
-        self.device, self.name, self.scheduled = CPU, "native-aarch64", False
+        self.device, self.name, self.is_for_cpu = CPU, "native-aarch64", True
         extra = [EMULATOR / "one_call.cpp", f"-I{SOURCES}", "-static"]
         program = compile_cpu(
             folder / "one_call", *extra, compiler="aarch64-linux-gnu-g++", variant=variant
@@ -63,22 +67,23 @@ class UnderQemu(Library):
         self._command = [need("qemu-aarch64"), program]
         self._memory = {}
 
-    def pointers(self, *tensors):
-        for storage in (tensor.untyped_storage() for tensor in tensors if tensor is not None):
+    def address(self, tensor):
+        if tensor is not None:
+            storage = tensor.untyped_storage()
             self._memory[storage.data_ptr()] = storage.nbytes()
-        return super().pointers(*tensors)
+        return super().address(tensor)
 
-    def call(self, name, *fields):
+    def call(self, name, arguments):
         memory, self._memory = self._memory, {}
         image, places = b"", {}
         for address, size in memory.items():
             places[address] = len(image)
             image += ctypes.string_at(address, size).ljust(-(-size // 8) * 8, b"\0")
-        layout = abi.ARGUMENTS[name]
-        words = struct.unpack(f"{len(fields)}q", layout.pack(*fields))
+        words = memoryview(bytes(arguments)).cast("q")
         message = [len(words)]
-        for code, word in zip(layout.format.replace(" ", ""), words):
-            start = max(a for a in memory if a <= word) if code == "P" and word else None
+        for kind, word in zip(_field_types(type(arguments)), words):
+            is_address = kind is ctypes.c_void_p and word
+            start = max(a for a in memory if a <= word) if is_address else None
             message += [0, word] if start is None else [1, places[start] + word - start]
         request = struct.pack(f"{len(message) + 1}q", *message, len(image)) + image
         reply = subprocess.check_output([*self._command, name], input=request)

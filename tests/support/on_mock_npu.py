@@ -12,7 +12,7 @@ import torch
 import nbkit
 from nbkit import ops
 from nbkit.backends import chooser
-from nbkit.backends.operator_suite import FAMILIES
+from nbkit.ext.sources import OPERATOR_FAMILIES as FAMILIES
 from support import mock_device, mock_npu
 from support import operators as obvious
 
@@ -68,7 +68,7 @@ def every_operator_and_gradient():
             torch.testing.assert_close(
                 actual, expected, rtol=tolerance, atol=tolerance, msg=f"call {number}, {dtype}"
             )
-    return [chooser.operators_for(NPU, torch.float32, f).name for f in FAMILIES]
+    return [chooser.backend_for(NPU, f, torch.float32).name for f in FAMILIES]
 
 
 def other_ways_to_train():
@@ -110,9 +110,9 @@ def who_does_what():
     }
     names = {}
     for job, (run, expected) in jobs.items():
-        chooser._operators.clear()
+        chooser._chosen.clear()
         assert run().flatten().tolist() == expected
-        (names[job],) = (operators.name for operators in chooser._operators.values())
+        (names[job],) = (operators.name for operators in chooser._chosen.values())
     return names
 
 

@@ -5,7 +5,7 @@ import functools
 import torch
 
 from nbkit.backends.library import Library
-from nbkit.backends.native_operators import NativeOperators
+from nbkit.backends.native import Native
 from nbkit.ext.recipe import Variant
 from support.libraries import CPU, compile_cpu, compile_emulated
 
@@ -77,4 +77,4 @@ def compiled(folder, how, family, dtype):
         library = Library(
             compile_cpu(path, "-shared", "-fPIC", "-O1", how, variant=variant), "cpu", CPU
         )
-    return NativeOperators(library, dtype)
+    return Native(library, dtype)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ctypes
 from pathlib import Path
-from struct import Struct
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from nbkit.backends.abi import structure
 from nbkit.backends.library import Library
 from nbkit.errors import error
 
@@ -26,17 +26,19 @@ class Sizes(NamedTuple):
     sign: int = 1
 
 
-_LAUNCH = Struct(f"{len(Sizes._fields)}q {MOST_ARRAYS}P")
+Launch = structure(
+    "Launch", (" ".join(Sizes._fields), ctypes.c_int64), ("arrays", ctypes.c_void_p * MOST_ARRAYS)
+)
 
 
 class Launcher(Library):
     def __init__(self, path: Path | str, kind: str, device: torch.device) -> None:
         """The CPU model of Ascend C pairs such a library with CPU tensors."""
         super().__init__(path, kind, device)
-        self._library.nb_launch.argtypes = ctypes.c_char_p, ctypes.c_void_p
+        self._library.nb_launch.argtypes = ctypes.POINTER(Launch), ctypes.c_void_p
 
     def launch(self, sizes: Sizes, *arrays: Tensor | None) -> None:
-        launch = _LAUNCH.pack(*sizes, *self.pointers(*arrays), *[0] * (MOST_ARRAYS - len(arrays)))
+        launch = Launch(**sizes._asdict(), arrays=tuple(map(self.address, arrays)))
         if self.device.type == "cpu":
             status = self._library.nb_launch(launch, None)
         else:

@@ -1,4 +1,4 @@
-"""The primitives on our Ascend C kernels where those win, and on torch_npu's elsewhere."""
+"""The primitives on our Ascend C kernels where those are faster, and on torch_npu's elsewhere."""
 
 from __future__ import annotations
 
@@ -10,10 +10,8 @@ from torch import Tensor
 
 from nbkit.backends.ascend.autotuner import Autotuner, Trial
 from nbkit.backends.ascend.launcher import Sizes
-from nbkit.backends.ascend.vendor_kernels import VENDOR, VendorKernels
-from nbkit.backends.ascend.vendor_operators import VendorOperators
-from nbkit.backends.contract import Masks
-from nbkit.backends.operands import Adam
+from nbkit.backends.ascend.vendor import VENDOR, TorchNpu
+from nbkit.backends.operands import Adam, Masks
 from nbkit.csr import Csr
 from nbkit.display.console import SILENT, Console
 from nbkit.graph import Graph, Rows
@@ -21,13 +19,20 @@ from nbkit.graph import Graph, Rows
 NATIVE = "native-npu"
 
 
-class AscendKernels(VendorKernels):
-    """The SpMM is ours to win. The name says who has done it so far, or else who may."""
+class AscendC(TorchNpu):
+    """For float32. `autotuner_of` builds a kernel when it is first wanted, or gives None.
 
-    def __init__(self, autotuner: Autotuner, console: Console = SILENT) -> None:
-        super().__init__(autotuner.launcher.device)
-        self._autotuner, self._console = autotuner, console
-        self.name = _name({NATIVE, VENDOR} if autotuner.timed else {NATIVE})
+    Once a kernel has run, the name says whose kernels have done the work.
+    """
+
+    def __init__(
+        self,
+        device: torch.device,
+        autotuner_of: Callable[[str], Autotuner | None],
+        console: Console = SILENT,
+    ) -> None:
+        super().__init__(device)
+        self._autotuner_of, self._console = autotuner_of, console
         self._ran: set[str] = set()
 
     def _spmm(
@@ -40,13 +45,14 @@ class AscendKernels(VendorKernels):
         adam: Adam | None,
     ) -> None:
         theirs = partial(super()._spmm, graph, x, z=z, masks=masks)
-        if not (out.numel() and len(graph.columns)):
+        autotuner = self._autotuner_of("sum")
+        if not (autotuner and out.numel() and len(graph.columns)):
             return theirs(out=out, adam=adam)
         sizes = Sizes(graph.rows, len(graph.columns), graph.cols, 0, 1, x.shape[1])
 
         def ours(into: Tensor) -> None:
             arrays = graph.offsets, graph.columns, None, graph.weights, x, z, into, *masks
-            self._autotuner.launcher.launch(sizes, *arrays)
+            autotuner.launcher.launch(sizes, *arrays)
 
         def trial() -> Trial:
             spare = torch.zeros_like(out)  # `out` may be z, or the parameters
@@ -54,9 +60,8 @@ class AscendKernels(VendorKernels):
 
         masked = [name for name, mask in zip(masks._fields, masks) if mask is not None]
         job = "spmm" + (f" (masked {', '.join(masked)})" if masked else "")
-        won = self._autotuner.is_ours(job, sizes, trial, self._console)
-        self._ran.add(NATIVE if won else VENDOR)
-        self.name = _name(self._ran)
+        won = autotuner.is_ours(job, sizes, trial, self._console)
+        self._note(NATIVE if won else VENDOR)
         if not won:
             theirs(out=out, adam=adam)
         elif adam:
@@ -65,21 +70,6 @@ class AscendKernels(VendorKernels):
             self._finish(gradient, out, masks, adam)
         else:
             ours(out)
-
-
-class AscendOperators(VendorOperators):
-    """For float32. `contest_of` builds a kernel when it is first wanted, or gives None."""
-
-    def __init__(
-        self,
-        device: torch.device,
-        autotuner_of: Callable[[str], Autotuner | None],
-        console: Console = SILENT,
-    ) -> None:
-        super().__init__(device, torch.float32)
-        self._autotuner_of, self._console = autotuner_of, console
-        self._vendor = VendorOperators(device, torch.float32)
-        self._ran: set[str] = set()
 
     def _aggregate(
         self,
@@ -92,7 +82,7 @@ class AscendOperators(VendorOperators):
         out: Tensor,
         winners: Tensor | None,
     ) -> None:
-        theirs = partial(self._vendor._aggregate, rows, op, reduce, x, at, w, out, winners)
+        theirs = partial(super()._aggregate, rows, op, reduce, x, at, w, out, winners)
         if op not in ("copy", "mul"):
             return self._leave(theirs)
         heads, width = (1, x.shape[1] * x.shape[2]) if w is None else x.shape[1:]
@@ -108,7 +98,7 @@ class AscendOperators(VendorOperators):
     def _combine(
         self, graph: Graph, op: str, a: Tensor, a_at: str, b: Tensor | None, b_at: str, out: Tensor
     ) -> None:
-        theirs = partial(self._vendor._combine, graph, op, a, a_at, b, b_at, out)
+        theirs = partial(super()._combine, graph, op, a, a_at, b, b_at, out)
         if op != "dot" or b is None:
             return self._leave(theirs)
         sizes = Sizes(graph.num_edges, graph.num_edges, len(a), len(b), *a.shape[1:])
@@ -116,7 +106,7 @@ class AscendOperators(VendorOperators):
 
     def _softmax(self, rows: Rows, logits: Tensor, out: Tensor) -> None:
         sizes = Sizes(rows.count, len(logits), len(logits), 0, 1, logits.shape[1])
-        theirs = partial(self._vendor._softmax, rows, logits, out)
+        theirs = partial(TorchNpu(self.device)._softmax, rows, logits, out)
         self._run("softmax", "softmax", sizes, (rows.offsets, rows.index("e"), logits, out), theirs)
 
     def _run(
@@ -144,8 +134,4 @@ class AscendOperators(VendorOperators):
 
     def _note(self, path: str) -> None:
         self._ran.add(path)
-        self.name = _name(self._ran)
-
-
-def _name(paths: set[str]) -> str:
-    return "+".join(sorted(paths))
+        self.name = "+".join(sorted(self._ran))

@@ -1,9 +1,9 @@
-// The C interface that every kernel library exports. nbkit/ops/abi.py mirrors it.
+// The C interface that every kernel library exports. backends/abi.py mirrors it.
 //
 // No torch header is included, so a build takes seconds and one library serves every torch.
 // Every field is eight bytes wide, so no compiler pads these structures. Matrices are
 // row-major float32. Node numbers are 32-bit; every offset into an array is 64-bit.
-// Nothing here checks its arguments: nbkit/ops/kernels.py does, before it takes a pointer.
+// Nothing here checks its arguments: backends/contract.py does, before it takes a pointer.
 #pragma once
 
 #include <cstdint>
@@ -101,6 +101,19 @@ struct TopKArgs {
   int64_t k;
 };
 
+// The same for the dot products of users and items, which are never stored. On the CPU only.
+struct TopProductsArgs {
+  Csr seen;
+  const float* panels;  // [ceil(count / kPanel), width, kPanel]: the users' vectors, transposed
+  const float* items;   // [num_items, width]
+  const int32_t* users;
+  uint64_t* best;  // [count, k]: heaps of keys, and in the end their columns as int64
+  int64_t count;
+  int64_t num_items;
+  int64_t width;
+  int64_t k;
+};
+
 // Each returns 0, or a status for nb_error. None allocates device memory or synchronises.
 extern "C" {
 int nb_spmm(const SpmmArgs* args, const Place* place);
@@ -108,5 +121,6 @@ int nb_bpr_loss(const BprLossArgs* args, const Place* place);
 int nb_bpr_gradient(const BprGradientArgs* args, const Place* place);
 int nb_sample(const SampleArgs* args, const Place* place);
 int nb_top_k(const TopKArgs* args, const Place* place);
+int nb_top_products(const TopProductsArgs* args, const Place* place);
 const char* nb_error(int status);
 }

@@ -1,4 +1,4 @@
-// The C interface of the graph operators, in the manner of abi.h; nbkit/ops/operators.py checks
+// The C interface of the graph operators, in the manner of abi.h; backends/contract.py checks
 // the arguments and has the formulas in full.
 //
 // A library holds one family for one type. NB_VALUE names the type, and NB_EXTREME says whether

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 
-from nbkit.ext.sources import Variant
+from nbkit.ext.sources import OPERATOR_FAMILIES, Variant
 from nbkit.host import Host
 from nbkit.machine import Target
 
@@ -63,7 +63,7 @@ class Toolchain:
     compile_device: Callable[[Recipe], list[str]] = lambda recipe: []
     supports: Callable[[Variant], bool] = lambda variant: True
     example_arch: str = ""  # for messages that ask for --arch
-    families: tuple[str, ...] = ("sum", "extreme", "edgewise")  # of the graph operators
+    families: tuple[str, ...] = OPERATOR_FAMILIES
     driver: Callable[[Target, Host], Driver] | None = None
 
 

@@ -13,8 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nbkit.backends.contract import Backend
-from nbkit.backends.top_products import block_rows, top_products
+from nbkit.backends.contract import Backend, block_rows
 from nbkit.csr import Csr
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.process_group import ALONE, Ranks, matrix_from, parts_of
@@ -61,7 +60,7 @@ class Evaluator:
         """Score a ranking by dot products. Each rank takes a share of the users."""
         if self._ranks.size == 1 or len(self._users) == 0:
             users, items = users.to(self._backend.device), items.to(self._backend.device)
-            return self._score(partial(top_products, self._backend, users, items))
+            return self._score(partial(self._backend.top_products, users, items))
         who = self._users
         facts = {
             **parts_of("seen", self._hidden[who]),

@@ -13,8 +13,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from nbkit.backends.contract import Backend
-from nbkit.backends.top_products import block_rows, compiled_already, top_products
+from nbkit.backends.chooser import compiled_already
+from nbkit.backends.contract import Backend, block_rows
 from nbkit.csr import Csr
 from nbkit.errors import error
 from nbkit.files import Place, path_of
@@ -152,7 +152,7 @@ class Recommender(Trained):
         self, backend: Backend, vectors: Tensor, hidden: Any, k: int
     ) -> Iterator[list[Recommendation]]:
         everyone = torch.arange(len(vectors), dtype=torch.int32)
-        best = top_products(backend, vectors, self.item_vectors, Csr(hidden), everyone, k)
+        best = backend.top_products(vectors, self.item_vectors, Csr(hidden), everyone, k)
         chosen = self.item_vectors.index_select(0, best.clamp(min=0).flatten())
         scores = chosen.view(*best.shape, -1).mul_(vectors[:, None]).sum(2)
         return self._lists(best, scores.cummin(1).values)  # summed anew, so a last bit may differ

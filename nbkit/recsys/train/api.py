@@ -186,7 +186,7 @@ def _backend(
     if place.type == "cpu" and free and needed > free:
         raise _too_large(needed, settings, f"{free / 1e9:.1f} GB")
 
-    backend = backend_for(place, console)
+    backend = backend_for(place, console=console)
     card = f" ({torch.cuda.get_device_name(place)})" if place.type == "cuda" else ""
     threads = f" ({plural(torch.get_num_threads(), 'thread')})" if place.type == "cpu" else ""
     console.say(f"device: {place}{card}")

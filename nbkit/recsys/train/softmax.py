@@ -23,8 +23,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nbkit.backends.contract import Backend, Masks
-from nbkit.backends.operands import Population, in_rows_of
+from nbkit.backends.contract import Backend
+from nbkit.backends.operands import Masks, Population, in_rows_of
 from nbkit.csr import Csr
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.process_group import ALONE, Ranks

@@ -20,9 +20,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nbkit.backends.contract import NO_MASKS, Backend, Masks
+from nbkit.backends.contract import Backend
 from nbkit.backends.locality import by_community
-from nbkit.backends.operands import Adam, Batch, Population, in_rows_of
+from nbkit.backends.operands import NO_MASKS, Adam, Batch, Masks, Population, in_rows_of
 from nbkit.csr import Csr
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.process_group import ALONE, Ranks
@@ -257,7 +257,13 @@ class BprTrainer(Trainer):
 
     def _plan(self, samples: Tensor) -> Plan:
         size = self.settings.batch
-        batches = Batch.split(samples, size, len(self._table), trusted=True)
+        batches = Batch.split(
+            samples,
+            size,
+            len(self._table),
+            trusted=True,
+            float_keys=self.backend.prefers_float_keys,
+        )
         margin, squares = self._table.new_zeros(2, len(samples))
 
         def losses() -> Tensor:

@@ -6,9 +6,10 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
 from nbkit import NbkitError
-from nbkit.backends import chooser
+from nbkit.backends.ascend import choice
 from nbkit.display.console import SILENT
 from nbkit.ext.recipe import TRAINING, Variant, recipe_for
 from nbkit.host import Host
@@ -111,7 +112,7 @@ def test_each_kernel_falls_back_on_its_own(on_npu):
 def test_an_unknown_path_is_refused(monkeypatch):
     monkeypatch.setenv("NBKIT_ASCEND", "fast")
     with pytest.raises(NbkitError, match="auto, vendor or native"):
-        chooser._autotuner(CPU, SILENT, "sum")
+        choice.choose(CPU, "sum", torch.float32, SILENT)
 
 
 def test_the_recipe_follows_the_chip_and_the_toolkit(tmp_path, monkeypatch):

@@ -13,16 +13,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nbkit import FallbackWarning, Graph, NbkitError, ops
-from nbkit.backends import chooser, operator_suite, selfcheck
-from nbkit.backends.ascend import autotuner, bags, checks, vendor_operators
+from nbkit.backends import cases, chooser
+from nbkit.backends.ascend import autotuner, bags, checks, vendor
 from nbkit.backends.ascend.autotuner import Autotuner
 from nbkit.backends.ascend.launcher import Sizes
-from nbkit.backends.ascend.native import AscendKernels, AscendOperators
-from nbkit.backends.ascend.vendor_kernels import VendorKernels
-from nbkit.backends.ascend.vendor_operators import VendorOperators
-from nbkit.backends.contract import Masks
-from nbkit.backends.operands import Population
+from nbkit.backends.ascend.native import AscendC
+from nbkit.backends.ascend.vendor import TorchNpu
+from nbkit.backends.operands import Masks, Population
 from nbkit.csr import Csr
+from nbkit.ext.sources import OPERATOR_FAMILIES
 from nbkit.ext.toolchains.ascend import KERNELS
 from support import operators as obvious
 from support.cann import Cann
@@ -57,13 +56,12 @@ class Path:
 
     def __init__(self, request):
         self.is_ours = request.param == "ascend-c"
-        self.backend, self.operators = VendorKernels(CPU), VendorOperators(CPU, torch.float32)
+        self.backend = TorchNpu(CPU)
         self._patch = request.getfixturevalue("monkeypatch").setattr
         if self.is_ours:
             launcher_of, self._card = map(request.getfixturevalue, ("launcher_of", "card"))
-            self.backend = AscendKernels(Autotuner(launcher_of("sum"), timed=False))
-            self.operators = AscendOperators(CPU, lambda name: Autotuner(launcher_of(name), False))
-        self._patch(chooser, "operators_for", lambda *_: self.operators)
+            self.backend = AscendC(CPU, lambda name: Autotuner(launcher_of(name), False))
+        self._patch(chooser, "backend_for", lambda *_: self.backend)
 
     def arrange(self, count, other_way):
         if self.is_ours:
@@ -71,12 +69,17 @@ class Path:
         else:
             self._patch(bags, "MOST_BAGS", count)
             self._patch(bags, "LONGEST_BAG", 3 if other_way else 1024)
-            self._patch(vendor_operators, "VALUES_AT_ONCE", 100 * count**2)
+            self._patch(vendor, "VALUES_AT_ONCE", 100 * count**2)
 
 
 @pytest.fixture(params=["ascend-c", "vendor"])
 def path(request):
     return Path(request)
+
+
+def autotuned(launcher):
+    tuner = Autotuner(launcher)
+    return AscendC(CPU, lambda _: tuner)
 
 
 def graph_with(degrees, rng, sources=5):
@@ -169,9 +172,9 @@ def test_spmm_with_its_epilogue_and_masks(path, degrees, width, options, split, 
 
 def test_the_suites_that_other_back_ends_pass(path):
     path.arrange(40, True)
-    selfcheck.compare(path.backend)
-    for family in operator_suite.FAMILIES:
-        operator_suite.compare(path.operators, family)
+    cases.compare(path.backend)
+    for family in OPERATOR_FAMILIES:
+        cases.compare(path.backend, cases.SUITES[family])
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -212,7 +215,7 @@ def test_vendor_top_k_breaks_ties_by_column(items, k, seed):
         free = [i for i in range(items) if row[i] > -np.inf and not seen[user, i]]
         expected.append((sorted(free, key=lambda i: -row[i]) + [-1] * k)[:k])
 
-    best = VendorKernels(CPU).top_k(
+    best = TorchNpu(CPU).top_k(
         torch.tensor(scores).float(), Csr(sp.csr_matrix(seen)), torch.tensor(users).int(), k
     )
 
@@ -221,7 +224,7 @@ def test_vendor_top_k_breaks_ties_by_column(items, k, seed):
 
 def test_a_card_with_other_integers_samples_on_the_host(reference):
     population = Population(Csr(sp.csr_matrix(np.tri(20, 30))))
-    backend, right = VendorKernels(CPU), type(reference)._sample
+    backend, right = TorchNpu(CPU), type(reference)._sample
 
     def wrong_on_the_card(self, *arguments):
         return right(self, *arguments) * (self is not backend)
@@ -246,7 +249,7 @@ def test_a_wrong_embedding_bag_is_an_error(monkeypatch):
 def test_work_is_balanced_over_the_cores_that_acl_reports(launcher_of, card, count):
     degrees = 3000 // np.arange(10, 3000)  # falling, so that equal runs of rows would not do
     graph = graph_with(degrees, np.random.default_rng(0))
-    operators = AscendOperators(CPU, lambda name: Autotuner(launcher_of(name), timed=False))
+    operators = AscendC(CPU, lambda name: Autotuner(launcher_of(name), timed=False))
     x = torch.randn(5, 1, 9, generator=torch.Generator().manual_seed(0))
     card.cores = 1
     alone, _ = operators.aggregate(graph.rows("v"), "copy", "sum", x, "u")
@@ -263,7 +266,7 @@ def test_work_is_balanced_over_the_cores_that_acl_reports(launcher_of, card, cou
 def test_the_faster_path_is_chosen_once(launcher_of, card, monkeypatch, ours, name, launches):
     readings = iter(np.cumsum([0, ours, 0, 2] * (1 + autotuner.ROUNDS)))
     monkeypatch.setattr(autotuner, "time", mock.Mock(time, perf_counter=lambda: next(readings)))
-    backend, graph = AscendKernels(Autotuner(launcher_of("sum"))), Csr(sp.identity(3))
+    backend, graph = autotuned(launcher_of("sum")), Csr(sp.identity(3))
     out = torch.zeros(3, 2)
 
     for _ in range(2):
@@ -275,7 +278,7 @@ def test_the_faster_path_is_chosen_once(launcher_of, card, monkeypatch, ours, na
 
 def test_a_kernel_that_cannot_start_loses_and_says_so(launcher_of, card):
     card.cores, out = 0, torch.zeros(3, 2)
-    backend = AscendKernels(Autotuner(launcher_of("sum")))
+    backend = autotuned(launcher_of("sum"))
 
     with pytest.warns(FallbackWarning, match="could not be started"):
         backend.spmm(Csr(sp.identity(3)), torch.ones(3, 2), out)
@@ -302,7 +305,13 @@ FAULTS = [
     ("dot", "dot.asc", "return pass_on(queue, batch)", "return batch", "no queue has handed"),
     ("sum", "sum.asc", "Duplicate(total, 0.0f, tile.count);", "", "was never set"),
     ("sum", "core.h", "row < end; ++row", "row <= end && row < n.rows; ++row", "two cores write"),
-    ("sum", "sum.asc", "if (adds)", "if (adds || z_.given)", "masked spmm at width 1 differs"),
+    (
+        "sum",
+        "sum.asc",
+        "if (adds)",
+        "if (adds || z_.given)",
+        "masked spmm with 1 x 1 features differs",
+    ),
     ("extreme", "extreme.asc", "round_up(tile.count, 64)", "tile.pitch", "multiples of 256"),
     ("extreme", "extreme.asc", "CMPMODE::GT", "CMPMODE::GE", "the winners of .* differs"),
     (

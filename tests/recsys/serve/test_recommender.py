@@ -11,7 +11,7 @@ import torch
 
 import nbkit
 from nbkit import NbkitError
-from nbkit.backends import top_products
+from nbkit.backends import chooser, contract
 from nbkit.recsys.serve import recommender
 from support import here, nbkit_json
 from support.models import dataset, quick, shop
@@ -54,7 +54,7 @@ def test_all_that_a_user_has_is_hidden_unless_asked_for(model):
 @pytest.mark.parametrize(("at_once", "k"), [(1, 5), (20_000, 99), (2**23, 5)])
 @pytest.mark.parametrize(("keep_seen", "compiled"), [(False, False), (False, True), (True, True)])
 def test_everyone_gets_their_own_list(model, monkeypatch, at_once, k, keep_seen, compiled):
-    monkeypatch.setattr(top_products, "SCORES_ON_CPU", at_once)
+    monkeypatch.setattr(contract, "SCORES_ON_CPU", at_once)
     if compiled:
         monkeypatch.setattr(recommender, "MANY_SCORES", 0)
 
@@ -71,9 +71,9 @@ def test_everyone_gets_their_own_list(model, monkeypatch, at_once, k, keep_seen,
 def test_lists_use_compiled_kernels_that_are_there_and_build_none(
     native, tmp_path, monkeypatch, variable
 ):
-    assert top_products.compiled_already().name == native.name
+    assert chooser.compiled_already().name == native.name
     monkeypatch.setenv(variable, str(tmp_path / "absent"))
-    assert top_products.compiled_already() is None
+    assert chooser.compiled_already() is None
     assert os.listdir(tmp_path) == []
 
 

@@ -1,4 +1,4 @@
-// The C interface of the Ascend libraries. nbkit/ops/ascend/launcher.py mirrors it.
+// The C interface of the Ascend libraries. backends/ascend/launcher.py mirrors it.
 //
 // A library holds one kernel, so one that does not compile or is wrong costs no other. Its
 // arguments are its Sizes and then its arrays, in the order of the kernel's parameters.

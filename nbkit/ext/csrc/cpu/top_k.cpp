@@ -95,23 +95,11 @@ int nb_top_k(const TopKArgs* args, const Place* on) {
 // Writing the scores and reading them back would cost more than ranking them. So a tile of them
 // is made in registers, a user to a lane, and compared there with each user's bar: the worst score
 // that their heap holds. A sum runs over the features in order, whatever the number of threads.
-struct TopProductsArgs {
-  Csr seen;
-  const float* panels;  // [ceil(count / kPanel), width, kPanel]: the users' vectors, transposed
-  const float* items;   // [num_items, width]
-  const int32_t* users;
-  uint64_t* best;  // [count, k]: heaps of keys, and in the end their columns as int64
-  int64_t count;
-  int64_t num_items;
-  int64_t width;
-  int64_t k;
-};
-
 namespace nb {
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "flags are read eight at a time");
 
-constexpr int kPanel = 64;                       // as in ops/top_products.py
+constexpr int kPanel = 64;                       // as in backends/native.py
 constexpr int kVectors = kLanes == 16 ? 4 : 2;   // the tile fills 32 registers, or 16
 constexpr int kTileUsers = kVectors * kLanes, kTileItems = 6;
 

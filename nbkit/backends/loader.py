@@ -1,0 +1,41 @@
+"""Build a library if need be, and load it once for each device."""
+
+from __future__ import annotations
+
+from typing import TypeVar, cast
+
+import torch
+
+from nbkit.backends.devices import target_of
+from nbkit.backends.library import Library
+from nbkit.display.console import Console
+from nbkit.errors import Finding, NbkitError
+from nbkit.ext.builder import build
+from nbkit.ext.recipe import Variant, recipe_for
+from nbkit.host import Host
+
+Loaded = TypeVar("Loaded", bound=Library)
+
+_loaded: dict[tuple[torch.device, str], Library | Finding] = {}  # a failed build is not run twice
+
+
+def load(device: torch.device, variant: Variant, console: Console, kind: type[Loaded]) -> Loaded:
+    host = Host()
+    recipe = recipe_for(target_of(device), host, variant)
+    key = device, recipe.key
+    if key not in _loaded:
+        try:
+            _loaded[key] = kind(build(recipe, host, console).path, recipe.target.kind, device)
+        except NbkitError as failure:
+            _loaded[key] = failure.finding
+        except OSError as failure:
+            _loaded[key] = Finding(
+                "load-failed",
+                "The compiled kernels cannot be loaded.",
+                "Delete that folder, or set NBKIT_CACHE to a disk that may hold programs.",
+                {"error": str(failure)},
+            )
+    found = _loaded[key]
+    if isinstance(found, Finding):
+        raise NbkitError(found)
+    return cast(Loaded, found)

@@ -1,0 +1,32 @@
+"""The random numbers of csrc/formulas.h, in signed arithmetic that wraps to the same bits."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+_LOW = 2**32 - 1
+
+
+def key_of(seed: int, device: torch.device) -> Tensor:
+    return _mix(torch.tensor(_signed(seed), device=device))
+
+
+def draw(key: Tensor, n: Tensor, bound: Tensor | int) -> Tensor:
+    """Numbers `n` of the key's sequence, each below `bound`."""
+    bits = _mix(key + (n + 1) * _signed(0x9E3779B97F4A7C15))
+    return (_shift(bits, 32) * bound + (((bits & _LOW) * bound) >> 32)) >> 32
+
+
+def _signed(value: int) -> int:
+    return value - 2**64 if value >= 2**63 else value
+
+
+def _shift(x: Tensor, by: int) -> Tensor:
+    return (x >> by) & ((1 << (64 - by)) - 1)
+
+
+def _mix(x: Tensor) -> Tensor:
+    x = (x ^ _shift(x, 30)) * _signed(0xBF58476D1CE4E5B9)
+    x = (x ^ _shift(x, 27)) * _signed(0x94D049BB133111EB)
+    return x ^ _shift(x, 31)

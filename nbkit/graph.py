@@ -14,12 +14,13 @@ from weakref import WeakValueDictionary
 import numpy as np
 import scipy.sparse as sp
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from nbkit.csr import MOST_NODES, schedule_of
 from nbkit.errors import bad_argument
 
-_living: WeakValueDictionary[tuple[object, ...], Graph] = WeakValueDictionary()
+_alive: WeakValueDictionary[tuple[object, ...], Graph] = WeakValueDictionary()
 
 
 class Graph:
@@ -31,14 +32,14 @@ class Graph:
 
     def __init__(
         self,
-        src: Any,
-        dst: Any,
+        src: ArrayLike | Tensor,
+        dst: ArrayLike | Tensor,
         num_src: int | None = None,
         num_dst: int | None = None,
         *,
         device: torch.device | str | None = None,
     ) -> None:
-        sources, destinations = _node_numbers("src", src), _node_numbers("dst", dst)
+        sources, destinations = _node_ids("src", src), _node_ids("dst", dst)
         if len(sources) != len(destinations) or len(sources) > MOST_NODES:
             raise bad_argument(
                 f"src has {len(sources):,} entries and dst has {len(destinations):,}.",
@@ -46,26 +47,26 @@ class Graph:
             )
         device = sources.device if device is None else torch.device(device)
         # Of the accelerators, only GPUs are known to sort integers well.
-        home = device if device.type == "cuda" else torch.device("cpu")
-        ends = torch.stack([sources.to(home).long(), destinations.to(home).long()])
-        least, most, rising = [0, 0], [-1, -1], [1, 1]
+        sorter = device if device.type == "cuda" else torch.device("cpu")
+        ends = torch.stack([sources.to(sorter).long(), destinations.to(sorter).long()])
+        lowest, highest, ascending = [0, 0], [-1, -1], [1, 1]
         if len(sources):
             facts = ends.amin(1), ends.amax(1), (ends[:, 1:] >= ends[:, :-1]).all(1).long()
-            least, most, rising = torch.stack(facts).tolist()
+            lowest, highest, ascending = torch.stack(facts).tolist()
         if num_dst is None:
-            num_dst = max(most) + 1 if num_src is None else num_src
-        self.num_src = _size("src", num_dst if num_src is None else num_src, least[0], most[0])
-        self.num_dst = _size("dst", num_dst, least[1], most[1])
+            num_dst = max(highest) + 1 if num_src is None else num_src
+        self.num_src = _size("src", num_dst if num_src is None else num_src, lowest[0], highest[0])
+        self.num_dst = _size("dst", num_dst, lowest[1], highest[1])
         self.num_edges = len(sources)
-        self.sorted_by = [end for end, rises in zip("uv", rising) if rises]
-        self._at_home = ends.int()
-        self.key = self._at_home.to(device)  # [2, edges]; stands for the graph in compiled code
+        self.sorted_by = [end for end, ordered in zip("uv", ascending) if ordered]
+        self._ends = ends.int()
+        self.key = self._ends.to(device)  # [2, edges]; stands for the graph in compiled code
         self.device = self.key.device
         self._rows: dict[str, Rows] = {}
-        _living[_identity(self.key, self.num_src, self.num_dst)] = self
+        _alive[_identity(self.key, self.num_src, self.num_dst)] = self
 
     @classmethod
-    def from_scipy(cls, matrix: Any, *, device: torch.device | str | None = None) -> Graph:
+    def from_scipy(cls, matrix: sp.spmatrix, *, device: torch.device | str | None = None) -> Graph:
         """Entry (i, j) is an edge from i to j, as in DGL. Edges follow `matrix.tocoo()`."""
         if not hasattr(matrix, "tocoo") or len(matrix.shape) != 2:
             raise _not_a("scipy sparse matrix", matrix)
@@ -105,7 +106,7 @@ class Graph:
     def to(self, device: torch.device | str) -> Graph:
         if torch.empty(0, device=device).device == self.device:
             return self
-        src, dst = self._at_home
+        src, dst = self._ends
         return Graph(src, dst, self.num_src, self.num_dst, device=device)
 
     def __repr__(self) -> str:
@@ -113,7 +114,7 @@ class Graph:
         return f"Graph({sizes}, device='{self.device}')"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self._at_home.cpu(), self.num_src, self.num_dst, self.device)
+        return _restored, (self._ends.cpu(), self.num_src, self.num_dst, self.device)
 
     # The rest is for the kernels.
 
@@ -137,7 +138,7 @@ class Rows:
     def __init__(self, graph: Graph, end: str) -> None:
         self.device, self.count = graph.device, graph.count(end)
         self.counts = {target: graph.count(target) for target in "uve"}
-        self._ends = graph._at_home
+        self._ends = graph._ends
         self._order, offsets = _grouped(self._ends["uv".index(end)], self.count)
         self.offsets, self.degrees = offsets.to(self.device), offsets.diff().to(self.device)
         self.end = end
@@ -158,9 +159,9 @@ class Rows:
 def _grouped(nodes: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The stable argsort of `nodes` as int32, and where each node's run begins in it."""
     if nodes.is_cuda:
-        rising, order = nodes.sort(stable=True)
+        ascending, order = nodes.sort(stable=True)
         every = torch.arange(count + 1, dtype=torch.int32, device=nodes.device)
-        return order.int(), torch.searchsorted(rising, every)
+        return order.int(), torch.searchsorted(ascending, every)
     # Turning a matrix with one entry a column into rows is a counting sort.
     columns = np.arange(len(nodes) + 1, dtype=np.int32)
     entries = np.ones(len(nodes), np.int8), nodes.numpy(), columns
@@ -170,7 +171,7 @@ def _grouped(nodes: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 def graph_of(key: Tensor, num_src: int, num_dst: int) -> Graph:
     """The graph whose `key` this is; if that has gone or `key` is a copy, an equal one."""
-    found = _living.get(_identity(key, num_src, num_dst))
+    found = _alive.get(_identity(key, num_src, num_dst))
     return Graph(key[0], key[1], num_src, num_dst) if found is None else found
 
 
@@ -186,10 +187,10 @@ def _expanded(offsets: Tensor) -> Tensor:
     return torch.repeat_interleave(offsets.diff())
 
 
-def _node_numbers(name: str, given: Any) -> Tensor:
-    remedy = "Give a list, array or tensor of whole numbers, one for each edge."
+def _node_ids(name: str, given: ArrayLike | Tensor) -> Tensor:
+    remedy = "Give a list, array or tensor of integers, one for each edge."
     if isinstance(given, Tensor):
-        numbers = given
+        ids = given
     else:
         try:
             array = np.array(given)
@@ -197,27 +198,26 @@ def _node_numbers(name: str, given: Any) -> Tensor:
             raise bad_argument(f"{name} is ragged.", remedy) from None
         if array.size and array.dtype.kind not in "iu":
             raise bad_argument(f"{name} holds {array.dtype}.", remedy)
-        numbers = torch.from_numpy(array.astype(np.int64, copy=False))
-    if numbers.dim() != 1 or numbers.layout is not torch.strided:
-        raise bad_argument(f"{name} is not a dense vector: it is {list(numbers.shape)}.", remedy)
-    whole = not (numbers.is_floating_point() or numbers.is_complex() or numbers.dtype is torch.bool)
-    if len(numbers) and not whole:
-        raise bad_argument(f"{name} holds {numbers.dtype}.", remedy)
-    return numbers
+        ids = torch.from_numpy(array.astype(np.int64, copy=False))
+    if ids.dim() != 1 or ids.layout is not torch.strided:
+        raise bad_argument(f"{name} is not a dense vector: it is {list(ids.shape)}.", remedy)
+    if len(ids) and (ids.is_floating_point() or ids.is_complex() or ids.dtype is torch.bool):
+        raise bad_argument(f"{name} holds {ids.dtype}.", remedy)
+    return ids
 
 
-def _size(name: str, given: Any, least: int, most: int) -> int:
-    if least < 0:
-        raise bad_argument(f"{name} names node {least:,}.", "Nodes are numbered from 0.")
+def _size(name: str, given: Any, lowest: int, highest: int) -> int:
+    if lowest < 0:
+        raise bad_argument(f"{name} names node {lowest:,}.", "Nodes are numbered from 0.")
     if not hasattr(given, "__index__") or not 0 <= operator.index(given) <= MOST_NODES:
         raise bad_argument(
             f"A graph cannot have {given!r} nodes.",
             f"It has 0 to {MOST_NODES:,} at each end. Number them 0, 1, 2... without gaps.",
         )
-    if most >= given:
+    if highest >= given:
         raise bad_argument(
-            f"{name} names node {most:,}, but num_{name} is {given:,}.",
-            f"Nodes are numbered from 0. Raise num_{name}, or mend the edges.",
+            f"{name} names node {highest:,}, but num_{name} is {given:,}.",
+            f"Nodes are numbered from 0. Raise num_{name}, or fix the edges.",
         )
     return operator.index(given)
 

@@ -1,4 +1,9 @@
-"""The operators that graph neural networks are made of, with DGL's meaning, on `nbkit.Graph`."""
+"""The operators that graph neural networks are made of, with DGL's meaning, on `nbkit.Graph`.
+
+A call goes through `functional.py` (arguments and broadcasting), `autograd.py` (derivatives) and
+`dispatch.py` to a back end. `backends/native.py` then starts `aggregate` (gspmm, segment_reduce)
+or `edgewise` (gsddmm, edge_softmax) from `ext/csrc/cpu/` or `ext/csrc/gpu/`.
+"""
 
 from nbkit.errors import needing_the_stack
 

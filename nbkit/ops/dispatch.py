@@ -102,12 +102,12 @@ def _register(name: str, signature: str, shapes: Any) -> None:
     def compute(key: Tensor, num_src: int, num_dst: int, num_edges: int, *arguments: Any) -> Any:
         return _IMPLEMENTATIONS[name](_resolve(key, num_src, num_dst, num_edges), *arguments)
 
-    def pretend(key: Tensor, num_src: int, num_dst: int, num_edges: int, *arguments: Any) -> Any:
+    def meta(key: Tensor, num_src: int, num_dst: int, num_edges: int, *arguments: Any) -> Any:
         return shapes({"u": num_src, "v": num_dst, "e": num_edges}, *arguments)
 
     _library.define(f"{name}(Tensor key, SymInt u, SymInt v, SymInt e, {signature}")
     _library.impl(name, compute, "CompositeExplicitAutograd")
-    _library.impl(name, pretend, "Meta")
+    _library.impl(name, meta, "Meta")
 
 
 def _aggregate_shapes(

@@ -27,8 +27,8 @@ def gspmm(
     op is add, sub, mul, div, copy_lhs or copy_rhs, and reduce is sum, mean, max or min. The axes
     after the first broadcast. A node with no edge gets 0, or -inf from max and inf from min.
     """
-    _choose("op", op, _ARITHMETIC)
-    _choose("reduce", reduce, REDUCERS)
+    _expect_one_of("op", op, _ARITHMETIC)
+    _expect_one_of("reduce", reduce, REDUCERS)
     _expect_graph(graph)
     if graph.num_edges == 0:
         reduce = "sum"  # as in DGL, a graph with no edges at all gives zeros
@@ -38,7 +38,7 @@ def gspmm(
         out = autograd.aggregate(graph, "v", "copy", reduce, _one_head(x), at)
         return out.view(graph.num_dst, *x.shape[1:])
 
-    x, w = _alike(_operand(graph, "lhs", lhs, "u"), _operand(graph, "rhs", rhs, "e"))
+    x, w = _same_dtype(_operand(graph, "lhs", lhs, "u"), _operand(graph, "rhs", rhs, "e"))
     x, w, shape = _broadcast(x, w)
     # The axes along which w varies become the heads, so w is never expanded.
     varying = [axis for axis in range(1, w.dim()) if w.shape[axis] != 1]
@@ -65,16 +65,18 @@ def gsddmm(
     op is add, sub, mul, div, dot, copy_lhs or copy_rhs. The axes after the first broadcast; dot
     sums over the last and keeps it with a length of 1.
     """
-    _choose("op", op, (*_ARITHMETIC, "dot"))
-    _choose("lhs_target", lhs_target, tuple(_TARGETS))
-    _choose("rhs_target", rhs_target, tuple(_TARGETS))
+    _expect_one_of("op", op, (*_ARITHMETIC, "dot"))
+    _expect_one_of("lhs_target", lhs_target, tuple(_TARGETS))
+    _expect_one_of("rhs_target", rhs_target, tuple(_TARGETS))
     _expect_graph(graph)
     if op in ("copy_lhs", "copy_rhs"):
         data, at = (lhs, lhs_target) if op == "copy_lhs" else (rhs, rhs_target)
         a = _operand(graph, op[5:], data, at)
         return autograd.combine(graph, "copy", _one_head(a), at).view(graph.num_edges, *a.shape[1:])
 
-    a, b = _alike(_operand(graph, "lhs", lhs, lhs_target), _operand(graph, "rhs", rhs, rhs_target))
+    a, b = _same_dtype(
+        _operand(graph, "lhs", lhs, lhs_target), _operand(graph, "rhs", rhs, rhs_target)
+    )
     a, b, shape = _broadcast(a, b)
     if op == "dot" and shape and a.shape[-1] != b.shape[-1]:
         raise bad_argument(
@@ -90,7 +92,7 @@ def gsddmm(
 
 def edge_softmax(graph: Graph, logits: Tensor, norm_by: str = "dst") -> Tensor:
     """The softmax of `logits` over each node's incoming edges, or with "src" its outgoing ones."""
-    _choose("norm_by", norm_by, ("dst", "src"))
+    _expect_one_of("norm_by", norm_by, ("dst", "src"))
     _expect_graph(graph)
     flat = _one_head(_operand(graph, "logits", logits, "e"))[:, 0]
     return autograd.softmax(graph, "v" if norm_by == "dst" else "u", flat).view(logits.shape)
@@ -101,10 +103,10 @@ def segment_reduce(lengths: Tensor, values: Tensor, reduce: str = "sum") -> Tens
 
     reduce is sum, mean, max or min. An empty segment gives 0.
     """
-    _choose("reduce", reduce, REDUCERS)
+    _expect_one_of("reduce", reduce, REDUCERS)
     values = _features("values", values)
-    whole = isinstance(lengths, Tensor) and lengths.dtype in (torch.int32, torch.int64)
-    if not whole or lengths.dim() != 1 or lengths.device != values.device:
+    integers = isinstance(lengths, Tensor) and lengths.dtype in (torch.int32, torch.int64)
+    if not integers or lengths.dim() != 1 or lengths.device != values.device:
         raise bad_argument(
             f"lengths is {_described(lengths)}.",
             f"Give a vector of int32 or int64 on {values.device}, where the values are.",
@@ -141,7 +143,7 @@ def _broadcast(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, list[int]]:
     return a, b, shape
 
 
-def _alike(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+def _same_dtype(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     if a.dtype is b.dtype:
         return a, b
     lower = autocast_dtype(a.device.type)
@@ -163,7 +165,7 @@ def autocast_dtype(kind: str) -> torch.dtype | None:
     return plugin.get_autocast_dtype() if plugin.is_autocast_enabled() else None
 
 
-def _choose(name: str, value: object, choices: Sequence[str]) -> None:
+def _expect_one_of(name: str, value: object, choices: Sequence[str]) -> None:
     if value not in choices:
         raise bad_argument(f"{name} cannot be {value!r}.", f"Use one of {', '.join(choices)}.")
 

@@ -208,7 +208,7 @@ X, W = torch.ones(3, 4), torch.ones(6)
         (lambda g: Graph([0, 1], [0]), "src has 2 entries and dst has 1"),
         (lambda g: Graph([0.5], [0]), "src holds float64"),
         (lambda g: Graph([0], torch.tensor([True])), "dst holds torch.bool"),
-        (lambda g: Graph(["a"], ["b"]), "whole numbers"),
+        (lambda g: Graph(["a"], ["b"]), "integers"),
         (lambda g: Graph([[0, 1]], [[0, 1]]), "not a dense vector"),
         (lambda g: Graph.from_scipy(np.eye(2)), "not a scipy sparse matrix"),
         (lambda g: Graph.from_torch(X), "not a sparse torch matrix"),

@@ -27,13 +27,13 @@ def built(tmp_path_factory):
     return tmp_path_factory.mktemp("operators")
 
 
-@pytest.fixture(params=["reference", "native", "emulated", "card"])
+@pytest.fixture(params=["reference", "native", "emulated", "gpu"])
 def device(request, monkeypatch, built):
     """The device to test on. The public functions are sent to the back end of that name.
 
     The emulator runs bfloat16 as HIP with 64 lanes, and the other types as CUDA.
     """
-    if request.param == "card":
+    if request.param == "gpu":
         if not torch.cuda.is_available():
             pytest.skip("there is no GPU")
         return torch.device("cuda", 0)
@@ -263,7 +263,7 @@ def test_other_processors_pass_the_suite(built, tmp_path, how, family, dtype):
     assert max(errors.values()) <= cases.TOLERANCES[dtype], errors
 
 
-def test_the_bits_do_not_depend_on_the_number_of_threads():
+def test_results_are_bitwise_identical_for_any_number_of_threads():
     need("c++")
     generator, before = torch.Generator().manual_seed(0), torch.get_num_threads()
     graph = Graph(*torch.randint(2000, (2, 30000), generator=generator), 2000)

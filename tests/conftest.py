@@ -12,6 +12,7 @@ from nbkit.backends.library import Library
 from nbkit.backends.native import Native
 from nbkit.backends.reference import Reference
 from support import need, need_processor
+from support.build_cache import CACHE
 from support.libraries import CPU, Emulated, UnderQemu, compile_cpu, compile_emulated
 
 settings.register_profile(
@@ -24,18 +25,27 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-BACK_ENDS = ["reference", "native", "sse2", "avx2", "aarch64", "emulated", "hip64", "card"]
+BACK_ENDS = ["reference", "native", "emulated", "on_gpu"]
+BACK_ENDS += [
+    pytest.param(name, marks=pytest.mark.slow) for name in ("sse2", "avx2", "aarch64", "hip64")
+]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test is marked `gpu` by a fixture or a parameter that is named gpu or on_gpu."""
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        words = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
+        if words & {"gpu", "on_gpu", "card"}:
+            item.add_marker("gpu")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache_and_no_outside_host(tmp_path_factory):
+def _own_cache_and_no_outside_host():
     os.environ.pop("NBKIT_STRICT", None)
     os.environ.pop("NBKIT_DATA_URL", None)
-    run = tmp_path_factory.getbasetemp()
-    if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share what they build
-        run = run.parent
-    cache = os.environ.get("NBKIT_TEST_CACHE") or run / "cache"
-    os.environ.update(NBKIT_CACHE=str(cache), NBKIT_INDEX="pip")
+    os.environ.update(NBKIT_CACHE=str(CACHE), NBKIT_INDEX="pip")
     os.environ["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1"]))
 
 
@@ -96,10 +106,21 @@ def hip64(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def card():
+def gpu():
+    """The last one, so that where there are two, it is not the current device."""
     if not torch.cuda.is_available():
         pytest.skip("there is no GPU")
-    return backend_for(torch.device("cuda", 0))
+    return torch.device("cuda", torch.cuda.device_count() - 1)
+
+
+@pytest.fixture(scope="session")
+def on_gpu(gpu):
+    return backend_for(gpu)
+
+
+@pytest.fixture(scope="session")
+def card(on_gpu):
+    return on_gpu
 
 
 @pytest.fixture(scope="session", params=BACK_ENDS)

@@ -103,7 +103,7 @@ def test_the_ranking_that_needs_no_compiler(k, rows):
     awkward=st.sampled_from([0, 0.05]),
     seed=st.integers(0, 99),
 )
-@pytest.mark.parametrize("back_end", ["reference", "native", "sse2", "avx2", "card"])
+@pytest.mark.parametrize("back_end", ["reference", "native", "sse2", "avx2", "on_gpu"])
 def test_the_best_products_in_order(request, back_end, users, items, width, k, awkward, seed):
     backend, rng = request.getfixturevalue(back_end), np.random.default_rng(seed)
     seen = rng.random((4, items)) < np.c_[[0, 0.3, 0.98, 1]]

@@ -1,5 +1,6 @@
 """What the tests share."""
 
+import importlib.metadata
 import json
 import os
 import platform
@@ -20,12 +21,13 @@ ROOT = Path(__file__).parents[2]
 SHARED = Path(os.environ.get("NBKIT_SHARED", ROOT.parent / "shared"))
 
 
-def need(program):
+def unavailable(reason):
     """A missing tool skips the test on a user's machine, and fails it in CI."""
-    found = shutil.which(program)
-    if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
-    return found
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def need(program):
+    return shutil.which(program) or unavailable(f"{program} is not installed")
 
 
 def need_processor(feature):
@@ -43,6 +45,14 @@ def environment(**changes):
     """os.environ with changes; None removes a variable."""
     merged = {**os.environ, **changes}
     return {name: str(value) for name, value in merged.items() if value is not None}
+
+
+def mock_cuda(**changes):
+    """Changes to the environment that give a subprocess two mock GPUs. See tests/mock_cuda."""
+    need("g++")
+    if "+cpu" not in importlib.metadata.version("torch") and platform.machine() == "x86_64":
+        unavailable("the mock cuda device needs a CPU build of torch")
+    return {"PYTHONPATH": ROOT / "tests/mock_cuda", **changes}
 
 
 def shell(*argv, cwd=None, input="", **changes):

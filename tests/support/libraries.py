@@ -5,6 +5,7 @@ import ctypes
 import shutil
 import struct
 import subprocess
+from pathlib import Path
 
 import torch
 
@@ -12,6 +13,7 @@ from nbkit.backends.library import Library
 from nbkit.backends.native import Native
 from nbkit.ext.recipe import CPU_FLAGS, SOURCES, TRAINING
 from support import ROOT, need
+from support.build_cache import compiled
 
 CPU = torch.device("cpu")
 EMULATOR = ROOT / "tests/emulator"
@@ -22,8 +24,7 @@ STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Werror"]
 def compile_cpu(output, *flags, compiler="g++", variant=TRAINING):
     sources = [SOURCES / unit for unit in variant.units("cpu")]
     command = [need(compiler), *STRICT, *CPU_FLAGS, *variant.defines, *sources, *flags]
-    subprocess.run([*command, "-o", output], check=True)
-    return output
+    return _build(output, command, SOURCES, "cpu")
 
 
 def compile_emulated(output, *flags, sources=SOURCES, variant=TRAINING, lanes=None):
@@ -32,8 +33,15 @@ def compile_emulated(output, *flags, sources=SOURCES, variant=TRAINING, lanes=No
     command = [need("g++"), *STRICT, "-Wno-unknown-pragmas", "-Wno-clobbered", "-O1", *flags]
     command += ["-fno-strict-aliasing", "-fcf-protection=none", "-shared", "-fPIC", f"-I{EMULATOR}"]
     command += [*variant.defines, "-x", "c++", *(sources / unit for unit in variant.units("gpu"))]
-    subprocess.run([*command, "-o", output], check=True)
-    return output
+    return _build(output, command, sources, "gpu")
+
+
+def _build(output, command, sources, folder):
+    """With an `output`, a copy there, which has its own global variables once it is loaded."""
+    inputs = [*sources.glob("*.h"), *sources.glob(f"{folder}/*"), *EMULATOR.rglob("*.h")]
+    inputs += [word for word in command if isinstance(word, Path)]
+    shared = compiled(command, sorted(inputs, key=lambda file: file.parts[-2:]), [sources, ROOT])
+    return shared if output is None else Path(shutil.copy(shared, output))
 
 
 def with_fault(tmp_path, file, right, wrong):

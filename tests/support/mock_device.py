@@ -2,7 +2,8 @@
 
 Its tensors keep their values in CPU tensors. Like a real device, it refuses to mix them with the
 CPU's and has no .numpy(). torch has room for one such device in a process and cannot remove it,
-so use it in a subprocess. This file imports only torch, so it can be copied anywhere.
+so use it in a subprocess. tests/mock_cuda makes two of them named "cuda". This file imports
+only torch, so it can be copied anywhere.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ AVAILABLE = hasattr(backend_registration, "_setup_privateuseone_for_python_backe
 
 copies = Counter()  # "uploads" and "downloads" of tensors, and "reads" of one number
 hooks = []  # each is called as hook(operator, args, kwargs) before an operator, and may raise
+waiting_is_refused = False  # as under torch.cuda.set_sync_debug_mode("error")
 
 _CPU = torch.device("cpu")
 _device = None
@@ -36,14 +38,14 @@ class OnCard(torch.Tensor):
 
     __torch_function__ = torch._C._disabled_torch_function_impl
 
-    def __new__(cls, kept):
+    def __new__(cls, kept, device=None):
         if kept.layout is not torch.strided:
             if not _sparse_as_dense:
                 raise NotImplementedError(f"{_device} has no {kept.layout} tensors")
             kept = kept.to_dense()
         layout = {"strides": kept.stride(), "storage_offset": kept.storage_offset()}
         self = cls._make_wrapper_subclass(
-            cls, kept.shape, dtype=kept.dtype, device=_device, **layout
+            cls, kept.shape, dtype=kept.dtype, device=device or _device, **layout
         )
         self.kept = kept
         return self
@@ -60,8 +62,11 @@ class OnCard(torch.Tensor):
     def data_ptr(self):
         return self.kept.data_ptr()
 
+    def record_stream(self, stream):
+        pass
+
     def tolist(self):
-        copies["downloads"] += 1
+        _count("downloads")
         return self.kept.tolist()
 
     def __repr__(self):
@@ -71,7 +76,8 @@ class OnCard(torch.Tensor):
         return format(self.kept, spec)
 
     def __reduce_ex__(self, protocol):
-        return _restored, (self.kept, self.requires_grad, isinstance(self, torch.nn.Parameter))
+        is_parameter = isinstance(self, torch.nn.Parameter)
+        return _restored, (self.kept, self.device, self.requires_grad, is_parameter)
 
     def __deepcopy__(self, memo):
         restore, parts = self.__reduce_ex__(None)
@@ -82,10 +88,10 @@ class OnCard(torch.Tensor):
         return compute(operator, *args, **(kwargs or {}))
 
 
-def _restored(kept, requires_grad, is_parameter):
+def _restored(kept, device, requires_grad, is_parameter):
     if is_parameter:
-        return torch.nn.Parameter(OnCard(kept), requires_grad)
-    return OnCard(kept).requires_grad_(requires_grad)
+        return torch.nn.Parameter(OnCard(kept, device), requires_grad)
+    return OnCard(kept, device).requires_grad_(requires_grad)
 
 
 def compute(operator, /, *args, **kwargs):
@@ -100,42 +106,55 @@ def compute(operator, /, *args, **kwargs):
     plain_args = _each_tensor(unwrap, args)
     plain_kwargs = {name: _each_tensor(unwrap, value) for name, value in kwargs.items()}
     _police(operator, args, given)
-    leaves = kwargs.get("device") == _CPU
+    device = kwargs.get("device") or next(
+        (t.device for t in given if isinstance(t, OnCard)), _device
+    )
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", torch.cuda.current_device())
     if "device" in kwargs:
         plain_kwargs["device"] = _CPU
     with torch._C._DisableAutocast():  # the CPU's autocast is none of this device's business
         result = operator(*plain_args, **plain_kwargs)
-    if leaves:
-        copies["downloads"] += operator is aten._to_copy.default
+    if device == _CPU:
+        if operator is aten._to_copy.default:
+            _count("downloads")
         return result
     if not operator._schema.is_mutable:
-        return _each_tensor(OnCard, result)
+        return _each_tensor(lambda kept: OnCard(kept, device), result)
     originals = {id(getattr(tensor, "kept", tensor)): tensor for tensor in given}
-    return _each_tensor(lambda kept: _written(originals.get(id(kept)), kept), result)
+    return _each_tensor(lambda kept: _written(originals.get(id(kept)), kept, device), result)
+
+
+def _count(kind):
+    if waiting_is_refused and kind != "uploads":
+        raise RuntimeError("called a synchronizing CUDA operation")
+    copies[kind] += 1
 
 
 def _police(operator, args, given):
     on_host = [tensor for tensor in given if not isinstance(tensor, OnCard)]
     if operator is aten._local_scalar_dense.default:
-        copies["reads"] += 1
+        _count("reads")
     elif operator is aten.copy_.default:
         if on_host:
-            copies["uploads" if isinstance(args[0], OnCard) else "downloads"] += 1
+            _count("uploads" if isinstance(args[0], OnCard) else "downloads")
     elif len(on_host) < len(given):
+        if len(devices := {t.device for t in given if isinstance(t, OnCard)}) > 1:
+            raise RuntimeError(f"{operator} got tensors of two devices, {devices}")
         indexes = operator.overloadpacket in _INDEXERS and isinstance(args[0], OnCard)
         for tensor in on_host:
             if indexes and any(tensor is index for index in args[1]):
-                copies["uploads"] += 1
+                _count("uploads")
             elif tensor.dim():
                 raise RuntimeError(f"{operator} got tensors of two devices, {_device} and cpu")
 
 
-def _written(original, kept):
+def _written(original, kept, device):
     """What an in-place operator returns. Some of those, like resize_, change the shape."""
     if original is None:
-        return OnCard(kept)
+        return OnCard(kept, device)
     if (original.shape, original.stride()) != (kept.shape, kept.stride()):
-        original.data = OnCard(kept)
+        original.data = OnCard(kept, original.device)
     return original
 
 
@@ -168,24 +187,47 @@ def install(name, *, sparse_as_dense=False):
         _device = torch.device(name, 0)
         library = torch.library.Library("aten", "IMPL")
         _libraries.append(library)
-        _register_operators(library)
+        _register_operators(library, "PrivateUse1")
         _register_autocast(library, getattr(torch, name))
-        getattr(torch, name).get_device_name = lambda device=None: "Pretend"
+        getattr(torch, name).get_device_name = lambda device=None: "Mock"
         # A backward thread for the device can abort Python as it exits.
         torch.autograd.set_multithreading_enabled(False)
     assert _device.type == name, f"this process already has {_device}"
     return _device
 
 
-def _register_operators(library):
+def install_as_cuda():
+    """For tests/mock_cuda, once torch can name such a device. `install("cuda")` then returns it."""
+    global _device
+    _device = torch.device("cuda", 0)
+    _libraries.append(torch.library.Library("aten", "IMPL"))
+    _register_operators(_libraries[-1], "CUDA")
+    torch.autograd.set_multithreading_enabled(False)
+    torch.__future__.set_overwrite_module_params_on_conversion(True)
+    # These two make their result in C++ with Python's dispatch turned off.
+    for name in ("tensor", "as_tensor"):
+        setattr(torch, name, _by_way_of_the_host(getattr(torch, name)))
+
+
+def _by_way_of_the_host(make):
+    def made(data, *args, device=None, **options):
+        if device is None and torch.empty(0).is_cuda:  # under a default device
+            device = "cuda"
+        if device is None or isinstance(data, torch.Tensor):
+            return make(data, *args, device=device, **options)
+        wanted = options.pop("requires_grad", False)
+        return make(data, *args, device="cpu", **options).to(device).requires_grad_(wanted)
+
+    return made
+
+
+def _register_operators(library, key):
     for factory in _FACTORIES:
-        library.impl(factory, lambda *a, _f=factory, **k: compute(_f, *a, **k), "PrivateUse1")
-    library.impl(
-        "_copy_from", lambda src, dst, *_: compute(aten.copy_.default, dst, src), "PrivateUse1"
-    )
+        library.impl(factory, lambda *a, _f=factory, **k: compute(_f, *a, **k), key)
+    library.impl("_copy_from", lambda src, dst, *_: compute(aten.copy_.default, dst, src), key)
     # Off the CPU, torch's recurrent layers expect these of the device.
-    library.impl("_thnn_fused_lstm_cell", _lstm_step, "AutogradPrivateUse1")
-    library.impl("_thnn_fused_gru_cell", _gru_step, "AutogradPrivateUse1")
+    library.impl("_thnn_fused_lstm_cell", _lstm_step, f"Autograd{key}")
+    library.impl("_thnn_fused_gru_cell", _gru_step, f"Autograd{key}")
 
 
 def _register_autocast(library, module):

@@ -23,7 +23,7 @@ from nbkit.errors import ArgumentError, bad_argument
 from nbkit.ops.functional import autocast_dtype
 
 # update_all replaces infinite results by 0, and so stops their gradients by itself.
-_infinities_go = ContextVar("infinities_go", default=False)
+_replaces_infinities = ContextVar("replaces_infinities", default=False)
 
 
 class KernelError(ArgumentError, dgl.DGLError):  # type: ignore[misc]
@@ -43,8 +43,8 @@ def as_in_dgl(kernel: Callable[..., Any]) -> Callable[..., Any]:
             if lower is None or (kind == "cpu" and len({a.dtype for a in floats}) == 1):
                 return kernel(*args, **kwargs)
             with torch.autocast(kind, enabled=False):
-                named = {name: _lowered(value, lower) for name, value in kwargs.items()}
-                return kernel(*(_lowered(value, lower) for value in args), **named)
+                named = {name: _cast(value, lower) for name, value in kwargs.items()}
+                return kernel(*(_cast(value, lower) for value in args), **named)
         except ArgumentError as failure:
             raise KernelError(failure.finding) from None
 
@@ -55,19 +55,19 @@ def _is_float(value: object) -> bool:
     return isinstance(value, Tensor) and value.is_floating_point()
 
 
-def _lowered(value: Any, dtype: torch.dtype) -> Any:
+def _cast(value: Any, dtype: torch.dtype) -> Any:
     return value.to(dtype) if _is_float(value) and value.dtype is not torch.float64 else value
 
 
 @PATCHES.around(backend, "gspmm")
 @as_in_dgl
-def _gspmm(usual: Any, gidx: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Any:
+def _gspmm(original: Any, gidx: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Any:
     gidx, family = relation(gidx), "sum" if reduce_op == "sum" else "extreme"
     data = rhs_data if op == "copy_rhs" else lhs_data
     if is_ours(gidx, family, op, data):
         return ops.gspmm(graph_of(gidx), op, reduce_op, lhs_data, rhs_data)
-    out = usual(gidx, op, reduce_op, lhs_data, rhs_data)
-    if family == "extreme" and out.requires_grad and not _infinities_go.get():
+    out = original(gidx, op, reduce_op, lhs_data, rhs_data)
+    if family == "extreme" and out.requires_grad and not _replaces_infinities.get():
         # DGL would hand the gradient of each node without edges to node 0 or edge 0.
         no_winner = out == (-torch.inf if reduce_op == "max" else torch.inf)
         out.register_hook(lambda gradient: gradient.masked_fill(no_winner, 0))
@@ -76,7 +76,7 @@ def _gspmm(usual: Any, gidx: Any, op: str, reduce_op: str, lhs_data: Any, rhs_da
 
 @PATCHES.around(dgl.DGLGraph, "update_all")
 def _update_all(
-    usual: Any,
+    original: Any,
     graph: Any,
     message_func: Any,
     reduce_func: Any,
@@ -84,17 +84,17 @@ def _update_all(
     etype: Any = None,
 ) -> None:
     built_in = dgl.core.is_builtin(message_func) and dgl.core.is_builtin(reduce_func)
-    token = _infinities_go.set(built_in and apply_node_func is None)
+    token = _replaces_infinities.set(built_in and apply_node_func is None)
     try:
-        usual(graph, message_func, reduce_func, apply_node_func, etype)
+        original(graph, message_func, reduce_func, apply_node_func, etype)
     finally:
-        _infinities_go.reset(token)
+        _replaces_infinities.reset(token)
 
 
 @PATCHES.around(backend, "gsddmm")
 @as_in_dgl
 def _gsddmm(
-    usual: Any,
+    original: Any,
     gidx: Any,
     op: str,
     lhs_data: Any,
@@ -106,27 +106,27 @@ def _gsddmm(
     arguments = op, lhs_data, rhs_data, lhs_target, rhs_target
     if is_ours(gidx, "edgewise", op, rhs_data if op == "copy_rhs" else lhs_data):
         return ops.gsddmm(graph_of(gidx), *arguments)
-    return usual(gidx, *arguments)
+    return original(gidx, *arguments)
 
 
 @PATCHES.around(backend, "edge_softmax")
 @as_in_dgl
 def _edge_softmax(
-    usual: Any, gidx: Any, logits: Tensor, eids: Any = dgl.ALL, norm_by: str = "dst"
+    original: Any, gidx: Any, logits: Tensor, eids: Any = dgl.ALL, norm_by: str = "dst"
 ) -> Any:
     if not dgl.base.is_all(eids):
         gidx = gidx.edge_subgraph([eids], True).graph
     gidx = relation(gidx)
     if is_ours(gidx, "edgewise", "softmax", logits):
         return ops.edge_softmax(graph_of(gidx), logits, norm_by)
-    return usual(gidx, logits, dgl.ALL, norm_by)
+    return original(gidx, logits, dgl.ALL, norm_by)
 
 
 @PATCHES.around(dgl.ops, "segment_reduce")
 @as_in_dgl
-def _segment_reduce(usual: Any, seglen: Tensor, value: Tensor, reducer: str = "sum") -> Any:
+def _segment_reduce(original: Any, seglen: Tensor, value: Tensor, reducer: str = "sum") -> Any:
     if value.is_cpu and value.dtype is not torch.float16:
-        return usual(seglen, value, reducer)
+        return original(seglen, value, reducer)
     out = ops.segment_reduce(seglen.to(value.device), value, reducer)
     return backend.replace_inf_with_zero(out) if reducer in ("max", "min") else out
 
@@ -137,7 +137,7 @@ def _segment_reduce(usual: Any, seglen: Tensor, value: Tensor, reducer: str = "s
 
 @PATCHES.around(backend, "gspmm_hetero")
 def _gspmm_hetero(
-    usual: Any, gidx: Any, op: str, reduce_op: str, lhs_len: int, *data: Any
+    original: Any, gidx: Any, op: str, reduce_op: str, lhs_len: int, *data: Any
 ) -> tuple[Tensor, ...]:
     arriving: list[list[tuple[bool, Tensor]]] = [[] for _ in range(gidx.number_of_ntypes())]
     for etype, (source, destination) in enumerate(node_types(gidx)):
@@ -166,7 +166,7 @@ def _merged(parts: list[tuple[bool, Tensor]], reduce: str) -> Tensor:
 
 @PATCHES.around(backend, "gsddmm_hetero")
 def _gsddmm_hetero(
-    usual: Any, gidx: Any, op: str, lhs_len: int, lhs_target: str, rhs_target: str, *data: Any
+    original: Any, gidx: Any, op: str, lhs_len: int, lhs_target: str, rhs_target: str, *data: Any
 ) -> tuple[Tensor, ...]:
     results = []
     for etype, (source, destination) in enumerate(node_types(gidx)):
@@ -181,7 +181,7 @@ def _gsddmm_hetero(
 @PATCHES.around(backend, "edge_softmax_hetero")
 @as_in_dgl
 def _edge_softmax_hetero(
-    usual: Any, gidx: Any, eids: Any, norm_by: str, *logits: Tensor
+    original: Any, gidx: Any, eids: Any, norm_by: str, *logits: Tensor
 ) -> tuple[Tensor, ...]:
     if not dgl.base.is_all(eids):
         raise bad_argument(

@@ -16,7 +16,7 @@ from nbkit.dgl_bridge import start
 start(insist=False)
 """
 
-_usual: Callable[[str], dict[str, Any]] | None = None
+_original: Callable[[str], dict[str, Any]] | None = None
 
 
 class _Starter:
@@ -28,21 +28,21 @@ class _Starter:
 
 def inherit() -> None:
     """For the workers of multiprocessing, and so of torch's and DGL's data loaders."""
-    global _usual
-    if _usual is None:
-        _usual = usual = spawn.get_preparation_data
+    global _original
+    if _original is None:
+        _original = original = spawn.get_preparation_data
 
-        @functools.wraps(usual)
+        @functools.wraps(original)
         def with_the_bridge(name: str) -> dict[str, Any]:
-            return {**usual(name), "nbkit": _Starter()}
+            return {**original(name), "nbkit": _Starter()}
 
         spawn.get_preparation_data = with_the_bridge
 
 
 def stop_inheriting() -> None:
-    global _usual
-    if _usual is not None:
-        spawn.get_preparation_data, _usual = _usual, None  # type: ignore[assignment]
+    global _original
+    if _original is not None:
+        spawn.get_preparation_data, _original = _original, None  # type: ignore[assignment]
 
 
 def variables() -> dict[str, str]:

@@ -26,7 +26,15 @@ _ADD_ONS = {
     "dgl.graphbolt": "graphbolt/libgraphbolt_pytorch_{}.so",
     "dgl.sparse": "dgl_sparse/libdgl_sparse_pytorch_{}.so",
 }
-_SEAMS = ["placement", "structure", "routing", "arithmetic", "typed_products", "loading", "sparse"]
+_PATCH_MODULES = [
+    "placement",
+    "structure",
+    "routing",
+    "arithmetic",
+    "typed_products",
+    "loading",
+    "sparse",
+]
 
 
 class _Finder:
@@ -105,8 +113,8 @@ def is_hooked() -> bool:
 
 def attach() -> None:
     with needing_the_stack():
-        for seam in _SEAMS:
-            importlib.import_module(f"nbkit.dgl_bridge.{seam}")
+        for name in _PATCH_MODULES:
+            importlib.import_module(f"nbkit.dgl_bridge.{name}")
     PATCHES.switch(on=True)
     _say_once(f"DGL {VERSION} runs through nbkit's bridge. `nbkit.disable_dgl()` turns that off.")
 
@@ -169,8 +177,8 @@ def _forget_failed_import(package: ModuleType) -> None:
             "Restart Python, or the notebook's kernel.",
         )
     PATCHES.forget()
-    for seam in _SEAMS:
-        sys.modules.pop(f"nbkit.dgl_bridge.{seam}", None)
+    for name in _PATCH_MODULES:
+        sys.modules.pop(f"nbkit.dgl_bridge.{name}", None)
     for name in [name for name in sys.modules if name.startswith("dgl.")]:
         child = name.split(".")[1]
         if child not in ("_ffi", "_api_internal"):

@@ -16,7 +16,7 @@ from nbkit.errors import bad_argument
 
 
 @PATCHES.around(dgl.dataloading.DataLoader, "__init__")
-def _new_loader(usual: Any, loader: Any, graph: Any, *args: Any, **options: Any) -> None:
+def _new_loader(original: Any, loader: Any, graph: Any, *args: Any, **options: Any) -> None:
     if options.get("use_uva"):
         raise refusal("UVA", "DataLoader(use_uva=True)")
     on_device = isinstance(graph, dgl.DGLGraph) and graph.device.type != "cpu"
@@ -25,20 +25,25 @@ def _new_loader(usual: Any, loader: Any, graph: Any, *args: Any, **options: Any)
             f"num_workers must be 0 for a graph on {graph.device}.",
             "To sample in workers, keep the graph on the CPU and give the DataLoader a device.",
         )
-    usual(loader, graph, *args, **options)
+    original(loader, graph, *args, **options)
 
 
 @PATCHES.around(PyTorchTensorStorage, "fetch")
 def _fetch(
-    usual: Any, held: Any, indices: Tensor, device: Any, pin_memory: bool = False, **kwargs: Any
+    original: Any,
+    feature: Any,
+    indices: Tensor,
+    device: Any,
+    pin_memory: bool = False,
+    **kwargs: Any,
 ) -> Any:
-    if held.storage.is_cpu:
-        return usual(held, indices.cpu(), device, pin_memory, **kwargs)
-    return held.storage.index_select(0, indices.to(held.storage.device)).to(device, **kwargs)
+    if feature.storage.is_cpu:
+        return original(feature, indices.cpu(), device, pin_memory, **kwargs)
+    return feature.storage.index_select(0, indices.to(feature.storage.device)).to(device, **kwargs)
 
 
 @PATCHES.around(dgl.utils, "gather_pinned_tensor_rows")
-def _gather_pinned(usual: Any, tensor: Tensor, rows: Tensor) -> Tensor:
+def _gather_pinned(original: Any, tensor: Tensor, rows: Tensor) -> Tensor:
     """DGL turns to this by itself whenever a feature happens to be pinned."""
     return tensor.index_select(0, rows.cpu()).to(rows.device)
 
@@ -46,16 +51,16 @@ def _gather_pinned(usual: Any, tensor: Tensor, rows: Tensor) -> Tensor:
 # Samplers leave out edges with a Filter, which libdgl has only for CUDA.
 
 
-def _remember(sieve: Any, ids: Tensor) -> None:
-    sieve.ids = ids
+def _remember(edge_filter: Any, ids: Tensor) -> None:
+    edge_filter.ids = ids
 
 
-def _included(sieve: Any, test: Tensor) -> Tensor:
-    return torch.where(torch.isin(test, sieve.ids))[0].to(test.dtype)
+def _included(edge_filter: Any, test: Tensor) -> Tensor:
+    return torch.where(torch.isin(test, edge_filter.ids))[0].to(test.dtype)
 
 
-def _excluded(sieve: Any, test: Tensor) -> Tensor:
-    return torch.where(torch.isin(test, sieve.ids, invert=True))[0].to(test.dtype)
+def _excluded(edge_filter: Any, test: Tensor) -> Tensor:
+    return torch.where(torch.isin(test, edge_filter.ids, invert=True))[0].to(test.dtype)
 
 
 PATCHES.set(dgl.utils.Filter, "__init__", _remember)

@@ -101,8 +101,8 @@ def _patch_the_binding() -> None:
             field = ObjectBase.__getattr__(handle, name)
         return field if name.startswith("_") else _claiming(device_of(handle), field)
 
-    def context(usual: Any) -> property:
-        return property(lambda it: Claim(d) if (d := device_of(it)) else usual.fget(it))
+    def context(original: Any) -> property:
+        return property(lambda it: Claim(d) if (d := device_of(it)) else original.fget(it))
 
     PATCHES.set(Function, "__call__", call_and_claim)
     PATCHES.set(ObjectBase, "__init_handle_by_constructor__", construct_and_claim)
@@ -113,58 +113,58 @@ def _patch_the_binding() -> None:
 
 
 @PATCHES.around(dgl.utils, "to_dgl_context")
-def _to_context(usual: Any, ctx: Any) -> Any:
+def _to_context(original: Any, ctx: Any) -> Any:
     if torch.device(ctx).type == "cpu":
-        return usual(ctx)
+        return original(ctx)
     device = torch.empty(0, device=ctx).device  # "cuda" gains its number, or torch says why not
     _follow_claims()
     return Claim(device)
 
 
 @PATCHES.around(backend, "to_backend_ctx")
-def _from_context(usual: Any, dglctx: Any) -> Any:
-    return dglctx.device if isinstance(dglctx, Claim) else usual(dglctx)
+def _from_context(original: Any, dglctx: Any) -> Any:
+    return dglctx.device if isinstance(dglctx, Claim) else original(dglctx)
 
 
 @PATCHES.around(HeteroGraphIndex, "copy_to")
-def _move_graph(usual: Any, index: Any, ctx: Any) -> Any:
+def _move_graph(original: Any, index: Any, ctx: Any) -> Any:
     device = ctx.device if isinstance(ctx, Claim) else None
     if device is not None and device == device_of(index):
         return index  # with all that is cached on it
-    return _claiming(device, usual(index, ctx))
+    return _claiming(device, original(index, ctx))
 
 
 @PATCHES.around(HeteroGraphIndex, "record_stream")
-def _record_stream(usual: Any, index: Any, stream: Any) -> None:
+def _record_stream(original: Any, index: Any, stream: Any) -> None:
     """The structure reaches the device on the stream of its first user, so nothing is owed."""
 
 
 @PATCHES.around(backend, "copy_to")
-def _move_tensor(usual: Any, input: Tensor, ctx: Any, **kwargs: Any) -> Any:
+def _move_tensor(original: Any, input: Tensor, ctx: Any, **kwargs: Any) -> Any:
     known = torch.device(ctx).type in ("cpu", "cuda")
-    return usual(input, ctx, **kwargs) if known else input.to(ctx, **kwargs)
+    return original(input, ctx, **kwargs) if known else input.to(ctx, **kwargs)
 
 
 @PATCHES.around(backend, "zerocopy_to_dgl_ndarray")
-def _to_array(usual: Any, data: Tensor) -> Any:
+def _to_array(original: Any, data: Tensor) -> Any:
     if data.is_cpu:
-        return usual(data)
+        return original(data)
     _follow_claims()
-    return _claiming(data.device, usual(data.detach().cpu()))
+    return _claiming(data.device, original(data.detach().cpu()))
 
 
 @PATCHES.around(backend, "zerocopy_to_dgl_ndarray_for_write")
-def _to_writable_array(usual: Any, input: Tensor) -> Any:
+def _to_writable_array(original: Any, input: Tensor) -> Any:
     if input.is_cpu:
-        return usual(input)
+        return original(input)
     _follow_claims()
     written = input.detach().cpu()
-    array = _claiming(input.device, usual(written))
+    array = _claiming(input.device, original(written))
     array.__dict__[_WRITES_TO] = input.detach(), written
     return array
 
 
 @PATCHES.around(backend, "zerocopy_from_dgl_ndarray")
-def _to_tensor(usual: Any, data: Any) -> Any:
+def _to_tensor(original: Any, data: Any) -> Any:
     device = device_of(data)
-    return usual(data) if device is None else usual(data).to(device)
+    return original(data) if device is None else original(data).to(device)

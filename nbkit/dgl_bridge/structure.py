@@ -1,6 +1,6 @@
-"""What a training step asks about a graph, worked out once and kept on the device.
+"""What a training step asks about a graph, computed once and cached on the device.
 
-DGL's graph index never changes (an edit makes a new one), so answers are kept on the index.
+DGL's graph index never changes (an edit makes a new one), so results are cached on the index.
 """
 
 from __future__ import annotations
@@ -18,33 +18,33 @@ from nbkit.dgl_bridge.patches import PATCHES
 from nbkit.dgl_bridge.placement import device_of, on_host
 from nbkit.graph import Graph
 
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
 _IS_RELATION = "_nbkit_is_relation"
 
 
-def kept(work_out: Callable[..., Answer]) -> Callable[..., Answer]:
-    """Remember work_out(index, *args) for as long as the index lives."""
+def cached(compute: Callable[..., Result]) -> Callable[..., Result]:
+    """Cache compute(index, *args) for as long as the index lives."""
 
-    @functools.wraps(work_out)
-    def recall(index: Any, *args: Hashable) -> Answer:
-        answers: dict[Hashable, Answer] = index.__dict__.setdefault("_nbkit_answers", {})
-        key = work_out, args
-        if key not in answers:
-            answers[key] = work_out(index, *args)
-        return answers[key]
+    @functools.wraps(compute)
+    def lookup(index: Any, *args: Hashable) -> Result:
+        results: dict[Hashable, Result] = index.__dict__.setdefault("_nbkit_results", {})
+        key = compute, args
+        if key not in results:
+            results[key] = compute(index, *args)
+        return results[key]
 
-    return recall
+    return lookup
 
 
-@kept
+@cached
 def node_types(index: Any) -> list[tuple[int, int]]:
     """The numbers of each relation's source type and destination type."""
     types = index.metagraph
     return [types.find_edge(etype) for etype in range(types.num_edges())]
 
 
-@kept
+@cached
 def graph_of(index: Any) -> Graph:
     """An index of one relation, as nbkit's kernels take it."""
     sizes = map(index.num_nodes, node_types(index)[0])
@@ -52,19 +52,19 @@ def graph_of(index: Any) -> Graph:
         return Graph(*_ends(index, 0), *sizes, device=device_of(index))
 
 
-@kept
+@cached
 def union_of(index: Any) -> Graph:
     """All relations as one graph: the nodes of each type in turn, and likewise the edges."""
-    firsts = [0]
+    offsets = [0]
     for ntype in range(index.number_of_ntypes()):
-        firsts.append(firsts[-1] + index.num_nodes(ntype))
+        offsets.append(offsets[-1] + index.num_nodes(ntype))
     with torch.inference_mode(False):
         parts = [
-            torch.stack([ends.long() + firsts[t] for ends, t in zip(_ends(index, etype), types)])
+            torch.stack([ends.long() + offsets[t] for ends, t in zip(_ends(index, etype), types)])
             for etype, types in enumerate(node_types(index))
         ]
         src, dst = torch.cat(parts, dim=1)
-        return Graph(src, dst, firsts[-1], device=device_of(index))
+        return Graph(src, dst, offsets[-1], device=device_of(index))
 
 
 def _ends(index: Any, etype: int) -> tuple[Tensor, Tensor]:
@@ -77,7 +77,7 @@ def _ends(index: Any, etype: int) -> tuple[Tensor, Tensor]:
     return src, dst
 
 
-@kept
+@cached
 def _degrees(index: Any, end: int) -> Tensor:
     """Of the sources (0) or the destinations (1), in an index of one relation."""
     host = on_host(index)
@@ -88,7 +88,7 @@ def _degrees(index: Any, end: int) -> Tensor:
     return degrees.to(device_of(index))
 
 
-_relation = kept(HeteroGraphIndex.get_relation_graph)
+_relation = cached(HeteroGraphIndex.get_relation_graph)
 
 
 def relation(index: Any, etype: int = 0) -> Any:
@@ -101,29 +101,29 @@ def relation(index: Any, etype: int = 0) -> Any:
 
 
 PATCHES.set(HeteroGraphIndex, "get_relation_graph", relation)
-PATCHES.set(HeteroGraphIndex, "metagraph", property(kept(HeteroGraphIndex.metagraph.fget)))
+PATCHES.set(HeteroGraphIndex, "metagraph", property(cached(HeteroGraphIndex.metagraph.fget)))
 
 
 @PATCHES.around(HeteroGraphIndex, "edges")
-def _edges(usual: Any, index: Any, etype: int, order: str | None = None) -> Any:
+def _edges(original: Any, index: Any, etype: int, order: str | None = None) -> Any:
     if order != "eid" or device_of(index) is None:
-        return usual(index, etype, order)
+        return original(index, etype, order)
     graph, idtype = graph_of(index.get_relation_graph(etype)), getattr(torch, index.dtype)
     src, dst = (ends.to(idtype) for ends in graph.edges())
     return src, dst, torch.arange(graph.num_edges, dtype=idtype, device=graph.device)
 
 
 @PATCHES.around(dgl.DGLGraph, "out_degrees")
-def _out_degrees(usual: Any, graph: Any, u: Any = dgl.ALL, etype: Any = None) -> Any:
-    return _all_degrees(usual, graph, u, etype, end=0)
+def _out_degrees(original: Any, graph: Any, u: Any = dgl.ALL, etype: Any = None) -> Any:
+    return _all_degrees(original, graph, u, etype, end=0)
 
 
 @PATCHES.around(dgl.DGLGraph, "in_degrees")
-def _in_degrees(usual: Any, graph: Any, v: Any = dgl.ALL, etype: Any = None) -> Any:
-    return _all_degrees(usual, graph, v, etype, end=1)
+def _in_degrees(original: Any, graph: Any, v: Any = dgl.ALL, etype: Any = None) -> Any:
+    return _all_degrees(original, graph, v, etype, end=1)
 
 
-def _all_degrees(usual: Any, graph: Any, nodes: Any, etype: Any, end: int) -> Any:
+def _all_degrees(original: Any, graph: Any, nodes: Any, etype: Any, end: int) -> Any:
     if not dgl.base.is_all(nodes):
-        return usual(graph, nodes, etype)
+        return original(graph, nodes, etype)
     return _degrees(graph._graph.get_relation_graph(graph.get_etype_id(etype)), end).clone()

@@ -20,7 +20,7 @@ _SMALL = 64  # numbers in a matrix; up to here, a copy of it for each row is che
 class _Grouping(NamedTuple):
     stamp: tuple[int, int] | None
     order: Tensor
-    back: Tensor
+    inverse: Tensor
     counts: list[int]
 
 
@@ -29,13 +29,15 @@ _groupings: Any = WeakIdKeyDictionary()
 
 @PATCHES.around(backend, "segment_mm")
 @as_in_dgl
-def _segment_mm(usual: Any, A: Tensor, B: Tensor, seglen_A: Tensor) -> Tensor:
+def _segment_mm(original: Any, A: Tensor, B: Tensor, seglen_A: Tensor) -> Tensor:
     return _by_segment(A, B, seglen_A.tolist())
 
 
 @PATCHES.around(backend, "gather_mm")
 @as_in_dgl
-def _row_by_row(usual: Any, A: Tensor, B: Tensor, idx_A: Any = None, idx_B: Any = None) -> Tensor:
+def _row_by_row(
+    original: Any, A: Tensor, B: Tensor, idx_A: Any = None, idx_B: Any = None
+) -> Tensor:
     rows = A if idx_A is None else A.index_select(0, idx_A)
     matrices = B if idx_B is None else B.index_select(0, idx_B)
     return torch.bmm(rows[:, None], matrices)[:, 0]
@@ -43,13 +45,13 @@ def _row_by_row(usual: Any, A: Tensor, B: Tensor, idx_A: Any = None, idx_B: Any 
 
 @PATCHES.around(dgl.ops, "gather_mm")
 @as_in_dgl
-def _gather_mm(usual: Any, a: Tensor, b: Tensor, *, idx_b: Tensor) -> Any:
+def _gather_mm(original: Any, a: Tensor, b: Tensor, *, idx_b: Tensor) -> Any:
     """DGL's own sorts the types and fetches their counts from the device at every call."""
     if b.shape[1] * b.shape[2] <= _SMALL and len(a) <= 1_000_000:
         return backend.gather_mm(a, b, None, idx_b)
     grouping = _grouping(idx_b, len(b))
     products = _by_segment(a.index_select(0, grouping.order), b, grouping.counts)
-    return products.index_select(0, grouping.back)
+    return products.index_select(0, grouping.inverse)
 
 
 def _by_segment(rows: Tensor, matrices: Tensor, counts: list[int]) -> Tensor:
@@ -64,21 +66,21 @@ def _by_segment(rows: Tensor, matrices: Tensor, counts: list[int]) -> Tensor:
 
 
 def _grouping(types: Tensor, count: int) -> _Grouping:
-    """Kept until `types` is written to."""
+    """Cached until `types` is written to."""
     stamp = None if types.is_inference() else (types._version, count)
     known: _Grouping | None = _groupings.get(types)
     if known is None or stamp is None or known.stamp != stamp:
         with torch.inference_mode(False):
-            at_home = types if types.is_cuda else types.cpu()
-            if len(types) and not 0 <= int(at_home.min()) <= int(at_home.max()) < count:
+            sortable = types if types.is_cuda else types.cpu()
+            if len(types) and not 0 <= int(sortable.min()) <= int(sortable.max()) < count:
                 raise bad_argument(
-                    f"The types run from {int(at_home.min())} to {int(at_home.max())}.",
+                    f"The types run from {int(sortable.min())} to {int(sortable.max())}.",
                     f"There are {count:,} matrices, so number the types from 0 to {count - 1:,}.",
                 )
-            order = at_home.argsort(stable=True)
-            back = torch.empty_like(order)
-            back[order] = torch.arange(len(order), device=order.device)
-            counts = torch.bincount(at_home, minlength=count).tolist()
-            known = _Grouping(stamp, order.to(types.device), back.to(types.device), counts)
+            order = sortable.argsort(stable=True)
+            inverse = torch.empty_like(order)
+            inverse[order] = torch.arange(len(order), device=order.device)
+            counts = torch.bincount(sortable, minlength=count).tolist()
+            known = _Grouping(stamp, order.to(types.device), inverse.to(types.device), counts)
         _groupings[types] = known
     return known

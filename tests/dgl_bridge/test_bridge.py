@@ -1,4 +1,4 @@
-"""DGL through the bridge: the shared cases on each device, and what is particular to the CPU."""
+"""What is particular to the CPU, and turning the bridge off."""
 
 import importlib
 import sys
@@ -11,42 +11,6 @@ import nbkit
 from nbkit import NbkitError
 from nbkit.bench.layers import race_layers
 from nbkit.dgl_bridge import unbridged
-from support import ROOT, dgl_cases, mock_device, shell
-
-dgl, programs, pytestmark = dgl_cases.dgl, dgl_cases.programs, dgl_cases.pytestmark
-globals().update(
-    (name, case)
-    for name, case in vars(dgl_cases).items()
-    if name.startswith("test_") and not name.startswith("test_pretend")
-)
-
-
-@pytest.fixture(scope="module")
-def routing(dgl, native):
-    return importlib.import_module("nbkit.dgl_bridge.routing")
-
-
-@pytest.fixture(scope="module", params=["cpu", "cuda:0"])
-def device(request, routing):
-    if request.param != "cpu":
-        request.getfixturevalue("card")
-    return torch.device(request.param)
-
-
-@pytest.fixture(autouse=True)
-def _our_kernels_even_on_small_graphs(request, routing, monkeypatch):
-    if "device" in request.fixturenames:
-        monkeypatch.setattr(routing, "PATIENCE", 0)
-
-
-@pytest.mark.skipif(not mock_device.AVAILABLE, reason="this torch has no device made in Python")
-def test_the_same_cases_pass_on_the_strict_mock_device():
-    quiet = ["-q", "-p", "no:cacheprovider", "-W", "ignore::nbkit.FallbackWarning"]
-
-    done = shell(sys.executable, "-m", "pytest", *quiet, dgl_cases.__file__, cwd=ROOT)
-
-    assert done.returncode == 0, done.stdout[-6000:]
-    assert "skipped" not in done.stdout
 
 
 def is_ours(out):
@@ -69,13 +33,6 @@ def test_a_cpu_graph_moves_to_our_kernels_when_that_pays(dgl, routing):
     assert not is_ours(dgl.ops.u_mul_e_sum(large, x.double(), weights.double()))
     with unbridged():
         assert not is_ours(dgl.ops.u_mul_e_sum(large, x, weights))
-
-
-def test_dgls_two_bugs_are_absent_where_its_own_kernels_run(dgl):
-    cpu = torch.device("cpu")
-
-    dgl_cases.test_a_node_without_edges_gives_its_gradient_to_no_one(dgl, cpu)
-    dgl_cases.test_an_empty_first_relation_does_not_silence_the_others(dgl, cpu, "max")
 
 
 def test_turning_it_off_gives_dgl_all_its_own_code_back(dgl, programs):

@@ -21,13 +21,13 @@ def labelled(graph):
     return graph
 
 
-def descend(model, loss_of, batches=range(STEPS)):
-    optimiser = torch.optim.Adam(model.parameters(), lr=0.05)
+def fit(model, loss_of, batches=range(STEPS)):
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.05)
     for batch in batches:
         loss = loss_of(batch)
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         loss.backward()
-        optimiser.step()
+        optimizer.step()
         yield loss.item()
 
 
@@ -38,24 +38,24 @@ def classify(graph, layers, device, *extra):
         hidden = layers[0](graph, graph.ndata["x"], *extra).flatten(1).relu()
         return cross_entropy(layers[1](graph, hidden, *extra).flatten(1), graph.ndata["y"])
 
-    return descend(layers, loss)
+    return fit(layers, loss)
 
 
 def lightgcn(device):
     users, items = torch.randint(20, (200,)), torch.randint(20, NODES, (200,))
     graph = dgl.to_bidirected(dgl.graph((users, items), num_nodes=NODES)).to(device)
-    table = nn.Embedding(NODES, WIDTH).to(device)
+    embedding = nn.Embedding(NODES, WIDTH).to(device)
     spread = dgl.nn.GraphConv(WIDTH, WIDTH, weight=False, bias=False, allow_zero_in_degree=True)
     user, good, bad = torch.stack([users, items, torch.randint(20, NODES, (200,))]).to(device)
 
     def loss(_):
-        layers = [table.weight]
+        layers = [embedding.weight]
         for _ in range(3):
             layers.append(spread(graph, layers[-1]))
         final = torch.stack(layers).mean(0)
         return softplus((final[user] * (final[bad] - final[good])).sum(1)).mean()
 
-    return descend(table, loss)
+    return fit(embedding, loss)
 
 
 def gcn(device):
@@ -101,7 +101,7 @@ def heterogeneous_sage(device):
             graph.apply_edges(fn.u_dot_v("h", "h", "score"))
             return sum(softplus(-score).mean() for score in graph.edata["score"].values())
 
-    return descend(model, loss)
+    return fit(model, loss)
 
 
 def user_defined_functions(device):
@@ -114,7 +114,7 @@ def user_defined_functions(device):
         graph.update_all(message, lambda nodes: {"h": nodes.mailbox["m"].logsumexp(1)})
         return cross_entropy(graph.ndata["h"], graph.ndata["y"])
 
-    return descend(layer, loss)
+    return fit(layer, loss)
 
 
 def sage_on(blocks, layers):
@@ -130,6 +130,7 @@ def sage_layers(device):
 def sampled_sage(device, **options):
     graph, layers = labelled(random_graph()), sage_layers(device)
     sampler = dgl.dataloading.NeighborSampler([3, 3], prefetch_node_feats=["x"])
+    options.setdefault("use_prefetch_thread", False)  # dgl.seed does not reach that thread
     loader = dgl.dataloading.DataLoader(
         graph, torch.arange(NODES), sampler, device=device, batch_size=15, shuffle=True, **options
     )
@@ -137,7 +138,7 @@ def sampled_sage(device, **options):
     def loss(batch):
         return cross_entropy(sage_on(batch[2], layers), batch[2][1].dstdata["y"])
 
-    return descend(layers, loss, loader)
+    return fit(layers, loss, loader)
 
 
 def link_prediction(device):
@@ -152,7 +153,7 @@ def link_prediction(device):
         hidden = sage_on(blocks, layers)
         return softplus(-dgl.ops.u_dot_v(pairs, hidden, hidden)).mean()
 
-    return descend(layers, loss, loader)
+    return fit(layers, loss, loader)
 
 
 def batched_gin(device):
@@ -166,4 +167,4 @@ def batched_gin(device):
         hidden = convolution(graph, graph.ndata["x"])
         return cross_entropy(model[1](torch.cat([p(graph, hidden) for p in pools], 1)), labels)
 
-    return descend(model, loss, dgl.dataloading.GraphDataLoader(data, batch_size=4))
+    return fit(model, loss, dgl.dataloading.GraphDataLoader(data, batch_size=4))

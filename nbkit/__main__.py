@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import sys
+from contextlib import suppress
 
 from nbkit.commands import run
 from nbkit.errors import NbkitError
@@ -24,10 +26,23 @@ def main() -> int:
     except KeyboardInterrupt:
         sys.stderr.write("Interrupted.\n")
         return 130
-    except BrokenPipeError:  # as under `| head`; Python would complain again on leaving
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    except OSError as failure:
+        if failure.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        return _cannot_write(failure)
     return 130 if result.get("interrupted") else 0
+
+
+def _cannot_write(failure: OSError) -> int:
+    """A closed pipe, as under `| head`, is nothing to complain of."""
+    is_pipe = isinstance(failure, BrokenPipeError)
+    if not is_pipe:
+        with suppress(OSError):
+            what = failure.filename or "The output"
+            sys.stderr.write(f"{what} cannot be written: {failure.strerror}. Free some space.\n")
+    for stream in (sys.stdout, sys.stderr):  # or Python would fail again as it flushes them
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return 141 if is_pipe else 1
 
 
 if __name__ == "__main__":

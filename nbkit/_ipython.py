@@ -53,7 +53,7 @@ def point_to_doctor(result: ExecutionResult | None) -> None:
         sys.stderr.write(f"nbkit: {recognised[0].cause} `%accel doctor --error` has the fix.\n")
 
 
-def accel(shell: InteractiveShell, line: str, cell: str | None = None) -> None:
+def accel(shell: InteractiveShell, line: str, cell: str | None = None) -> object:
     """Set up the accelerator and train on it.
 
     By itself, `%accel` shows the machine, with a button that installs what it needs.
@@ -73,10 +73,12 @@ def accel(shell: InteractiveShell, line: str, cell: str | None = None) -> None:
     if words[:1] == ["help"]:
         words = [*words[1:2], "--help"]
     if not words and cell is None:
-        return show_machine(partial(run, "%accel"), list(NAMED))
+        show_machine(partial(run, "%accel"), list(NAMED))
+        return None
     result = run("%accel", words, show=display) if cell is None else _build_cell(words, cell)
     if words[:1] == ["build"] and result.get("functions") and result["ran"]:
         shell.push(functions.load(result["path"], result["functions"], result["device"]))
+    return result.get("value")
 
 
 def _build_cell(words: list[str], cell: str) -> dict[str, Any]:

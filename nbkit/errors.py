@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import warnings
@@ -27,7 +28,7 @@ class Finding:
 
 
 class NbkitError(Exception):
-    """A failure that the user can mend. `finding` says how."""
+    """A failure that the user can fix. `finding` says how."""
 
     def __init__(self, finding: Finding) -> None:
         super().__init__(finding)
@@ -71,6 +72,15 @@ def fall_back(cause: Finding, instead: str) -> None:
     if announced not in _announced:
         warnings.warn(FallbackWarning(announced), stacklevel=2)
         _announced.append(announced)
+
+
+def is_out_of_memory(failure: BaseException) -> bool:
+    """torch has a class for it only on some devices: its CPU allocator and torch_npu for CANN 8
+    raise a plain RuntimeError."""
+    if isinstance(failure, RuntimeError):
+        pattern = r"out of memory|can(no|')t allocate memory|not enough memory|bad_alloc"
+        return bool(re.search(pattern, str(failure), re.IGNORECASE))
+    return isinstance(failure, MemoryError) or getattr(failure, "errno", None) == errno.ENOMEM
 
 
 def without_secrets(text: str) -> str:

@@ -81,6 +81,7 @@ def run(
 ) -> dict[str, Any]:
     """Run a command line, print its result, and return what --json would print.
 
+    A command may add "value", an object for the magic to return, which is never printed.
     With `log`, progress and warnings go there.
     """
     if not words or list(words) == ["--json"]:
@@ -101,7 +102,7 @@ def run(
         raise
     result = {**result, "warnings": [asdict(finding) for finding in fallbacks]}
     if as_json:
-        _print_json(result)
+        _print_json({name: field for name, field in result.items() if name != "value"})
     elif report.blocks:
         if console.has_spoken:
             console.say("")

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TextIO
 
 _BAR = "{percentage:3.0f}%|{bar:20}| {n_fmt}/{total_fmt} {unit}, {remaining} left"
@@ -13,12 +14,15 @@ _FIRST_LOG_SECONDS, _LOG_SECONDS = 2.0, 30.0
 
 
 class Console:
-    """Lines go to `stream`; with none, the console is silent."""
+    """Lines go to `stream`; with none, the console is silent.
+
+    A closed pipe or a full log disk must not end the work, so then it falls silent too.
+    """
 
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream
         self._bar: Any = None
-        self.has_spoken = False
+        self.has_spoken = self.is_broken = False
 
     @property
     def is_a_cell(self) -> bool:
@@ -30,11 +34,17 @@ class Console:
             return
         if self._bar is not None:
             self._bar.clear()
-        self._stream.write(f"{line}\n")
-        self._stream.flush()
+        self._write(self._stream, line)
         self.has_spoken = True
         if self._bar is not None:
             self._bar.refresh()
+
+    def _write(self, stream: TextIO, line: str) -> None:
+        try:
+            stream.write(f"{line}\n")
+            stream.flush()
+        except OSError:
+            self._stream, self.is_broken = None, True
 
     @contextmanager
     def progress(self, total: int, unit: str) -> Iterator[Callable[[], object]]:
@@ -47,7 +57,7 @@ class Console:
         in_notebook = _in_notebook(self._stream)
         stream = self._stream if in_notebook else sys.stderr  # a notebook redraws one stream only
         if not (is_watched() if in_notebook else sys.stderr.isatty()):
-            yield _log_lines(total, unit, stream)
+            yield _log_lines(total, unit, partial(self._write, stream))
             return
         size = {"ncols": 79, "nrows": 24}  # tqdm hides itself in a terminal that reports no size
         self._bar = tqdm(total=total, unit=unit, file=stream, bar_format=_BAR, leave=False, **size)
@@ -72,7 +82,7 @@ def _in_notebook(stream: TextIO | None) -> bool:
     return type(stream).__module__.startswith("ipykernel")
 
 
-def _log_lines(total: int, unit: str, stream: TextIO) -> Callable[[], None]:
+def _log_lines(total: int, unit: str, write: Callable[[str], None]) -> Callable[[], None]:
     """A log, or papermill's copy, keeps every redrawing, so it gets a whole line now and then."""
     from tqdm import tqdm
 
@@ -84,8 +94,7 @@ def _log_lines(total: int, unit: str, stream: TextIO) -> Callable[[], None]:
         elapsed = time.monotonic() - start
         if elapsed >= due or done == total:
             due = elapsed + _LOG_SECONDS
-            meter = tqdm.format_meter(done, total, elapsed, ascii=" #", unit=unit, bar_format=_BAR)
-            stream.write(f"{meter}\n")
+            write(tqdm.format_meter(done, total, elapsed, ascii=" #", unit=unit, bar_format=_BAR))
 
     return advance
 

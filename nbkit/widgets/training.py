@@ -14,7 +14,7 @@ from typing import Any
 
 from nbkit.display.console import Console, is_watched
 from nbkit.display.plots import Plot
-from nbkit.display.report import Report
+from nbkit.display.report import Report, plural
 from nbkit.widgets.frontend import html_of, log_html
 
 Epoch = dict[str, Any]  # an entry of `Recommender.epochs`
@@ -22,7 +22,47 @@ Epoch = dict[str, Any]  # an entry of `Recommender.epochs`
 _STATUS_SECONDS = 0.5
 _DRAWING_SHARE = 0.1  # of the run's time, at most
 _LOG_LINES = 1000
+_HEADINGS = {
+    "finished": "Trained",
+    "interrupted": "Interrupted",
+    "diverged": "Diverged",
+    "failed": "Failed",
+}
 _INK, _BLUE, _ORANGE = "#7b7b7b", "#2f86d6", "#d9730d"  # each 3:1 or more on white and on black
+
+
+class Watcher:
+    """What the epoch loop tells. It sets `outcome` to one of _HEADINGS before it ends."""
+
+    def __init__(self, console: Console, add: Callable[[int, Epoch], object]) -> None:
+        self.console, self.add, self.outcome = console, add, "failed"
+
+
+@contextmanager
+def watching(
+    console: Console,
+    device: object,
+    backend: str,
+    earlier: Sequence[Epoch] = (),
+    resumed: bool = False,
+) -> Iterator[Watcher]:
+    """With nobody at the page, lines are printed as in a terminal and curves drawn at the end."""
+    if not console.is_a_cell:
+        yield Watcher(console, lambda number, epoch: None)
+        return
+    where = f"{device} ({backend})"
+    if resumed:
+        where += f", resumed after {plural(len(earlier), 'epoch')}"
+    status = _Status(where) if is_watched() else None
+    curves = _Curves(earlier, live=status is not None)
+    watcher = Watcher(status or console, curves.add)
+    try:
+        yield watcher
+    finally:
+        if status:
+            status.heading = _HEADINGS[watcher.outcome]
+            status.draw()
+        curves.draw()
 
 
 @contextmanager
@@ -126,6 +166,7 @@ class _Status(Console):
     def __init__(self, where: str) -> None:
         super().__init__(None)
         self._where, self._output = where, _Output()
+        self.heading = "Trained"
         self._lines: list[str] = []
         self._done, self._total, self._running = 0, 0, False
         self._start = self._due = time.monotonic()
@@ -164,7 +205,7 @@ class _Status(Console):
             bar = f'<progress value="{self._done}" max="{self._total}"></progress> &nbsp;'
             more = '<p style="opacity:0.75">Interrupt the cell to stop. The model is kept.</p>'
         else:
-            title, lines = f"Trained on {self._where}", self._lines[-_LOG_LINES:]
+            title, lines = f"{self.heading} on {self._where}", self._lines[-_LOG_LINES:]
             clock, bar, log = f"for {tqdm.format_interval(spent)}", "", log_html("\n".join(lines))
             more = f'<details><summary style="cursor:pointer">Log</summary>{log}</details>'
         self._output.draw(

@@ -16,13 +16,13 @@ from IPython.display import display
 
 from nbkit import dgl_bridge
 from nbkit.commands import COMMANDS, make_parser, run
-from nbkit.commands.doctor import text_of
+from nbkit.doctor.explain import text_of
 from nbkit.doctor.known_errors import recognise
 from nbkit.errors import error
 from nbkit.ext.user import functions
 from nbkit.install.index import NAMED
-from nbkit.machine import DEVICE_KINDS
 from nbkit.recsys.data import published
+from nbkit.vendors import device_kinds
 from nbkit.widgets.completion import complete_in, completions
 from nbkit.widgets.machine import show_machine
 
@@ -40,7 +40,7 @@ def register(shell: InteractiveShell) -> None:
 
 def complete(line: str) -> list[str]:
     known = {
-        "--device": DEVICE_KINDS,
+        "--device": device_kinds(),
         "--index": list(NAMED),
         "--dataset": ["demo", *published.SHA256],
     }

@@ -15,8 +15,6 @@ from nbkit.errors import Finding, error
 
 FORMAT = 1  # of Machine.to_json
 
-DEVICE_KINDS = ("auto", "cpu", "cuda", "rocm", "dcu", "npu", "gcu")
-
 # Optional is spelt out in these classes because Python 3.9 must evaluate their annotations.
 # ruff: noqa: UP045
 
@@ -88,9 +86,18 @@ class Machine:
     packages: dict[str, str]
     torch_build: Optional[str]  # "cpu", "cu128", "rocm6.4", "dtk25.04.2"; None without torch
     devices: tuple[Device, ...]
-    toolkits: tuple[Toolkit, ...]  # newest first within a kind
+    toolkits: tuple[Toolkit, ...]  # best first within a kind
     variables: dict[str, str]  # only those known to steer a device, so never a token
     findings: tuple[Finding, ...]  # the probes that failed; evidence["device"] says whose
+
+    def devices_of(self, kind: str) -> list[Device]:
+        return [device for device in self.devices if device.kind == kind]
+
+    def toolkits_of(self, kind: str) -> list[Toolkit]:
+        return [toolkit for toolkit in self.toolkits if toolkit.kind == kind]
+
+    def failed_probe(self, kind: str) -> Finding | None:
+        return next((f for f in self.findings if f.evidence.get("device") == kind), None)
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self)}
@@ -131,7 +138,7 @@ def _typed(kind: Any, value: Any, name: str) -> Any:
 
 @dataclass(frozen=True)
 class Target:
-    """What to compile for. A login node has a target and no card."""
+    """What to compile for. A login node has a target and no device."""
 
     kind: str
     arch: str
@@ -145,12 +152,9 @@ class DeviceChoice:
     index: Optional[int] = None
 
     @classmethod
-    def parse(cls, text: str) -> DeviceChoice:
-        match = re.fullmatch(r"([a-z]+)(?::([0-9]{1,2}))?", text.strip().lower())
-        if not match or match[1] not in DEVICE_KINDS:
-            remedy = f"Use one of {', '.join(DEVICE_KINDS)}; cuda:1 names the second card."
-            raise error("bad-option", f"{text!r} is not a device.", remedy)
-        return cls(match[1], int(match[2]) if match[2] else None)
+    def parse(cls, text: str) -> DeviceChoice:  # the old spelling of survey.parse_device
+        kind, _, index = text.strip().lower().partition(":")
+        return cls(kind, int(index) if index else None)
 
     def __str__(self) -> str:
         return self.kind if self.index is None else f"{self.kind}:{self.index}"

@@ -7,33 +7,30 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from nbkit import platforms
+from nbkit.display.report import plural
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
-from nbkit.machine import Device, DeviceChoice, Machine, Toolkit
-from nbkit.vendors import VENDORS, ascend, hygon, pci
+from nbkit.machine import Device, DeviceChoice, Machine, Target, Toolkit
+from nbkit.vendors import VENDORS, ascend, device_kinds, pci
 from nbkit.vendors.vendor import Vendor
 
-FRAMEWORKS = (
-    *("torch", "torchvision", "torchaudio", "torch-npu", "torch-gcu"),
-    *("paddlepaddle", "paddlepaddle-gpu", "paddle-custom-gcu", "paddle-custom-npu"),
-)
+CANN_NEEDS = ascend.VENDOR.needs  # the old place
 NOTEBOOK_STACK = (
     *("numpy", "scipy", "matplotlib", "pandas", "pillow", "requests", "tornado", "pyzmq"),
     *("ipython", "ipykernel", "ipywidgets", "traitlets", "jupyter-client", "jupyter-core"),
 )
-# CANN's Python code imports these and declares none. Source: Ascend/cann-container-image.
-CANN_NEEDS = (
-    *("attrs", "cython", "decorator", "sympy", "cffi", "pyyaml", "pathlib2", "psutil"),
-    *("protobuf", "scipy", "requests", "absl-py"),
-)
-# Only these are written down: the names of a user's other packages are their own business.
-WATCHED = (
-    *(*FRAMEWORKS, *NOTEBOOK_STACK, *CANN_NEEDS),
-    *("pip", "ninja", "papermill", "dgl", "dgl-ascend", "torchdata", "nbkit"),
+_OTHERS = (
+    *("pip", "ninja", "papermill", "dgl", "dgl-ascend", "torchdata", "nbkit", "psutil", "pyyaml"),
     *("networkx", "pyarrow", "python-calamine", "tqdm", "packaging", "pydantic"),
 )
-# Their toolkits serve nothing but their cards, and are known by their files.
-_OWN_TOOLKIT = ("dcu", "npu", "gcu")
+
+
+def frameworks() -> list[str]:
+    """The distributions that are built for a device, or for one another."""
+    names = ["torch", "torchvision", "torchaudio", "paddlepaddle", "paddlepaddle-gpu"]
+    for vendor in VENDORS.values():
+        names += filter(None, [vendor.package, vendor.paddle_plugin, *vendor.frameworks])
+    return list(dict.fromkeys(names))
 
 
 def survey(host: Host, compilers: bool = True) -> Machine:
@@ -41,12 +38,15 @@ def survey(host: Host, compilers: bool = True) -> Machine:
     with ThreadPoolExecutor(len(VENDORS)) as pool:  # so that tools which hang do so together
         looks = list(pool.map(lambda vendor: _look(vendor, host, compilers), VENDORS.values()))
     installed = host.packages()
+    # Only these are written down: the names of a user's other packages are their own business.
+    watched = [*frameworks(), *NOTEBOOK_STACK, *_OTHERS]
+    watched += [name for vendor in VENDORS.values() for name in vendor.needs]
     names = [name for vendor in VENDORS.values() for name in vendor.variables]
     return Machine(
         runtime=platforms.runtime(host),
         system=host.system(),
         python=host.python(),
-        packages={name: installed[name] for name in WATCHED if name in installed},
+        packages={name: installed[name] for name in watched if name in installed},
         torch_build=_torch_build(host, installed.get("torch", "")),
         devices=tuple(device for devices, _, _ in looks for device in devices),
         toolkits=tuple(toolkit for _, toolkits, _ in looks for toolkit in toolkits),
@@ -58,14 +58,14 @@ def survey(host: Host, compilers: bool = True) -> Machine:
 def _look(
     vendor: Vendor, host: Host, compilers: bool
 ) -> tuple[list[Device], list[Toolkit], Finding | None]:
-    toolkits = vendor.toolkits(host) if compilers or vendor.kind in _OWN_TOOLKIT else []
+    toolkits = vendor.toolkits(host) if compilers or vendor.dedicated_toolkit else []
     try:
         devices = vendor.devices(host)
         if not devices and vendor.pci and (on_bus := pci.matching(host, vendor.pci)):
             raise error(
                 "card-out-of-reach",
-                f"The PCI bus has {len(on_bus)} x {vendor.card}, but no driver offers one.",
-                "Install the vendor's driver. In a container or a job, ask for the card.",
+                f"The PCI bus has {len(on_bus)} x {vendor.name}, but no driver offers one.",
+                "Install the vendor's driver. In a container or a job, ask for the device.",
                 ids=", ".join(dict.fromkeys(function.split()[0] for function in on_bus)),
             )
     except NbkitError as failure:
@@ -79,21 +79,42 @@ def _torch_build(host: Host, version: str) -> str | None:
     source = host.package_file("torch", "torch/version.py")
     if source is None:
         return None
-    if dtk := hygon.built_with(version):
-        return f"dtk{dtk}"
+    for vendor in VENDORS.values():
+        if build := vendor.own_build(version):
+            return build
     for name, spelling in (("hip", "rocm{}.{}"), ("cuda", "cu{}{}")):
         if found := re.search(rf"^{name}\b[^=\n]*= *['\"](\d+)\.(\d+)", source, re.MULTILINE):
             return spelling.format(*found.groups())
     return "cpu"
 
 
+def parse_device(text: str) -> DeviceChoice:
+    match = re.fullmatch(r"([a-z]+)(?::([0-9]{1,2}))?", text.strip().lower())
+    if not match or match[1] not in device_kinds():
+        remedy = f"Use one of {', '.join(device_kinds())}; cuda:1 names the second GPU."
+        raise error("bad-option", f"{text!r} is not a device.", remedy)
+    return DeviceChoice(match[1], int(match[2]) if match[2] else None)
+
+
 @dataclass(frozen=True)
 class Selection:
     kind: str
     index: int | None = None
-    cards: tuple[Device, ...] = ()  # none for the CPU, and none on a login node
+    devices: tuple[Device, ...] = ()  # none for the CPU, and none on a login node
     toolkit: Toolkit | None = None
-    passed_over: Finding | None = None  # why `auto` came to the CPU though there may be a card
+    passed_over: Finding | None = None  # why `auto` came to the CPU though there may be a device
+
+    @property
+    def cards(self) -> tuple[Device, ...]:  # the old spelling of `devices`
+        return self.devices
+
+    @property
+    def vendor(self) -> Vendor:
+        return VENDORS[self.kind]
+
+    @property
+    def arch(self) -> str | None:
+        return self.devices[0].arch if self.devices else None
 
     @property
     def activation(self) -> str:
@@ -104,92 +125,81 @@ class Selection:
 
 
 def select(
-    machine: Machine, choice: DeviceChoice, card_needed: bool = True, arch: str | None = None
+    machine: Machine,
+    choice: DeviceChoice,
+    device_needed: bool = True,
+    arch: str | None = None,
+    card_needed: bool = True,  # the old spelling of `device_needed`
 ) -> Selection:
-    """What `choice` comes to here. Without `card_needed` it may be a card that is elsewhere."""
+    """What `choice` comes to here. Without `device_needed` it may be a device that is elsewhere."""
+    device_needed = device_needed and card_needed
     if arch:
         kind = _kind_with(arch, choice.kind, machine)
     else:
-        kind = _automatic(machine, card_needed) if choice.kind == "auto" else choice.kind
-    trouble = next((f for f in machine.findings if f.evidence.get("device") == kind), None)
+        kind = _automatic(machine, device_needed) if choice.kind == "auto" else choice.kind
     if kind == "cpu":
         return Selection(kind, passed_over=_doubt(machine) if choice.kind == "auto" else None)
-    vendor = VENDORS[kind]
-    present = [card for card in machine.devices if card.kind == kind]
-    cards = tuple(card for card in present if choice.index in (None, card.index))
-    if present and not cards:
-        summary = f"There is no {choice}; this machine has {len(present)} card(s)."
-        raise error("no-device", summary, "Cards count from 0.")
-    if not cards and card_needed:
-        if trouble:
+    vendor, present = VENDORS[kind], machine.devices_of(kind)
+    devices = tuple(device for device in present if choice.index in (None, device.index))
+    if present and not devices:
+        summary = f"There is no {choice}; this machine has {plural(len(present), vendor.name)}."
+        raise error("no-device", summary, "Devices count from 0.")
+    if not devices and device_needed:
+        if trouble := machine.failed_probe(kind):
             raise NbkitError(_or_the_cpu(trouble))
-        others = " or ".join(dict.fromkeys([*(card.kind for card in machine.devices), "cpu"]))
+        others = " or ".join(dict.fromkeys([*(device.kind for device in machine.devices), "cpu"]))
         hint = {
             "colab": " Or choose a GPU under Runtime > Change runtime type.",
-            "slurm-login": " This is a login node: `nbkit slurm` writes a job for the cards.",
+            "slurm-login": " This is a login node: `nbkit slurm` writes a job for the devices.",
         }
         remedy = f"Use --device {others}.{hint.get(machine.runtime, '')}"
-        raise error("no-device", f"This machine has no {vendor.card}.", remedy)
-    return Selection(kind, choice.index, cards, toolkit_for(machine, kind, machine.torch_build))
+        raise error("no-device", f"This machine has no {vendor.name}.", remedy)
+    return Selection(kind, choice.index, devices, vendor.toolkit_on(machine))
 
 
-def toolkit_for(machine: Machine, kind: str, torch_build: str | None) -> Toolkit | None:
-    """The best toolkit of a kind. Among several DTKs, that is the one torch was built with."""
-    toolkits = [toolkit for toolkit in machine.toolkits if toolkit.kind == kind]
-    return hygon.best_for(toolkits, torch_build) if kind == "dcu" else next(iter(toolkits), None)
+def target_for(machine: Machine, selection: Selection, arch: str | None) -> Target:
+    """What to compile for, without asking torch: the architecture named, else the device's."""
+    vendor = selection.vendor
+    if found := (arch or selection.arch) if vendor.arch_pattern else vendor.arch_of(None, None):
+        return Target(selection.kind, found)
+    trouble = machine.failed_probe(selection.kind)
+    raise error(
+        "no-device",
+        f"There is no {vendor.name} here to read the architecture from.",
+        f"Name it, as in `--arch {vendor.example_arch}`.",
+        **({"cause": f"{trouble.summary} {trouble.remedy}"} if trouble else {}),
+    )
 
 
 def kinds_here(machine: Machine) -> list[str]:
-    """Those with a card, and then those with a toolkit."""
-    return [*(card.kind for card in machine.devices), *(kit.kind for kit in machine.toolkits)]
-
-
-def hip_arch(host: Host, kind: str, stated: str) -> str:
-    """gfx90a for a gcnArchName of gfx90a:sramecc+:xnack-; such code runs with any features.
-
-    An old torch states none. Then rocminfo's will do, if all its cards have the same.
-    """
-    if stated.startswith("gfx"):
-        return stated.partition(":")[0]
-    archs = {card.arch or "" for card in _look(VENDORS[kind], host, compilers=False)[0]}
-    return archs.pop() if len(archs) == 1 else ""
+    """Those with a device, and then those with a toolkit."""
+    return [*(device.kind for device in machine.devices), *(kit.kind for kit in machine.toolkits)]
 
 
 def _kind_with(arch: str, kind: str, machine: Machine) -> str:
-    """The card may be elsewhere, so the state of the drivers here does not matter."""
-    patterns = {
-        "cuda": r"sm_[1-9][0-9]{1,2}",
-        "rocm": r"gfx[0-9a-f]{3,4}",
-        "npu": "|".join(family for _, family in ascend.FAMILIES),
-    }
-    fitting = [name for name, pattern in patterns.items() if re.fullmatch(pattern, arch)]
-    if kind in fitting or (kind == "dcu" and "rocm" in fitting):
+    """The device may be elsewhere, so the state of the drivers here does not matter."""
+    named = [vendor for vendor in VENDORS.values() if vendor.arch_pattern]
+    fitting = [vendor.kind for vendor in named if re.fullmatch(vendor.arch_pattern or "", arch)]
+    if kind in fitting:
         return kind
-    if kind == "auto" and fitting == ["rocm"]:  # Hygon's architectures are named like AMD's
-        return next((other for other in kinds_here(machine) if other in ("dcu", "rocm")), "rocm")
-    if kind == "auto" and fitting:
-        return fitting[0]
+    if kind == "auto" and fitting:  # Hygon's architectures are named like AMD's
+        return next((other for other in kinds_here(machine) if other in fitting), fitting[-1])
     summary = f"{arch!r} is not an architecture{'' if kind == 'auto' else f' for {kind}'}."
-    remedy = "Write it as in sm_80 for cuda, gfx906 for rocm and dcu, or 910b for npu."
-    raise error("bad-option", summary, remedy)
+    examples = ", ".join(f"{vendor.example_arch} for {vendor.kind}" for vendor in named)
+    raise error("bad-option", summary, f"Write it as in {examples}.")
 
 
-def _automatic(machine: Machine, card_needed: bool) -> str:
-    kinds = [card.kind for card in machine.devices]
-    if machine.runtime == "slurm-login" and not card_needed:
-        kinds += [kit.kind for kit in machine.toolkits if kit.kind in _OWN_TOOLKIT]
+def _automatic(machine: Machine, device_needed: bool) -> str:
+    kinds = [device.kind for device in machine.devices]
+    if machine.runtime == "slurm-login" and not device_needed:
+        kinds += [k for k, v in VENDORS.items() if v.dedicated_toolkit and machine.toolkits_of(k)]
     if not kinds and machine.runtime != "slurm-login":
-        for finding in machine.findings:  # a broken driver must not pass for "no card"
-            if not _may_be_harmless(finding):
-                raise NbkitError(_or_the_cpu(finding))
+        for kind, vendor in VENDORS.items():
+            # A broken driver must not pass for "no device", but containers see their host's bus.
+            trouble = machine.failed_probe(kind)
+            if trouble and trouble.code not in ("card-out-of-reach", *vendor.harmless):
+                raise NbkitError(_or_the_cpu(trouble))
     return next((kind for kind in VENDORS if kind in kinds), "cpu")
-
-
-def _may_be_harmless(finding: Finding) -> bool:
-    """Containers see cards that are not theirs, and many an AMD card only drives a screen."""
-    return finding.code == "card-out-of-reach" or (
-        finding.code == "driver-not-loaded" and finding.evidence.get("device") == "rocm"
-    )
 
 
 def _doubt(machine: Machine) -> Finding | None:

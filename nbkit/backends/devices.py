@@ -1,33 +1,33 @@
-"""From a --device to torch's device, and from that to what the compiler is told."""
+"""From a --device to torch's device, and from that to its vendor and what to compile for."""
 
 from __future__ import annotations
 
 import importlib
-import re
 
 import torch
 
+from nbkit.display.report import plural
 from nbkit.errors import NbkitError, error, fall_back
-from nbkit.ext.recipe import cpu_target
 from nbkit.host import Host
 from nbkit.machine import DeviceChoice, Target
-from nbkit.survey import Selection, hip_arch, select, survey
-from nbkit.vendors import VENDORS, ascend, hygon
+from nbkit.survey import Selection, parse_device, select, survey
+from nbkit.vendors import VENDORS
+from nbkit.vendors.vendor import Vendor
 
 
 def choose_device(device: str | torch.device = "auto") -> torch.device:
     """torch's device for what `--device` takes, with the vendor's plug-in imported.
 
-    "auto" is the best card that torch can use, and otherwise the CPU; passing over a card is
-    announced. A device that is named and cannot be used raises NbkitError.
+    "auto" is the best accelerator that torch can use, and otherwise the CPU; passing over an
+    accelerator is announced. A device that is named and cannot be used raises NbkitError.
     """
-    choice = DeviceChoice.parse(str(device))
+    choice, host = parse_device(str(device)), Host()
     if choice.kind == "cpu":
         return torch.device("cpu")
-    # AMD's and Hygon's torch call their cards "cuda", and so may the user.
-    if torch.cuda.is_available() and choice.kind in ("auto", "cuda", _cuda_kind()):
+    # AMD's and Hygon's torch call their devices "cuda", and so may the user.
+    vendor = vendor_of(torch.device("cuda")) if torch.cuda.is_available() else None
+    if vendor and choice.kind in ("auto", "cuda", vendor.kind):
         return _numbered("cuda", choice)
-    host = Host()
     try:
         selection = select(survey(host, compilers=False), choice)
         if selection.kind != "cpu":
@@ -43,20 +43,18 @@ def choose_device(device: str | torch.device = "auto") -> torch.device:
 
 
 def _through_plugin(selection: Selection, choice: DeviceChoice) -> torch.device:
-    vendor, evidence = VENDORS[selection.kind], {}
+    vendor, evidence = selection.vendor, {}
+    remedy = "Run `nbkit install`, or choose `--device cpu`."
     if vendor.plugin:
         try:
             importlib.import_module(vendor.plugin)
             return _numbered(vendor.torch_device, choice)
         except (ImportError, OSError, RuntimeError) as failure:
             evidence["error"] = str(failure).strip().split("\n")[0]
-    raise error(
-        "torch-cannot-use-device",
-        f"torch {torch.__version__} cannot use the {selection.cards[0].name}.",
-        "Run `nbkit install` (in a notebook, `%accel install`), or choose `--device cpu`."
-        + " Training on a GCU needs torch_gcu, given by --wheel." * (selection.kind == "gcu"),
-        **evidence,
-    )
+        if vendor.downloads:
+            remedy += f" Training needs {vendor.plugin} from {vendor.downloads}, given by --wheel."
+    summary = f"torch {torch.__version__} cannot use the {selection.devices[0].name}."
+    raise error("torch-cannot-use-device", summary, remedy, **evidence)
 
 
 def _numbered(name: str, choice: DeviceChoice) -> torch.device:
@@ -65,28 +63,20 @@ def _numbered(name: str, choice: DeviceChoice) -> torch.device:
     if index >= module.device_count():
         raise error(
             "no-device",
-            f"There is no {name}:{index}; torch sees {module.device_count()} card(s).",
-            "Cards count from 0. A *_VISIBLE_DEVICES variable may hide some.",
+            f"There is no {name}:{index}; torch sees {plural(module.device_count(), 'device')}.",
+            "Devices count from 0. A *_VISIBLE_DEVICES variable may hide some.",
         )
     return torch.device(name, index)
 
 
-def _cuda_kind() -> str:
-    if not torch.version.hip:
-        return "cuda"
-    return "dcu" if hygon.is_likely(Host()) else "rocm"
+def vendor_of(device: torch.device) -> Vendor | None:
+    """None for a type of device that nbkit does not know, such as mps."""
+    vendors = (vendor for vendor in VENDORS.values() if vendor.torch_device == device.type)
+    return next((vendor for vendor in vendors if vendor.drives(torch.version, Host())), None)
 
 
 def target_of(device: torch.device) -> Target:
-    if device.type == "cpu":
-        return cpu_target()
-    if device.type == "npu":
-        name = getattr(torch, device.type).get_device_name(device.index)
-        families = (family for pattern, family in ascend.FAMILIES if re.search(pattern, name))
-        return Target("npu", next(families, ""))
-    if device.type != "cuda":
+    vendor = vendor_of(device)
+    if vendor is None:
         return Target(device.type, "")
-    if torch.version.hip:
-        kind, facts = _cuda_kind(), torch.cuda.get_device_properties(device)
-        return Target(kind, hip_arch(Host(), kind, getattr(facts, "gcnArchName", "")))
-    return Target("cuda", "sm_{}{}".format(*torch.cuda.get_device_capability(device)))
+    return vendor.target(getattr(torch, device.type), device.index, Host())

@@ -7,8 +7,9 @@ from dataclasses import fields
 from typing import Any
 
 from nbkit.display.report import Report
-from nbkit.machine import DEVICE_KINDS, DeviceChoice
 from nbkit.recsys.train.config import LOSSES, SAMPLINGS, Settings
+from nbkit.survey import parse_device
+from nbkit.vendors import device_kinds
 
 Result = tuple[dict[str, Any], Report]  # for --json, and for people
 
@@ -30,14 +31,14 @@ _SETTINGS = {
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device",
-        type=DeviceChoice.parse,
+        type=parse_device,
         default="auto",
-        help=f"{', '.join(DEVICE_KINDS)}; :N names one card (default: auto)",
+        help=f"{', '.join(device_kinds())}; :N names one device (default: auto)",
     )
 
 
 def add_arch(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--arch", help="of a card that is not here, such as sm_90 or gfx906")
+    parser.add_argument("--arch", help="the architecture of an absent device, as in sm_90 or 910b")
 
 
 def add_machine(parser: argparse.ArgumentParser) -> None:

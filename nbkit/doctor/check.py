@@ -1,17 +1,19 @@
 """The device check. `is_available()` alone proves nothing: it is True for a build that has no
-kernels for the card."""
+kernels for the GPU."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from nbkit.display.report import Table
+from nbkit.doctor import compute
 from nbkit.doctor.explain import explain
 from nbkit.errors import Finding, NbkitError, not_installed
 from nbkit.host import Host, Outcome
 from nbkit.machine import Machine
 from nbkit.survey import Selection
-from nbkit.vendors import VENDORS
 
 CHECK_SECONDS = 300  # a first import from a network disk is slow, and CANN compiles operators
 
@@ -23,33 +25,32 @@ def check_device(machine: Machine, selection: Selection, host: Host) -> dict[str
     """
     at_start = {name: host.env_at_start(name) for name in ("LD_LIBRARY_PATH", "PYTHONPATH")}
     devices, needs_activation = [], False
-    for function, arguments in _calls(machine, selection):
+    arguments: dict[str, Any] = {"kind": selection.kind, "index": selection.index}
+    for function in _frameworks(machine, selection):
         outcome = host.call(function, CHECK_SECONDS, at_start, **arguments)
         if not _passed(outcome) and selection.activation:
             outcome = host.call(function, CHECK_SECONDS, None, selection.activation, **arguments)
             needs_activation = True
         if not _passed(outcome):
             raise NbkitError(_failure(machine, selection, outcome))
-        fallback = selection.cards[0].name if selection.cards else machine.system.cpu
+        fallback = selection.devices[0].name if selection.devices else machine.system.cpu
         for device in outcome.answer["devices"]:
             framework = f"{outcome.answer['framework']} {outcome.answer['version']}"
             devices.append({**device, "name": device["name"] or fallback, "framework": framework})
     return {"devices": devices, "needs_activation": needs_activation}
 
 
-def _calls(machine: Machine, selection: Selection) -> list[tuple[str, dict[str, Any]]]:
-    vendor, packages = VENDORS[selection.kind], machine.packages
-    place = {"device": vendor.torch_device, "index": selection.index}
-    plugin = (vendor.plugin or "torch").replace("_", "-")
-    calls: list[tuple[str, dict[str, Any]]] = []
-    if "torch" in packages and plugin in packages:
-        calls.append(("nbkit.doctor.compute:with_torch", {**place, "plugin": vendor.plugin}))
-    paddle_here = {"gcu": "paddle-custom-gcu" in packages, "cpu": not calls}.get(selection.kind)
-    if paddle_here and "paddlepaddle" in packages:
-        calls.append(("nbkit.doctor.compute:with_paddle", place))
+def _frameworks(machine: Machine, selection: Selection) -> list[Callable[..., Any]]:
+    vendor, packages = selection.vendor, machine.packages
+    calls: list[Callable[..., Any]] = []
+    if "torch" in packages and vendor.package in packages:
+        calls.append(compute.with_torch)
+    on_paddle = not calls if vendor.kind == "cpu" else vendor.paddle_plugin in packages
+    if on_paddle and "paddlepaddle" in packages:
+        calls.append(compute.with_paddle)
     if not calls:
-        missing = plugin if "torch" in packages else "torch"
-        raise not_installed("paddle-custom-gcu" if selection.kind == "gcu" else missing)
+        missing = vendor.package if "torch" in packages else "torch"
+        raise not_installed(vendor.paddle_plugin or missing)
     return calls
 
 
@@ -63,18 +64,44 @@ def _failure(machine: Machine, selection: Selection, outcome: Outcome) -> Findin
     }
     if "torch" in machine.packages:
         evidence["torch"] = f"{machine.packages['torch']}, built for {machine.torch_build}"
-    steering = VENDORS[selection.kind].variables
+    steering = selection.vendor.variables
     evidence.update(
         {name: repr(machine.variables[name]) for name in steering if name in machine.variables}
     )
     unknown = Finding(
         "check-failed",
         f"Nothing can be computed on {selection}.",
-        "Run `nbkit install` (in a notebook, `%accel install`) for a build that fits. If it has "
-        "nothing to do, run `nbkit doctor`.",
+        "Run `nbkit install` for a build that fits. If it has nothing to do, run `nbkit doctor`.",
         evidence,
     )
     known = explain(outcome.output, machine)
     if known is None or (known.code == "toolkit-not-loaded" and selection.activation):
         return unknown  # the toolkit was loaded, so that explanation cannot hold
     return replace(unknown, summary=f"{unknown.summary} {known.summary}", remedy=known.remedy)
+
+
+def needs_new_kernel(selection: Selection) -> Finding:
+    toolkit = selection.toolkit
+    return Finding(
+        "toolkit-not-loaded",
+        f"The {selection.kind} works, but not in this process: it was started without {toolkit}.",
+        "Run `nbkit kernel` and choose the kernel that it adds; a restart is not enough. "
+        f"In a shell, run:\n{selection.activation}",
+        {"toolkit": f"{toolkit} in {toolkit and toolkit.root}"},
+    )
+
+
+def tables(result: dict[str, Any]) -> list[Table]:
+    def rows(device: dict[str, Any]) -> list[tuple[str, str]]:
+        facts = device["properties"]
+        memory = facts.get("total_memory", "")
+        known = {
+            "name": device["name"],
+            "memory": memory.isdigit() and f"{int(memory) / 2**30:.0f} GiB",
+            "architecture": device["arch"],
+            "multiprocessors": facts.get("multi_processor_count"),
+            "passed": ", ".join(device["passed"]),
+        }
+        return [(name, value) for name, value in known.items() if value]
+
+    return [Table(f"{d['framework']} works on {d['device']}", rows(d)) for d in result["devices"]]

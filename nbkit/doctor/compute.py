@@ -3,40 +3,50 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
+
+from nbkit.host import Host
+from nbkit.machine import DeviceChoice
+from nbkit.vendors import VENDORS
+from nbkit.vendors.vendor import Vendor
 
 SIZE = 64
 PROPERTIES = ("total_memory", "multi_processor_count", "gcnArchName", "major", "minor")
 
 
-def with_torch(device: str, index: int | None, plugin: str | None) -> dict[str, Any]:
+def with_torch(kind: str, index: int | None) -> dict[str, Any]:
     import torch
 
-    if plugin:
-        importlib.import_module(plugin)
-    found: list[dict[str, Any]] = []
-    if device == "cpu":
-        passed = _compare("cpu", lambda rows: torch.tensor(rows, dtype=torch.float32, device="cpu"))
-        found.append({"device": "cpu", "name": None, "properties": {}, "passed": passed})
-    else:
-        module = getattr(torch, device)
-        if device == "cuda":
-            module.init()  # unlike is_available(), this raises with the reason
-        for number in range(module.device_count()) if index is None else [index]:
-            found.append(_on_card(torch, module, f"{device}:{number}", number))
+    vendor = VENDORS[kind]
+    if vendor.plugin:
+        importlib.import_module(vendor.plugin)
+    indexes: Iterable[int | None] = [None]
+    if kind != "cpu":
+        if vendor.torch_device == "cuda":
+            torch.cuda.init()  # unlike is_available(), this raises with the reason
+        count = getattr(torch, vendor.torch_device).device_count()
+        indexes = range(count) if index is None else [index]
+    found = [_on_device(torch, vendor, index) for index in indexes]
     return {"framework": "torch", "version": str(torch.__version__), "devices": found}
 
 
-def _on_card(torch: Any, module: Any, place: str, number: int) -> dict[str, Any]:
+def _on_device(torch: Any, vendor: Vendor, index: int | None) -> dict[str, Any]:
+    place = str(DeviceChoice(vendor.torch_device, index))
     passed = _compare(place, lambda rows: torch.tensor(rows, dtype=torch.float32, device=place))
-    facts = getattr(module, "get_device_properties", lambda number: None)(number)
-    properties = {name: str(getattr(facts, name)) for name in PROPERTIES if hasattr(facts, name)}
-    name = getattr(facts, "name", None)
-    return {"device": place, "name": name, "properties": properties, "passed": passed}
+    module = getattr(torch, vendor.torch_device, None)
+    facts = getattr(module, "get_device_properties", lambda index: None)(index)
+    return {
+        "device": place,
+        "name": getattr(facts, "name", None),
+        "arch": vendor.target(module, index, Host()).arch if facts or index is None else "",
+        "properties": {key: str(getattr(facts, key)) for key in PROPERTIES if hasattr(facts, key)},
+        "passed": passed,
+    }
 
 
-def with_paddle(device: str, index: int | None) -> dict[str, Any]:
+def with_paddle(kind: str, index: int | None) -> dict[str, Any]:
+    device = VENDORS[kind].torch_device
     paddle = importlib.import_module("paddle")
     places = ["cpu"]
     if device != "cpu":
@@ -52,12 +62,14 @@ def with_paddle(device: str, index: int | None) -> dict[str, Any]:
     for place in places:
         paddle.set_device(place)
         passed = ["Paddle's run_check", *_compare(place, lambda m: paddle.to_tensor(m, "float32"))]
-        found.append({"device": place, "name": None, "properties": {}, "passed": passed})
+        found.append(
+            {"device": place, "name": None, "arch": "", "properties": {}, "passed": passed}
+        )
     return {"framework": "paddle", "version": paddle.__version__, "devices": found}
 
 
 def _compare(place: str, upload: Callable[[list[list[int]]], Any]) -> list[str]:
-    """Small whole numbers, so the answers are exact in float32 and in shorter formats alike."""
+    """Small integers, so the answers are exact in float32 and in shorter formats alike."""
     a = [[(3 * i + 5 * j) % 7 - 3 for j in range(SIZE)] for i in range(SIZE)]
     b = [[(7 * i + j) % 5 - 2 for j in range(SIZE)] for i in range(SIZE)]
     total = [[x + y for x, y in zip(*rows)] for rows in zip(a, b)]

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
+from pathlib import Path
+
 from nbkit.doctor import symptoms
 from nbkit.doctor.known_errors import recognise
-from nbkit.errors import Finding, without_secrets
+from nbkit.errors import Finding, NbkitError, error, without_secrets
 from nbkit.machine import Machine
-from nbkit.survey import toolkit_for
 
-# Where one message has several causes, a fault of the machine says which it is.
-_SETTLED_BY = {
-    "hip-no-device": ("bad-gfx-override", "two-masks", "cards-hidden", "upstream-torch-on-dcu"),
-    "hip-wrong-targets": ("upstream-torch-on-dcu",),
-    "no-kernel-image": ("torch-does-not-fit",),
-}
+_ENCODINGS = ["utf_8", "utf_16", "gb18030", "latin_1"]
 
 
 def explain(text: str, machine: Machine) -> Finding | None:
@@ -24,14 +22,34 @@ def explain(text: str, machine: Machine) -> Finding | None:
     known, line = recognised
     evidence = {"error": without_secrets(line)}
     for fault in symptoms.of(machine):
-        if fault.code in _SETTLED_BY.get(known.code, ()):
+        if fault.code in known.settled_by:
             return Finding(known.code, fault.summary, fault.remedy, {**evidence, **fault.evidence})
     evidence.update({name: machine.packages.get(name, "not installed") for name in known.shows})
-    if known.code == "toolkit-not-loaded":
-        found = [f"{kit} in {kit.root}" for kit in machine.toolkits if kit.activation()]
-        evidence["toolkit"] = ", ".join(found) or "none was found here; install it first"
-    arch = next((card.arch for card in machine.devices if card.kind in ("dcu", "rocm")), None)
-    toolkit = toolkit_for(machine, "dcu", machine.torch_build) or toolkit_for(machine, "rocm", None)
-    root = toolkit.root if toolkit else None
-    remedy = known.remedy.format(arch=arch or "gfxNNN", root=root or "TOOLKIT")
-    return Finding(known.code, known.cause, remedy, evidence)
+    return known.refine(Finding(known.code, known.cause, known.remedy, evidence), machine)
+
+
+def text_of(failure: BaseException | None) -> str:
+    """A traceback with its causes. nbkit's own errors explain themselves, and give no text."""
+    if failure is None or isinstance(failure, NbkitError):
+        return ""
+    return "".join(traceback.format_exception(type(failure), failure, failure.__traceback__))
+
+
+def last_error() -> str:
+    return text_of(getattr(sys, "last_value", None))
+
+
+def read_log(source: str) -> str:
+    """The text of a file, or with "-" of stdin."""
+    from charset_normalizer import from_bytes
+
+    try:
+        raw = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
+    except (OSError, AttributeError) as failure:  # a notebook's stdin has no bytes
+        summary = f"{source} cannot be read: {failure}."
+        raise error("bad-option", summary, "Give --error a file that holds the error.") from None
+    if not raw.strip():
+        remedy = "Errors go to stderr: capture it with 2>&1."
+        raise error("bad-option", f"{source} is empty.", remedy)
+    # A log is full of colours, symbols and stray bytes, so no amount of them may refuse it.
+    return str(from_bytes(raw, cp_isolation=_ENCODINGS, threshold=float("inf")).best())

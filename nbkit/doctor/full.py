@@ -11,7 +11,6 @@ from nbkit.errors import error
 from nbkit.host import Host
 from nbkit.machine import Machine
 from nbkit.survey import Selection
-from nbkit.vendors import VENDORS
 
 SUITE = "nbkit.bench.full_check:run_all"  # named, not imported: it needs torch, and might crash
 SUITE_SECONDS = 1800  # it may have ten libraries to build
@@ -23,13 +22,13 @@ def check_in_full(
     """`device` is one that check_device passed. A wrong answer raises, with the whole report."""
     place = device["device"]
     console.say(f"Running every operator on {place}. Building them all takes a few minutes, once.")
-    outcome = host.call(SUITE, SUITE_SECONDS, place=place, plugin=VENDORS[selection.kind].plugin)
+    outcome = host.call(SUITE, SUITE_SECONDS, place=place, plugin=selection.vendor.plugin)
     facts = {
         "nbkit": nbkit.__version__,
         "device": f"{place}, {device['name']}",
         "framework": f"{device['framework']}, built for {machine.torch_build}",
         "toolkit": str(selection.toolkit or "none"),
-        "driver": next((card.driver for card in selection.cards if card.driver), "none"),
+        "driver": next((card.driver for card in selection.devices if card.driver), "none"),
         "system": f"{machine.system.os} {machine.system.arch}, Python {machine.python.version}",
     }
     remedy = "Please send us this report."

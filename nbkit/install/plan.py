@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.install.index import UNVERIFIED
-from nbkit.install.stacks import STACKS, dgl
+from nbkit.install.stacks import dgl, planner_for
 from nbkit.install.steps import Request, Stack, Step, name_of
 from nbkit.machine import Device, DeviceChoice, Machine, numbers
-from nbkit.survey import FRAMEWORKS, NOTEBOOK_STACK, Selection, select
+from nbkit.survey import NOTEBOOK_STACK, Selection, frameworks, select
+from nbkit.vendors import VENDORS
 
 NUMERIC = ("numpy", "scipy", "matplotlib")
 READERS = ("pyarrow", "python-calamine")
@@ -37,33 +38,27 @@ def plan_install(machine: Machine, request: Request) -> Plan:
     selection = _select(machine, request)
     for wheel in request.wheels:
         wheel.require_fit(machine)
-    builds_dgl = request.dgl == "native" and selection.kind == "npu" and not request.paddle
-    if (request.paddle or request.source) and selection.kind != "gcu" and not builds_dgl:
-        raise error(
-            "bad-option",
-            "--paddle and --from-source are for a GCU.",
-            "Add --device gcu. On an NPU, --from-source goes with `--dgl native`.",
-        )
+    _refuse_other_vendors_options(selection, request)
     try:
-        stack = STACKS[selection.kind](machine, _for_cards(selection, request), request)
+        stack = planner_for(selection.kind).stack(machine, _for_arch(selection, request), request)
     except NbkitError as refusal:
         # Many of AMD's processors have a graphics part that no build of torch supports.
         if request.device.kind != "auto" or refusal.finding.code != "unsupported-card":
             raise
         selection = Selection("cpu", passed_over=refusal.finding)
-        stack = STACKS["cpu"](machine, selection, request)
+        stack = planner_for("cpu").stack(machine, selection, request)
 
     changes_stack = bool(stack.steps)
     steps = [*stack.steps, *_other_steps(machine, request, stack)]
     coming = replace(machine, packages={**dict.fromkeys(_named(steps), ""), **machine.packages})
-    for_dgl = dgl.stack(coming, selection, request, stack)
+    for_dgl = dgl.stack(coming, selection, request, stack, planner_for(selection.kind).native_dgl)
     steps += for_dgl.steps
     stack.notes += for_dgl.notes
     moving = _named(steps)
     _protect_vendor_torch(machine, selection, moving)
     if steps and UNVERIFIED.intersection(request.index.general):
         stack.notes.append("That mirror's address is unverified.")
-    kept = [name for name in (*FRAMEWORKS, *NOTEBOOK_STACK) if name not in moving]
+    kept = [name for name in (*frameworks(), *NOTEBOOK_STACK) if name not in moving]
     held = {name: machine.packages[name] for name in kept if name in machine.packages}
     return Plan(
         selection,
@@ -93,17 +88,39 @@ def _select(machine: Machine, request: Request) -> Selection:
 
 LOGIN_NODE = Finding(
     "login-node",
-    "This is a cluster's login node, so its lack of a card says nothing about the jobs.",
+    "This is a cluster's login node, so its lack of a GPU says nothing about the jobs.",
     "Say what they will have, as in `--device cuda --arch sm_80` or `--device cpu`.",
 )
 
 
-def _for_cards(selection: Selection, request: Request) -> Selection:
-    """--arch stands for a card that is elsewhere, or fills in what no tool here would say."""
+def _refuse_other_vendors_options(selection: Selection, request: Request) -> None:
+    takes = planner_for(selection.kind).options
+    given = {
+        "--paddle": request.paddle,
+        "--from-source": request.source,
+        "--dgl-index": request.dgl_index,
+    }
+    for option in filter(given.get, given):
+        if option in takes or f"--dgl {request.dgl} {option}" in takes:
+            continue
+        uses = [
+            f"`--device {kind} {use}`"
+            for kind in VENDORS
+            for use in planner_for(kind).options
+            if use.endswith(option)
+        ]
+        summary = f"{option} does not apply to this install for {selection.kind}."
+        raise error("bad-option", summary, f"It is used as in {' or '.join(uses)}.")
+
+
+def _for_arch(selection: Selection, request: Request) -> Selection:
+    """--arch stands for a device that is elsewhere, or fills in what no tool here would say."""
     if not request.arch:
         return selection
-    driver = selection.cards[0].driver if selection.cards else None
-    return replace(selection, cards=(Device(selection.kind, 0, "card", driver, request.arch),))
+    driver = selection.devices[0].driver if selection.devices else None
+    return replace(
+        selection, devices=(Device(selection.kind, 0, selection.vendor.name, driver, request.arch),)
+    )
 
 
 def _named(steps: list[Step]) -> set[str]:
@@ -140,14 +157,9 @@ def _readers(machine: Machine, stack: Stack, named: set[str]) -> tuple[str, ...]
 
 
 def _protect_vendor_torch(machine: Machine, selection: Selection, moving: set[str]) -> None:
-    """A torch that a vendor's card depends on is replaced only for that card."""
-    owners = {
-        "dcu": (machine.torch_build or "").startswith("dtk"),
-        "npu": "torch-npu" in machine.packages,
-        "gcu": "torch-gcu" in machine.packages,
-    }
-    for kind, depends in owners.items():
-        if depends and "torch" in moving and selection.kind != kind:
+    """A torch that a vendor's device depends on is replaced only for that device."""
+    for kind, vendor in VENDORS.items():
+        if "torch" in moving and selection.kind != kind and vendor.depends_on_torch(machine):
             raise error(
                 "vendor-torch",
                 f"The {kind} depends on the installed torch {machine.packages.get('torch')}, and "

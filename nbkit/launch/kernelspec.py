@@ -12,13 +12,34 @@ from pathlib import Path
 
 from nbkit.errors import error
 from nbkit.host import Host, after_activation
+from nbkit.launch.writing import write_own
+from nbkit.machine import DeviceChoice, Machine, Toolkit
+from nbkit.survey import select
+
+
+def toolkit_to_load(machine: Machine, choice: DeviceChoice) -> Toolkit:
+    selection = select(machine, choice, device_needed=False)
+    toolkit = selection.toolkit if selection.activation else None
+    if choice.kind == "auto" and toolkit is None:  # without the toolkit, a probe may see no device
+        toolkit = next((kit for kit in machine.toolkits if kit.activation()), None)
+    if toolkit is None:
+        raise error(
+            "no-toolkit",
+            "No CANN or DTK was found, and nothing else needs a kernel of its own.",
+            "If one is installed somewhere unusual, set ASCEND_HOME_PATH or ROCM_PATH to it.",
+        )
+    if "ipykernel" not in machine.packages:
+        raise error("not-installed", "ipykernel is not installed.", "Run `pip install ipykernel`.")
+    return toolkit
 
 
 def register(host: Host, name: str, title: str, python: str, activation: str) -> Path:
     """Write the kernel into the user's folder, which Jupyter reads whichever Python runs it."""
+    from jupyter_core.paths import jupyter_data_dir  # it comes with ipykernel
+
     if not re.fullmatch(r"[a-z0-9][a-z0-9._-]*", name):
         raise error("bad-option", f"{name!r} cannot name a kernel.", "Use a-z, 0-9, . _ and -.")
-    folder = _data_dir(host) / "kernels" / name
+    folder = Path(jupyter_data_dir(), "kernels", name).absolute()
     present = host.read(str(folder / "kernel.json"))
     if present is not None and '"nbkit"' not in present:
         summary = f"There is already a kernel called {name}, and nbkit did not make it."
@@ -30,16 +51,7 @@ def register(host: Host, name: str, title: str, python: str, activation: str) ->
         "language": "python",
         "metadata": {"debugger": True, "nbkit": {"format": 1}},
     }
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "start.sh").write_text(after_activation(activation), encoding="utf-8")
-        (folder / "kernel.json").write_text(json.dumps(spec, indent=1), encoding="utf-8")
-    except OSError as failure:
-        summary = f"{folder} cannot be written: {failure.strerror}."
-        raise error("read-only", summary, "Set JUPYTER_DATA_DIR, for Jupyter too.") from None
+    remedy = "Set JUPYTER_DATA_DIR, for Jupyter too."
+    write_own(folder / "start.sh", after_activation(activation), remedy)
+    write_own(folder / "kernel.json", json.dumps(spec, indent=1), remedy)
     return folder
-
-
-def _data_dir(host: Host) -> Path:
-    shared = host.env.get("XDG_DATA_HOME") or Path.home() / ".local/share"
-    return Path(host.env.get("JUPYTER_DATA_DIR") or Path(shared, "jupyter")).absolute()

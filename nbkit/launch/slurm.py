@@ -6,19 +6,14 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from nbkit.errors import error
+from nbkit.host import Host
+from nbkit.launch.writing import write_own
 from nbkit.survey import Selection
 
 MARK = "# Written by `nbkit slurm`."
-
-# hipcc without --offload-arch succeeds, and the program then sees no device.
-_HIP = """\
-export PYTORCH_ROCM_ARCH="$arch"
-export HIPCC_COMPILE_FLAGS_APPEND="--offload-arch=$arch ${HIPCC_COMPILE_FLAGS_APPEND:-}\""""
-_ASK_THE_CARD = """\
-arch=$(rocminfo | grep -o 'amdhsa--gfx[0-9a-f]\\{3,\\}' | head -n 1 | sed 's/.*--//')
-[ -n "$arch" ] || { echo "rocminfo lists no card; give nbkit slurm --arch." >&2; exit 1; }"""
 
 # The script itself runs on the job's first node, so that is where the ranks meet. Left alone,
 # torchrun would give each rank one thread. Only srun's tasks know which node they are.
@@ -56,7 +51,7 @@ def job_script(
     lines += [MARK, ""]
     if selection.activation:
         lines.append(selection.activation)
-    lines += _architecture(selection, arch)
+    lines += selection.vendor.job_setup(arch or selection.arch)
     compiler = selection.toolkit.compiler if selection.toolkit else None
     folders = [os.path.dirname(program) for program in (python, compiler) if program]
     lines.append(f'export PATH={shlex.quote(":".join(folders))}:"$PATH"')
@@ -65,18 +60,14 @@ def job_script(
         lines.append(_MEETING.format(nproc=nproc))
         # Newer releases of srun do not inherit the job's cores for a task.
         cores = directives.get("cpus-per-task")
-        launcher = ["srun", "--kill-on-bad-exit", *[f"--cpus-per-task={cores}"] * bool(cores), "--"]
+        launcher = [
+            "srun",
+            "--kill-on-bad-exit",
+            *([f"--cpus-per-task={cores}"] if cores else []),
+            "--",
+        ]
         launcher += ["bash", "-c", _TORCHRUN, python, f"--nproc-per-node={nproc}", "--no-python"]
     return "\n".join([*lines, "", shlex.join([*launcher, *command]), ""])
-
-
-def _architecture(selection: Selection, arch: str | None) -> list[str]:
-    arch = arch or next((card.arch for card in selection.cards), None)
-    if selection.kind in ("dcu", "rocm"):
-        return [f"arch={shlex.quote(arch)}" if arch else _ASK_THE_CARD, _HIP]
-    if selection.kind == "cuda" and arch:
-        return [f"export TORCH_CUDA_ARCH_LIST={shlex.quote(f'{arch[3:-1]}.{arch[-1]}')}"]
-    return []
 
 
 def is_training(command: Sequence[str]) -> bool:
@@ -91,3 +82,24 @@ def notebook_command(python: str, notebook: str, parameters: Sequence[str]) -> l
     result = f"{source.removesuffix('.ipynb')}.out.ipynb"
     options = ["--kernel", "python3", "--cwd", os.path.dirname(source), "--log-output"]
     return [python, "-m", "papermill", source, result, *options, *parameters]
+
+
+def write(host: Host, path: Path, script: str) -> None:
+    present = host.read(str(path))
+    if present and MARK not in present:
+        summary = f"{path} exists, and nbkit did not write it."
+        raise error("exists", summary, "Nothing was changed. Choose another --out.")
+    write_own(path, script, "Choose another --out.")
+
+
+def submit(host: Host, path: Path) -> str:
+    outcome = host.run(["sbatch", str(path)], 120)
+    submitted = re.search(r"Submitted batch job ([0-9]+)", outcome.output)
+    if not submitted:
+        raise error(
+            "submit-failed",
+            "sbatch did not take the job.",
+            f"The script is in {path}. `sinfo -o '%P %G'` lists the partitions and their devices.",
+            said=" ".join(outcome.output.split())[:300] or outcome.last_error_line,
+        )
+    return submitted[1]

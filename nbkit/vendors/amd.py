@@ -1,17 +1,30 @@
-"""AMD cards and ROCm. torch calls them "cuda"."""
+"""AMD GPUs and ROCm. torch calls them "cuda"."""
 
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nbkit.errors import NbkitError, error
+from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
-from nbkit.machine import Device, Toolkit, numbers
-from nbkit.vendors import hsa, hygon, pci
-from nbkit.vendors.vendor import TOOL_SECONDS, Vendor, first_program, search
+from nbkit.machine import Device, Machine, Toolkit, numbers
+from nbkit.vendors import hip, hsa, hygon, nvidia, pci
+from nbkit.vendors.tools import TOOL_SECONDS, first_program, search
+from nbkit.vendors.vendor import Vendor
 
 HIPCC_VARIABLES = {"HIP_PLATFORM": "amd"}  # or else hipcc hands over to any nvcc that it finds
+
+# The first ROCm build with kernels for each target. A build newer than the table is taken to
+# keep them all. Source: astral-sh/uv, crates/uv-torch/src/backend.rs.
+FIRST_ROCM = {
+    **dict.fromkeys(("gfx900", "gfx906", "gfx908", "gfx90a", "gfx1030", "gfx1100"), (5, 5)),
+    "gfx942": (6, 0),
+    **dict.fromkeys(("gfx1101", "gfx1102", "gfx1200", "gfx1201"), (6, 2, 4)),
+    "gfx950": (7, 0),
+    **dict.fromkeys(("gfx1150", "gfx1151"), (7, 2)),
+}
+VERIFIED_ROCM = (6, 0), (7, 2)
 
 
 def devices(host: Host) -> list[Device]:
@@ -19,20 +32,20 @@ def devices(host: Host) -> list[Device]:
     # torch's wheels bring their own ROCm, so often the kernel's list is all that there is.
     archs = _kernel_archs(host) if host.exists("/dev/kfd") else []
     try:
-        cards = hsa.cards(host, "rocm", unsigned, ["/opt/rocm/bin"] if archs else [])
+        gpus = hsa.devices(host, "rocm", unsigned, ["/opt/rocm/bin"] if archs else [])
     except NbkitError as failure:
-        if failure.finding.code == "driver-not-loaded" and not _may_have_a_card(host):
+        if failure.finding.code == "driver-not-loaded" and not _may_have_a_gpu(host):
             return []  # the tools came with a compiler, and there is nothing to drive
         if not archs or failure.finding.code != "probe-failed":
             raise
-        cards = []
-    cards = cards or [Device("rocm", index, "AMD GPU") for index in range(len(archs))]
-    if len(cards) != len(archs):
-        return cards
-    return [replace(card, arch=card.arch or arch) for card, arch in zip(cards, archs)]
+        gpus = []
+    gpus = gpus or [Device("rocm", index, "AMD GPU") for index in range(len(archs))]
+    if len(gpus) != len(archs):
+        return gpus
+    return [replace(gpu, arch=gpu.arch or arch) for gpu, arch in zip(gpus, archs)]
 
 
-def _may_have_a_card(host: Host) -> bool:
+def _may_have_a_gpu(host: Host) -> bool:
     return host.exists("/dev/kfd") or bool(pci.matching(host, r"1002:\w+ (03|12)"))
 
 
@@ -58,7 +71,7 @@ def _root_and_hipcc(host: Host) -> tuple[str, str | None]:
 
 
 def compiler_toolkit(host: Host) -> Toolkit:
-    """The ROCm to compile with. Needs no card, and runs no program."""
+    """The ROCm to compile with. Needs no GPU, and runs no program."""
     _, hipcc = _root_and_hipcc(host)
     if hipcc is None:
         raise error(
@@ -86,20 +99,49 @@ def toolkits(host: Host) -> list[Toolkit]:
     said = host.run([hipcc, "--version"], TOOL_SECONDS, HIPCC_VARIABLES).output
     if version := search(r"\brocm?-([0-9]+(?:\.[0-9]+)+)", said):
         return [Toolkit("rocm", "ROCm", version, hipcc)]
-    return [Toolkit("rocm", "HIP", hip_version(said), hipcc)]
+    return [Toolkit("rocm", "HIP", search(r"^HIP version: ([0-9.]+)", said), hipcc)]
 
 
-def hip_version(hipcc_output: str) -> str | None:
-    return search(r"^HIP version: ([0-9.]+)", hipcc_output)
+def misfit(build: str, torch: tuple[int, ...], gpus: Sequence[Device], cpu_arch: str) -> str | None:
+    """Why this build of this torch release cannot drive these GPUs; None if it can."""
+    if not build.startswith("rocm"):
+        return f"a {build} build cannot use an AMD GPU"
+    for gpu in gpus:
+        if gpu.arch and numbers(build) < FIRST_ROCM.get(gpu.arch, (99,)):
+            return f"{build} has no kernels for the {gpu.name} ({gpu.arch})"
+    return None
+
+
+def symptoms(machine: Machine) -> Iterator[Finding]:
+    yield from hip.symptoms(machine)
+    torch, build = machine.packages.get("torch"), machine.torch_build or "cpu"
+    gpus = [gpu for gpu in machine.devices if gpu.arch in FIRST_ROCM]
+    if not (torch and gpus and machine.devices[0].kind == "rocm"):  # it may only drive a screen
+        return
+    if why := misfit(build, numbers(torch), gpus, machine.system.arch):
+        summary = f"torch does not fit the GPU: {why}."
+        yield Finding("torch-does-not-fit", summary, "Run `nbkit install`.", {"torch": torch})
 
 
 VENDOR = Vendor(
     "rocm",
-    "AMD card",
+    "AMD GPU",
     "cuda",
     devices,
     toolkits,
-    gres="gpu",
-    variables=hygon.VENDOR.variables,
+    dedicated_toolkit=False,
     pci=r"1002:\w+ (0380|1200)",  # accelerators only: most displays are no use to torch
+    variables=hip.VARIABLES,
+    harmless=("driver-not-loaded",),  # many an AMD GPU only drives a screen
+    drives=lambda version, host: bool(version.hip),
+    compiler_toolkit=compiler_toolkit,
+    arch_pattern=hip.ARCH_PATTERN,
+    example_arch="gfx906",
+    arch_of=hip.arch_of,
+    gres="gpu",
+    job_setup=hip.job_setup,
+    collectives="nccl",  # torch's name for RCCL
+    collective_variables=nvidia.nccl_variables,
+    symptoms=symptoms,
+    errors=hip.ERRORS,
 )

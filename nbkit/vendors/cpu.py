@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import platform
 import re
+from collections.abc import Iterator
 
-from nbkit.errors import NbkitError, error
+from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
-from nbkit.machine import Toolkit
-from nbkit.vendors.vendor import Vendor, ask, first_program, search
+from nbkit.machine import Machine, Toolkit
+from nbkit.vendors.tools import ask, first_program, search
+from nbkit.vendors.vendor import Vendor
 
 COMPILERS = ("c++", "g++", "clang++")
 
@@ -45,4 +48,20 @@ def instruction_set(host: Host) -> str:
     return " ".join(sorted(features[1].split())) if features else ""
 
 
-VENDOR = Vendor("cpu", "processor", "cpu", lambda host: [], toolkits)
+def symptoms(machine: Machine) -> Iterator[Finding]:
+    if not machine.toolkits_of("cpu"):
+        summary = "There is no C++ compiler, so training runs on the slower reference kernels."
+        yield Finding("no-compiler", summary, "Install g++.")
+
+
+VENDOR = Vendor(
+    "cpu",
+    "CPU",
+    "cpu",
+    lambda host: [],
+    toolkits,
+    dedicated_toolkit=False,
+    arch_of=lambda module, index: platform.machine(),
+    collectives="gloo",
+    symptoms=symptoms,
+)

@@ -6,7 +6,8 @@ import re
 
 from nbkit.host import Host
 from nbkit.machine import Device, Toolkit
-from nbkit.vendors.vendor import Vendor, ask, first_program, search, table_rows, tool_failure
+from nbkit.vendors.tools import ask, first_program, search, table_rows, tool_failure
+from nbkit.vendors.vendor import Vendor
 
 SDK = "/opt/tops"
 
@@ -16,23 +17,23 @@ def devices(host: Host) -> list[Device]:
     if smi is None:  # the driver and its tool often stay outside a container
         return [Device("gcu", n, "Enflame GCU") for n in range(len(host.glob("/dev/gcu[0-9]*")))]
     outcome = ask(host, smi)
-    cards = read_smi(outcome.output)
-    if not cards:
+    gcus = read_smi(outcome.output)
+    if not gcus:
         raise tool_failure("efsmi", outcome)
-    return cards
+    return gcus
 
 
 def read_smi(text: str) -> list[Device]:
-    """A card takes two rows. The second begins with a number too, and ends in a serial number."""
+    """A GCU takes two rows. The second begins with a number too, and ends in a serial number."""
     driver, rows = search(r"Driver Ver: *([0-9.]+)", text), table_rows(text)
-    cards: list[Device] = []
+    gcus: list[Device] = []
     for first, second in zip(rows, rows[1:]):
         named = re.fullmatch(r"[0-9]+\s+([A-Za-z].*)", first[0])
         if named and re.search(r"\w+:\w+:\w+\.\w", " ".join(first[1:])):
             memory = search(r"([0-9]{1,9}) *MiB", " ".join(second))
             size = int(memory) if memory else None
-            cards.append(Device("gcu", len(cards), named[1], driver, memory_mib=size))
-    return cards
+            gcus.append(Device("gcu", len(gcus), named[1], driver, memory_mib=size))
+    return gcus
 
 
 def toolkits(host: Host) -> list[Toolkit]:
@@ -47,6 +48,8 @@ VENDOR = Vendor(
     devices,
     toolkits,
     plugin="torch_gcu",
+    paddle_plugin="paddle-custom-gcu",
+    downloads="Enflame's TopsRider",
     gres="gcu",
     variables=("TOPS_VISIBLE_DEVICES", "CUSTOM_DEVICE_ROOT"),
     pci=r"1e36:",

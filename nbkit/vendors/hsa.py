@@ -1,5 +1,5 @@
 """rocminfo and rocm-smi. Hygon's DTK ships its own under the same names, so one reader serves
-AMD and Hygon and says whose each card is."""
+AMD and Hygon and says whose each device is."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from collections.abc import Iterable
 
 from nbkit.host import Host
 from nbkit.machine import Device
-from nbkit.vendors.vendor import ask, first_program, search, tool_failure
+from nbkit.vendors.tools import ask, first_program, search, tool_failure
 
 FAILURES = (
     (
         "module is NOT loaded|Driver not initialized",
         "driver-not-loaded",
-        "Install and load the card's kernel driver.",
+        "Install and load the GPU's kernel driver.",
     ),
     (
         "/dev/kfd.*No such file",
@@ -38,7 +38,7 @@ def whose(output: str) -> str | None:
 
 
 def read_rocminfo(text: str, kind: str) -> list[Device]:
-    cards: list[Device] = []
+    gpus: list[Device] = []
     for agent in re.split(r"^\s*Agent [0-9]+\s*$", text, flags=re.MULTILINE):
         if search(r"Device Type:\s+(\w+)", agent) == "CPU":
             continue
@@ -48,8 +48,8 @@ def read_rocminfo(text: str, kind: str) -> list[Device]:
         archs = archs or re.findall(r"^\s*Name:\s+(gfx[0-9a-f]{3,})\s*$", agent, re.MULTILINE)
         name = search(r"Marketing Name:(.*)$", agent)
         for arch in archs[:1] if "Device Type" in agent else archs:  # else it went through grep
-            cards.append(Device(kind, len(cards), name or arch, arch=arch))
-    return cards
+            gpus.append(Device(kind, len(gpus), name or arch, arch=arch))
+    return gpus
 
 
 def read_smi(text: str, kind: str) -> list[Device]:
@@ -60,10 +60,10 @@ def read_smi(text: str, kind: str) -> list[Device]:
     return [Device(kind, n, name, details={"pci_id": i} if i else {}) for n, i in enumerate(ids)]
 
 
-def cards(
+def devices(
     host: Host, kind: str, if_unsigned: str, folders: Iterable[str], activation: str = ""
 ) -> list[Device]:
-    """The cards of `kind`. Output that does not show its vendor counts as `if_unsigned`'s."""
+    """The devices of `kind`. Output that does not show its vendor counts as `if_unsigned`'s."""
     failure, folders = None, list(folders)
     for name in ("rocminfo", *(["hy-smi"] if kind == "dcu" else []), "rocm-smi"):
         tool = first_program(host, [name, *(f"{folder}/{name}" for folder in folders)])
@@ -73,7 +73,7 @@ def cards(
         if ("dcu" if name == "hy-smi" else whose(outcome.output) or if_unsigned) != kind:
             continue
         found = (read_rocminfo if name == "rocminfo" else read_smi)(outcome.output, kind)
-        # rocm-smi counts cards that this process may not open, so it cannot overrule rocminfo.
+        # rocm-smi counts GPUs that this process may not open, so it cannot overrule rocminfo.
         if found and (failure is None or failure.finding.code == "probe-failed"):
             return found
         failure = failure or tool_failure(name, outcome, FAILURES)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nbkit.errors import error
+from nbkit.errors import Finding, error
 from nbkit.host import Host
-from nbkit.machine import Device, Toolkit, numbers
-from nbkit.vendors import hsa, pci
-from nbkit.vendors.vendor import Vendor, ask, first_program, search
+from nbkit.machine import Device, Machine, Toolkit, numbers
+from nbkit.vendors import hip, hsa, nvidia, pci
+from nbkit.vendors.tools import ask, first_program, search
+from nbkit.vendors.vendor import Vendor
 
 DTK_PLACES = ("/opt/dtk*", "/public/software/compiler/rocm/dtk-*")  # the second is on clusters
+DOWNLOADS = "https://download.sourcefind.cn:65024/4/main/"  # the file names cannot be computed
 DRIVER_TOOLS = "/opt/hyhal/bin"
 DRIVER_LIBRARIES = "/opt/hyhal/lib"
 LIBRARY_FOLDERS = ("lib", "lib64", "hip/lib")
@@ -94,15 +96,15 @@ def devices(host: Host) -> list[Device]:
     newest = toolkits(host)[:1] if host.exists("/dev/kfd") else []
     folders = [DRIVER_TOOLS, *(f"{toolkit.root}/bin" for toolkit in newest)]
     activation = "".join(toolkit.activation() for toolkit in newest)
-    cards = hsa.cards(host, "dcu", "dcu" if is_likely(host) else "rocm", folders, activation)
+    dcus = hsa.devices(host, "dcu", "dcu" if is_likely(host) else "rocm", folders, activation)
     on_bus = [BY_PCI_ID.get(function[5:9]) for function in pci.matching(host, PCI)]
-    if len(set(on_bus)) == 1:  # a job may see only some of the bus's cards
-        on_bus = on_bus[:1] * len(cards)
-    if len(on_bus) != len(cards):
-        return cards
+    if len(set(on_bus)) == 1:  # a job may see only some of the bus's DCUs
+        on_bus = on_bus[:1] * len(dcus)
+    if len(on_bus) != len(dcus):
+        return dcus
     return [
-        replace(card, name=known[0], arch=known[1]) if known and not card.arch else card
-        for card, known in zip(cards, on_bus)
+        replace(dcu, name=known[0], arch=known[1]) if known and not dcu.arch else dcu
+        for dcu, known in zip(dcus, on_bus)
     ]
 
 
@@ -112,13 +114,41 @@ def built_with(version: str) -> str | None:
     return ".".join(filter(None, found.groups())) if found else None
 
 
+def symptoms(machine: Machine) -> Iterator[Finding]:
+    torch, build = machine.packages.get("torch"), machine.torch_build or ""
+    if torch is None or not machine.devices_of("dcu"):
+        return
+    toolkit = best_for(machine.toolkits_of("dcu"), build)
+    evidence = {"torch": f"{torch}, built for {build}", "toolkit": str(toolkit or "not found")}
+    remedy = "Run `nbkit install --device dcu`, which says which wheel to get."
+    if not build.startswith("dtk"):
+        summary = "This torch is not Hygon's build, and no other works on a DCU."
+        yield Finding("upstream-torch-on-dcu", summary, remedy, evidence)
+    elif toolkit and toolkit.version and numbers(toolkit.version)[:2] != numbers(build)[:2]:
+        yield Finding("dtk-mismatch", "torch was built with another DTK.", remedy, evidence)
+
+
 VENDOR = Vendor(
     "dcu",
     "Hygon DCU",
     "cuda",
     devices,
     toolkits,
-    gres="dcu",
-    variables=("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"),
+    best_toolkit=best_for,
     pci=PCI,
+    variables=hip.VARIABLES,
+    downloads=DOWNLOADS,
+    own_build=lambda version: (dtk := built_with(version)) and f"dtk{dtk}",
+    drives=lambda version, host: bool(version.hip) and is_likely(host),
+    compiler_toolkit=compiler_toolkit,
+    driver_libraries=(DRIVER_LIBRARIES,),
+    arch_pattern=hip.ARCH_PATTERN,
+    example_arch="gfx906",
+    arch_of=hip.arch_of,
+    gres="dcu",
+    job_setup=hip.job_setup,
+    collectives="nccl",  # torch's name for RCCL
+    collective_variables=nvidia.nccl_variables,
+    symptoms=symptoms,
+    errors=hip.ERRORS,
 )

@@ -1,4 +1,4 @@
-"""The PCI bus shows that a card is present, even with no driver. It does not show access: a
+"""The PCI bus shows that a device is present, even with no driver. It does not show access: a
 container sees its host's whole bus."""
 
 from __future__ import annotations
@@ -6,7 +6,7 @@ from __future__ import annotations
 import re
 
 from nbkit.host import Host
-from nbkit.vendors.vendor import ask
+from nbkit.vendors.tools import ask
 
 
 def functions(host: Host) -> list[str]:

@@ -1,67 +1,93 @@
-"""What a vendor module provides, and how it asks the vendor's tools."""
+"""What a vendor provides. No code outside a vendor's own files tests for its name."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
-from nbkit.errors import NbkitError, error
-from nbkit.host import Host, Outcome
-from nbkit.machine import Device, Toolkit
+from nbkit.errors import Finding, NbkitError
+from nbkit.host import Host, normalised
+from nbkit.machine import Device, Machine, Target, Toolkit
+from nbkit.vendors.known import KnownError
 
-TOOL_SECONDS = 15  # without persistence mode, waking eight cards takes several seconds
+
+def _first(toolkits: Sequence[Toolkit], torch_build: str | None) -> Toolkit | None:
+    return next(iter(toolkits), None)
 
 
 @dataclass(frozen=True)
 class Vendor:
     kind: str  # as --device spells it
-    card: str  # what to call one in a sentence
+    name: str  # of one device, in a sentence
     torch_device: str
-    # Raises NbkitError where a card may be present and cannot be described.
+
+    # Probes. `devices` raises NbkitError where a device may be present and cannot be described.
     devices: Callable[[Host], list[Device]]
-    toolkits: Callable[[Host], list[Toolkit]]  # newest first; needs no card
+    toolkits: Callable[[Host], list[Toolkit]] = lambda host: []  # best first; needs no device
+    best_toolkit: Callable[[Sequence[Toolkit], str | None], Toolkit | None] = _first
+    # Whether its toolkit is there only for its devices: it is then known by its files alone, and
+    # is loaded before anything runs. Otherwise torch's wheels bring their own runtime.
+    dedicated_toolkit: bool = True
+    pci: str | None = None  # matches "vendor:device class" of its devices on the PCI bus
+    variables: tuple[str, ...] = ()  # those that steer it; the first selects devices
+    harmless: tuple[str, ...] = ()  # codes of failed probes after which `auto` may take the CPU
+
+    # Packages
     plugin: str | None = None  # the module that teaches torch this device
+    paddle_plugin: str | None = None  # the distribution that teaches Paddle
+    frameworks: tuple[str, ...] = ()  # other distributions of its own, which no install moves
+    needs: tuple[str, ...] = ()  # ordinary packages that its toolkit imports
+    downloads: str | None = None  # where its torch or plug-in is, if no index serves it
+    # The build's name, from the version of a torch that is the vendor's own.
+    own_build: Callable[[str], str | None] = lambda version: None
+    # Given `torch.version`: several vendors' builds of torch call their devices "cuda".
+    drives: Callable[[Any, Host], bool] = lambda version, host: True
+
+    # Compiling
+    compiler_toolkit: Callable[[Host], Toolkit] | None = None  # runs nothing; raises if none
+    driver_libraries: tuple[str, ...] = ()  # folders to link against, outside the toolkit
+    arch_pattern: str | None = None  # what --arch takes
+    example_arch: str | None = None
+    # Given torch's module for the device, such as torch.cuda, and an index. Empty if unknown.
+    arch_of: Callable[[Any, int | None], str] = lambda module, index: ""
+
+    # Jobs
     gres: str | None = None  # Slurm's usual name for it
-    variables: tuple[str, ...] = ()  # the environment variables that steer it
-    pci: str | None = None  # matches "vendor:device class" of its cards on the PCI bus
+    job_setup: Callable[[str | None], list[str]] = lambda arch: []  # lines of bash
+    collectives: str | None = None  # its back end in torch.distributed
+    # Given the installed versions: what keeps a failed collective from killing the process.
+    collective_variables: Callable[[Mapping[str, str]], dict[str, str]] = lambda packages: {}
 
+    # The doctor
+    symptoms: Callable[[Machine], Iterable[Finding]] = lambda machine: ()
+    errors: tuple[KnownError, ...] = ()
 
-def first_program(host: Host, places: Iterable[str]) -> str | None:
-    return next(filter(None, map(host.which, places)), None)
+    @property
+    def card(self) -> str:  # the old spelling of `name`
+        return self.name
 
+    @property
+    def package(self) -> str:
+        """The distribution through which torch reaches the device."""
+        return normalised(self.plugin or "torch")
 
-def ask(host: Host, *argv: str, activation: str = "") -> Outcome:
-    return host.run(argv, TOOL_SECONDS, activation=activation)
+    def toolkit_on(self, machine: Machine) -> Toolkit | None:
+        return self.best_toolkit(machine.toolkits_of(self.kind), machine.torch_build)
 
+    def depends_on_torch(self, machine: Machine) -> bool:
+        """Whether replacing the installed torch would break this vendor's stack."""
+        has_plugin = self.plugin is not None and self.package in machine.packages
+        return has_plugin or bool(self.own_build(machine.packages.get("torch", "")))
 
-def tool_failure(
-    tool: str, outcome: Outcome, known: Sequence[tuple[str, str, str]] = ()
-) -> NbkitError:
-    """`known` holds a pattern of the tool's words, our code for it, and the remedy."""
-    code, remedy = next(
-        ((code, remedy) for words, code, remedy in known if re.search(words, outcome.output)),
-        ("probe-failed", f"Run {tool} yourself, and mend the driver until it lists the card."),
-    )
-    said = " ".join(outcome.output.split()) if outcome.status is not None else ""
-    # Some tools print serial numbers and UUIDs, and this text ends up in bug reports.
-    said = re.sub(r"[A-Za-z0-9-]*[0-9][A-Za-z0-9-]*", _unless_serial, said[:600])[:300]
-    summary = f"{tool} is installed but lists no card."
-    return error(code, summary, remedy, said=said or outcome.last_error_line)
+    def target(self, module: Any, index: int | None, host: Host) -> Target:
+        """What to compile for, for a device that torch sees.
 
-
-def _unless_serial(word: re.Match[str]) -> str:
-    return "****" if len(word[0]) >= 10 else word[0]
-
-
-def search(pattern: str, text: str | None) -> str | None:
-    """The first group of the first match, with ^ and $ at every line."""
-    found = re.search(pattern, text or "", re.MULTILINE)
-    return found[1].strip() if found else None
-
-
-def table_rows(text: str) -> list[list[str]]:
-    """The cells of each line of a table drawn with | or * down its sides."""
-    lines = (line.strip() for line in text.splitlines())
-    inside = (line[1:-1] for line in lines if len(line) > 2 and {line[0], line[-1]} <= set("|*"))
-    return [[cell.strip() for cell in line.split("|")] for line in inside]
+        An old torch may not say. The vendor's tool will then do, if all its devices are alike.
+        """
+        archs = {self.arch_of(module, index)}
+        if archs == {""} and self.arch_pattern:
+            with suppress(NbkitError):
+                archs = {device.arch or "" for device in self.devices(host)}
+        return Target(self.kind, archs.pop() if len(archs) == 1 else "")

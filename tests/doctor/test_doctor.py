@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from nbkit.doctor import symptoms
 from nbkit.doctor.explain import explain
-from nbkit.doctor.known_errors import KNOWN
+from nbkit.doctor.known_errors import known_errors
 from support import in_ipython, nbkit_command, nbkit_json, shared, shell
 from support.machines import ascend, colab, dcu, gcu, kaggle, machine, old_modelarts, radeon
 
@@ -68,7 +68,7 @@ def test_an_error_is_known_by_its_kind(code, text):
 
 
 def test_every_kind_has_an_example():
-    assert {known.code for known in KNOWN} == {code for code, _ in ERRORS}
+    assert {known.code for known in known_errors()} == {code for code, _ in ERRORS}
 
 
 def test_all_25_public_reports_are_explained():
@@ -147,7 +147,7 @@ def test_a_sound_machine_has_no_finding():
 
 
 def test_every_remedy_for_dgl_names_the_bridge():
-    assert all("--dgl bridge" in k.remedy for k in KNOWN if k.code.startswith("dgl-"))
+    assert all("--dgl bridge" in k.remedy for k in known_errors() if k.code.startswith("dgl-"))
 
 
 def test_a_real_traceback_of_torchs_from_a_file(tmp_path):

@@ -1,4 +1,4 @@
-"""What is planned for machines that cannot be had here."""
+"""What is planned for simulated machines."""
 
 import pytest
 
@@ -9,7 +9,7 @@ from support.plans import plan, requirements
 
 
 @pytest.mark.parametrize(
-    ("cards", "driver", "wanted"),
+    ("gpus", "driver", "wanted"),
     [
         (["H100"], "580.82.07", "2.13.0+cu130"),
         (["T4"], "610.43.02", "2.13.0+cu130"),
@@ -23,8 +23,8 @@ from support.plans import plan, requirements
         (["T4"], "525.60.11", "2.7.1+cu118"),
     ],
 )
-def test_the_build_fits_the_driver_and_every_card(cards, driver, wanted):
-    step = plan(machine(cards, driver)).steps[0]
+def test_the_build_fits_the_driver_and_every_gpu(gpus, driver, wanted):
+    step = plan(machine(gpus, driver)).steps[0]
 
     assert step.requirements == (f"torch=={wanted}",)
     assert step.pip_options[1] == f"https://download.pytorch.org/whl/{wanted.split('+')[1]}"
@@ -64,7 +64,7 @@ def test_a_working_colab_is_left_alone(options):
     assert plan(colab(), **options).steps == ()
 
 
-def test_a_torch_without_backend_for_the_card_is_replaced_with_its_companions():
+def test_a_torch_without_backend_for_the_gpu_is_replaced_with_its_companions():
     planned = plan(kaggle())
 
     (step,) = planned.steps
@@ -80,7 +80,7 @@ def test_a_torch_without_backend_for_the_card_is_replaced_with_its_companions():
     assert plan(kaggle(), works=True).steps == ()
 
 
-def test_a_cpu_build_beside_a_card_is_replaced_even_at_the_same_release():
+def test_a_cpu_build_beside_a_gpu_is_replaced_even_at_the_same_release():
     found = machine(["H100"], packages={"torch": "2.13.0+cpu"})
     assert plan(found, index="pip").steps[0].requirements == ("torch===2.13.0",)
 
@@ -92,11 +92,11 @@ def test_asking_for_2_1_does_not_take_2_13_for_it():
 
 
 @pytest.mark.parametrize(
-    ("card", "driver", "wanted"),
+    ("gpu", "driver", "wanted"),
     [("H100", "580.82.07", "2.13.0"), ("H100", "550.1", "2.10.0"), ("P100", "580.82.07", "2.7.1")],
 )
-def test_from_pips_sources_the_release_is_chosen_by_its_one_build(card, driver, wanted):
-    step = plan(machine([card], driver), index="pip").steps[0]
+def test_from_pips_sources_the_release_is_chosen_by_its_one_build(gpu, driver, wanted):
+    step = plan(machine([gpu], driver), index="pip").steps[0]
     assert (step.requirements, step.pip_options) == ((f"torch=={wanted}",), ())
 
 
@@ -146,8 +146,8 @@ def test_the_colab_of_the_dgl_guide_keeps_its_torch():
 @pytest.mark.parametrize(
     ("found", "options", "words"),
     [
-        (machine(), {"device": "cuda"}, "no NVIDIA card"),
-        (machine(["T4"]), {"device": "cuda:1"}, "has 1 card"),
+        (machine(), {"device": "cuda"}, "no NVIDIA GPU"),
+        (machine(["T4"]), {"device": "cuda:1"}, "has 1 NVIDIA GPU"),
         (machine(), {"device": "npu"}, "no Ascend NPU"),
         (machine(), {"torch": "2.13.0+cu130"}, "without a build tag"),
         (machine(), {"torch": "1.13"}, "2.1 or later"),

@@ -1,15 +1,14 @@
-"""The plans for AMD, Ascend, Hygon and Enflame, on recorded machines."""
+"""The plans for AMD, Ascend, Hygon and Enflame, on simulated machines."""
 
 import pytest
 
 from nbkit import NbkitError
-from nbkit.survey import CANN_NEEDS
-from nbkit.vendors import torch_npu
+from nbkit.vendors.ascend import torch_npu
 from support.machines import CLUSTER, ascend, dcu, gcu, old_modelarts, radeon
 from support.plans import plan, requirements
 
 HYGON = "https://vendor.example/torch-{}-cp311-cp311-manylinux_2_28_x86_64.whl"
-CANN_READY = dict.fromkeys(CANN_NEEDS, "1.0")
+CANN_READY = dict.fromkeys(torch_npu.CANN_NEEDS, "1.0")
 
 
 @pytest.mark.parametrize(
@@ -141,7 +140,7 @@ def test_paddles_guide():
         (ascend(), {"torch": "2.13.0"}, "No torch_npu 2.13.0"),
         (ascend(arch="x86_64"), {"index": "pip", "pypi_only": True}, "only a CUDA build"),
         (old_modelarts(**{"torch-npu": "2.1.0"}), {"device": "cpu", "torch": "2.8"}, "would break"),
-        (dcu(), {"device": "rocm"}, "no AMD card"),
+        (dcu(), {"device": "rocm"}, "no AMD GPU"),
         (dcu(packages={"torch": "2.13.0+rocm7.2"}, hip="7.2.1"), {}, "Hygon's own build"),
         (dcu(), {"wheels": [HYGON.format("2.13.0+rocm7.2")]}, "not one of Hygon's"),
         (dcu(), {"wheels": [HYGON.format("2.5.1+das.opt1.dtk2604")]}, "built with DTK 26.04"),

@@ -80,8 +80,8 @@ def test_a_job_runs_a_notebook_through_papermill(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("arch", "expected"), [(None, "gfx926"), ("gfx906", "gfx906")])
-def test_from_a_dcu_login_node_the_flag_comes_from_the_jobs_card(tmp_path, arch, expected):
-    selection = select(dcu(login=True), DeviceChoice("auto"), card_needed=False)
+def test_from_a_dcu_login_node_the_flag_comes_from_the_jobs_device(tmp_path, arch, expected):
+    selection = select(dcu(login=True), DeviceChoice("auto"), device_needed=False)
     show = ["printenv", "HIPCC_COMPILE_FLAGS_APPEND", "LD_LIBRARY_PATH"]
     text = job_script({"nodes": 1}, selection, arch, sys.executable, show)
     script(tmp_path / "rocminfo", f"echo '{rocminfo('hygon', 'gfx926')}'")
@@ -130,7 +130,7 @@ def test_submit_reports_the_job_or_sbatchs_words(tmp_path, monkeypatch, capsys):
         here(*words)
 
 
-def test_a_training_job_asks_for_a_card_and_a_core_a_rank(cann):
+def test_a_training_job_asks_for_a_device_and_a_core_a_rank(cann):
     text = here("slurm", "--device", "npu", "--nproc", 4, "--", "nbkit", "train")["script"]
 
     assert "#SBATCH --gres=npu:4\n" in text

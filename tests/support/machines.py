@@ -1,4 +1,4 @@
-"""Machines that cannot be had here, as a Host would see them."""
+"""Simulated machines, as a Host would see them."""
 
 import fnmatch
 import os
@@ -11,7 +11,7 @@ from nbkit.survey import survey
 from support import need, script, shell
 
 NUMERIC = {"numpy": "2.1.3", "scipy": "1.16.3", "matplotlib": "3.10.0"}
-CARDS = {
+GPUS = {
     "P100": ("Tesla P100-PCIE-16GB", "6.0"),
     "V100": ("Tesla V100-SXM2-16GB", "7.0"),
     "T4": ("Tesla T4", "7.5"),
@@ -37,27 +37,27 @@ EFSMI = """\
 """
 
 
-def smi_table(cards, driver):
-    rows = [f"{CARDS[card][0]}, {driver}, {CARDS[card][1]}, 15360 MiB" for card in cards]
+def smi_table(gpus, driver):
+    rows = [f"{GPUS[gpu][0]}, {driver}, {GPUS[gpu][1]}, 15360 MiB" for gpu in gpus]
     return "\n".join(["name, driver_version, compute_cap, memory.total [MiB]", *rows, ""])
 
 
 def rocminfo(module, *archs):
     vendor = "AMD" if module == "ROCk" else "HYGON"
     agents = [
-        f"Agent {n}\n  Marketing Name: Card {n}\n  Vendor Name: {vendor}\n  Device Type: GPU\n"
+        f"Agent {n}\n  Marketing Name: GPU {n}\n  Vendor Name: {vendor}\n  Device Type: GPU\n"
         f"      Name: amdgcn-amd-amdhsa--{arch}:xnack-\n"
         for n, arch in enumerate(archs, 2)
     ]
     return f"{module} module is loaded\nAgent 1\n  Device Type: CPU\n{''.join(agents)}"
 
 
-def pretend_rocminfo(folder, monkeypatch, module, *archs):
+def mock_rocminfo(folder, monkeypatch, module, *archs):
     script(folder / "rocminfo", f"echo '{rocminfo(module, *archs)}'")
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
 
 
-def pretend_dtk(root, monkeypatch):
+def mock_dtk(root, monkeypatch):
     """DTK's layout around the hipcc that is here. Like DTK's, it works only after env.sh."""
     hipcc = need("hipcc")
     guard = '[ "$DTK_IS_SET_UP" ] || exit 9'
@@ -81,10 +81,10 @@ def on_the_bus(ids):
     return dict(zip(names, ids.split()))
 
 
-class RecordedHost(Host):
+class SimulatedHost(Host):
     def __init__(
         self,
-        cards=(),
+        gpus=(),
         driver="580.82.07",
         *,
         programs=(),
@@ -99,8 +99,8 @@ class RecordedHost(Host):
     ):
         """`programs` maps a name to its output, its Outcome, or a function of the arguments."""
         self.programs = dict(programs)
-        if cards:
-            self.programs["nvidia-smi"] = smi_table(cards, driver)
+        if gpus:
+            self.programs["nvidia-smi"] = smi_table(gpus, driver)
         self.variables, self.files = dict(variables), dict(files)
         self.installed = {"pip": "24.1.2", **dict(packages)}
         self.torch_version_file = f"cuda: Optional[str] = {cuda!r}\nhip: Optional[str] = {hip!r}\n"
@@ -134,9 +134,9 @@ class RecordedHost(Host):
         return self.files.get(path)
 
     def run(self, argv, timeout, env=None, activation=""):
-        recorded = self.programs[argv[0]]
-        recorded = recorded(argv) if callable(recorded) else recorded
-        return Outcome(0, recorded) if isinstance(recorded, str) else recorded
+        answer = self.programs[argv[0]]
+        answer = answer(argv) if callable(answer) else answer
+        return Outcome(0, answer) if isinstance(answer, str) else answer
 
     def system(self):
         return self.facts[0]
@@ -152,10 +152,10 @@ class RecordedHost(Host):
 
 
 def machine(*args, **facts):
-    return survey(RecordedHost(*args, **facts))
+    return survey(SimulatedHost(*args, **facts))
 
 
-def colab(card="T4", **changes):
+def colab(gpu="T4", **changes):
     """As of August 2026."""
     packages = {
         **NUMERIC,
@@ -169,7 +169,7 @@ def colab(card="T4", **changes):
         "programs": {"nvcc": "release 12.8, V12.8.93\n", "g++": "g++ (Ubuntu) 11.4.0\n"},
         "variables": {"COLAB_RELEASE_TAG": "release"},
     }
-    return machine([card], **{**facts, **changes})
+    return machine([gpu], **{**facts, **changes})
 
 
 def kaggle():
@@ -221,3 +221,6 @@ def gcu(**facts):
 
 def radeon(*archs, **facts):
     return machine(programs={"rocminfo": rocminfo("ROCk", *archs)}, **facts)
+
+
+RecordedHost, pretend_dtk, pretend_rocminfo = SimulatedHost, mock_dtk, mock_rocminfo  # old names

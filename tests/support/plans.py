@@ -5,12 +5,12 @@ from dataclasses import replace
 from nbkit.install.index import parse_index
 from nbkit.install.plan import plan_install
 from nbkit.install.steps import Request, Wheel
-from nbkit.machine import DeviceChoice
+from nbkit.survey import parse_device
 
 
 def whole_plan(found, device="auto", index="pytorch", wheels=(), **options):
     wheels = tuple(map(Wheel.parse, wheels))
-    request = Request(DeviceChoice.parse(device), parse_index(index), wheels=wheels, **options)
+    request = Request(parse_device(device), parse_index(index), wheels=wheels, **options)
     return plan_install(found, request)
 
 

@@ -1,11 +1,11 @@
 """Real output of the vendors' tools, read through a whole survey."""
 
 import json
+import re
 
 import pytest
 
 from nbkit.host import Outcome
-from nbkit.vendors import amd
 from support import SHARED, shared
 from support.machines import RADEON, machine, on_the_bus
 
@@ -25,6 +25,8 @@ def surveyed(name, probe, text):
         return machine(files={probe.get("path", words[0]): text, "/dev/nvidia0": ""})
     if tool == "lspci":
         return machine(programs={tool: text, "hy-smi": "0 40C 0%\n1 40C 0%\n2 40C 0%\n"})
+    if name == "rocminfo_hygon_head.txt":  # it is cut off before its DCU, which hy-smi lists
+        return machine(programs={tool: text, "hy-smi": shared("probes/hy-smi_dcu.txt").read_text()})
     if tool == "dcc":
         return machine(programs={"/opt/dtk/bin/dcc": text, "/opt/dtk/bin/hipcc": ""})
     if tool.startswith("rocm") and probe["expected"].get("problem") == "driver_not_loaded":
@@ -38,32 +40,35 @@ def test_each_probe_is_read_as_expected(name):
 
     found = surveyed(name, probe, text)
 
-    cards, versions = found.devices, {kit.name: kit.version for kit in found.toolkits}
+    gpus, versions = found.devices, {kit.name: kit.version for kit in found.toolkits}
+    if probe["command"].startswith("hipcc"):  # HIP's own version serves where ROCm's is not shown
+        unplaced = re.sub(r"(?m)^(?!HIP version).*", "", text)
+        versions["HIP"] = surveyed(name, probe, unplaced).toolkits[0].version
     problem = next((f for f in found.findings if f.code != "card-out-of-reach"), None)
     read = {
-        "ok": problem is None or "head" in name,  # that one is cut off before its card
+        "ok": problem is None,
         "problem": problem and problem.code.replace("-", "_"),
         "code": problem and "-8020" in problem.evidence["said"] and -8020,
         "vendor": VENDOR_OF.get(
-            next((x.kind for x in [*cards, *found.toolkits]), None)
+            next((x.kind for x in [*gpus, *found.toolkits]), None)
             or (problem and problem.evidence["device"])
         ),
-        "driver": cards[0].driver if cards else None,
-        "max_cuda": cards[0].details.get("max_cuda") if cards else None,
-        "family": cards[0].arch if cards else None,
-        "names": [card.name for card in cards],
-        "count": len(cards),
-        "chips": len(cards),
-        "memory_mib": [card.memory_mib for card in cards],
-        "compute_caps": [card.arch and f"{card.arch[3:-1]}.{card.arch[-1]}" for card in cards],
-        "gfx": [card.arch for card in cards],
-        "card_ids": [int(card.details.get("card", -1)) for card in cards],
-        "device_ids": [card.details.get("pci_id") for card in cards],
+        "driver": gpus[0].driver if gpus else None,
+        "max_cuda": gpus[0].details.get("max_cuda") if gpus else None,
+        "family": gpus[0].arch if gpus else None,
+        "names": [gpu.name for gpu in gpus],
+        "count": len(gpus),
+        "chips": len(gpus),
+        "memory_mib": [gpu.memory_mib for gpu in gpus],
+        "compute_caps": [gpu.arch and f"{gpu.arch[3:-1]}.{gpu.arch[-1]}" for gpu in gpus],
+        "gfx": [gpu.arch for gpu in gpus if gpu.arch],
+        "card_ids": [int(gpu.details.get("card", -1)) for gpu in gpus],
+        "device_ids": [gpu.details.get("pci_id") for gpu in gpus],
         "cann": versions.get("CANN"),
         "arch": next((kit.arch for kit in found.toolkits), None),
         "dtk": versions.get("DTK"),
         "rocm": versions.get("ROCm"),
-        "hip": amd.hip_version(text),
+        "hip": versions.get("HIP"),
     }
     assert {fact: read[fact] for fact in probe["expected"]} == probe["expected"]
     assert "X000000000001" not in json.dumps(found.to_json())

@@ -12,13 +12,13 @@ from nbkit import NbkitError
 from nbkit.host import Host, Outcome
 from nbkit.machine import DeviceChoice, Machine
 from nbkit.survey import select, survey
-from nbkit.vendors import vendor
+from nbkit.vendors import tools
 from support import ROOT, script
 from support.machines import (
     EFSMI,
     NPU_SMI,
     RADEON,
-    RecordedHost,
+    SimulatedHost,
     ascend,
     dcu,
     gcu,
@@ -52,13 +52,13 @@ def test_the_build_is_read_without_importing_torch(monkeypatch, source, build):
     assert survey(Host()).torch_build == build
 
 
-def test_cards_and_compilers_are_listed():
+def test_gpus_and_compilers_are_listed():
     nvcc = Outcome(0, "Cuda compilation tools, release 12.8, V12.8.93\n")
     gcc = Outcome(0, "g++ (Ubuntu 11.4.0-1ubuntu1~22.04) 11.4.0\n")
 
     found = machine(["T4", "5090"], programs={"nvcc": nvcc, "g++": gcc})
 
-    assert [(card.index, card.arch) for card in found.devices] == [(0, "sm_75"), (1, "sm_120")]
+    assert [(gpu.index, gpu.arch) for gpu in found.devices] == [(0, "sm_75"), (1, "sm_120")]
     assert [(kit.name, kit.version) for kit in found.toolkits] == [
         ("CUDA", "12.8.93"),
         ("C++", "11.4.0"),
@@ -71,15 +71,15 @@ def test_a_driver_too_old_to_know_compute_cap_is_asked_again():
             return Outcome(2, 'Field "compute_cap" is not a valid field to query.')
         return Outcome(0, "name, driver_version, memory.total [MiB]\nTesla P100, 460.32.03, [N/A]")
 
-    (card,) = machine(programs={"nvidia-smi": smi}).devices
+    (gpu,) = machine(programs={"nvidia-smi": smi}).devices
 
-    assert (card.driver, card.arch, card.memory_mib) == ("460.32.03", None, None)
+    assert (gpu.driver, gpu.arch, gpu.memory_mib) == ("460.32.03", None, None)
 
 
 def test_a_tool_that_hangs_is_stopped_with_its_children(tmp_path, monkeypatch):
     script(tmp_path / "nvidia-smi", "/bin/sleep 600 & wait")
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(vendor, "TOOL_SECONDS", 0.3)
+    monkeypatch.setattr(tools, "TOOL_SECONDS", 0.3)
 
     (finding,) = survey(Host()).findings
 
@@ -106,7 +106,7 @@ def test_a_child_python_sees_its_parents_modules(tmp_path, monkeypatch):
     ],
 )
 def test_the_runtime_is_told_by_its_markers(facts, runtime):
-    assert survey(RecordedHost(**facts)).runtime == runtime
+    assert survey(SimulatedHost(**facts)).runtime == runtime
 
 
 TOOLS = {
@@ -126,7 +126,7 @@ TOOLS = {
     st.integers(0, 600),
     st.integers(0, 600),
 )
-def test_whatever_a_tool_prints_is_a_card_or_a_finding(tool, status, noise, cut, resume):
+def test_whatever_a_tool_prints_is_a_gpu_or_a_finding(tool, status, noise, cut, resume):
     output = TOOLS[tool][:cut] + noise + TOOLS[tool][cut + resume :]
 
     found = machine(programs={tool: Outcome(status, output)})
@@ -150,20 +150,20 @@ def test_efsmi_with_stars_for_borders():
     assert machine(programs={"efsmi": starred}).devices == gcu().devices
 
 
-def test_an_amd_card_is_found_with_no_rocm_installed():
+def test_an_amd_gpu_is_found_with_no_rocm_installed():
     nodes = "/sys/class/kfd/kfd/topology/nodes"
     files = {
         "/dev/kfd": "",
         f"{nodes}/0/properties": "gfx_target_version 0\nvendor_id 0\n",
         f"{nodes}/1/properties": "gfx_target_version 90010\nvendor_id 4098\n",
     }
-    assert [(card.kind, card.arch) for card in machine(files=files).devices] == [("rocm", "gfx90a")]
+    assert [(gpu.kind, gpu.arch) for gpu in machine(files=files).devices] == [("rocm", "gfx90a")]
 
 
-def test_a_dcu_is_told_from_the_amd_card_of_the_same_architecture():
+def test_a_dcu_is_told_from_the_amd_gpu_of_the_same_architecture():
     amd = machine(programs={"rocminfo": rocminfo("ROCk", "gfx906")})
 
-    assert [card.kind for card in (*dcu().devices, *amd.devices)] == ["dcu", "rocm"]
+    assert [gpu.kind for gpu in (*dcu().devices, *amd.devices)] == ["dcu", "rocm"]
     assert [kit.version for kit in dcu().toolkits] == ["25.04.4", "24.04.1", "22.10.1"]
 
 
@@ -177,7 +177,7 @@ def test_a_dcu_is_told_from_the_amd_card_of_the_same_architecture():
         ("0x19e5 0x1822 0x020000", None),  # a Huawei network card
     ],
 )
-def test_a_card_with_no_driver_is_seen_on_the_bus(ids, kind):
+def test_a_gpu_with_no_driver_is_seen_on_the_bus(ids, kind):
     selection = select(machine(files=on_the_bus(ids)), DeviceChoice("auto"))
 
     assert selection.kind == "cpu"
@@ -192,7 +192,7 @@ def test_a_card_with_no_driver_is_seen_on_the_bus(ids, kind):
         (on_the_bus(RADEON), ["driver-not-loaded"]),
     ],
 )
-def test_the_rocminfo_that_comes_with_hipcc_is_no_sign_of_a_card(files, codes):
+def test_the_rocminfo_that_comes_with_hipcc_is_no_sign_of_a_gpu(files, codes):
     rocminfo = Outcome(1, "ROCk module is NOT loaded, possibly no GPU devices")
     found = machine(programs={"rocminfo": rocminfo, "hipcc": "HIP version: 5.2.21153"}, files=files)
 

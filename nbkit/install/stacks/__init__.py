@@ -1,14 +1,31 @@
-"""For each kind of device, a function from (Machine, Selection, Request) to the Stack it needs."""
+"""What each kind of device needs installed. A vendor that is not listed gets `supplied.stack`."""
 
 from __future__ import annotations
 
-from nbkit.install.stacks import ascend, enflame, hygon, upstream
+from collections.abc import Callable
+from typing import NamedTuple
 
-STACKS = {
-    "cpu": upstream.stack,
-    "cuda": upstream.stack,
-    "rocm": upstream.stack,
-    "dcu": hygon.stack,
-    "npu": ascend.stack,
-    "gcu": enflame.stack,
+from nbkit.install.stacks import ascend, dgl, enflame, hygon, supplied, upstream
+from nbkit.install.steps import Request, Stack
+from nbkit.machine import Machine
+from nbkit.survey import Selection
+
+
+class Planner(NamedTuple):
+    stack: Callable[[Machine, Selection, Request], Stack] = supplied.stack
+    native_dgl: dgl.Native | None = None
+    options: tuple[str, ...] = ()  # those of `install` that only some vendors take
+
+
+_PLANNERS = {
+    "cpu": Planner(upstream.stack),
+    "cuda": Planner(upstream.stack, dgl.for_cuda, ("--dgl native --dgl-index",)),
+    "rocm": Planner(upstream.stack),
+    "dcu": Planner(hygon.stack, dgl.for_hygon),
+    "npu": Planner(ascend.stack, dgl.for_ascend, ("--dgl native --from-source",)),
+    "gcu": Planner(enflame.stack, options=("--paddle", "--from-source")),
 }
+
+
+def planner_for(kind: str) -> Planner:
+    return _PLANNERS.get(kind, Planner())

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from nbkit.errors import error
 from nbkit.install import releases
-from nbkit.install.stacks.upstream import is_as_asked, torch_step
+from nbkit.install.stacks.supplied import add_cpu_torch
+from nbkit.install.stacks.upstream import is_as_asked
 from nbkit.install.steps import Request, Stack, Step
 from nbkit.machine import Machine, numbers, release_of
-from nbkit.survey import CANN_NEEDS, Selection
-from nbkit.vendors import torch_npu
-from nbkit.vendors.ascend import release_key
+from nbkit.survey import Selection
+from nbkit.vendors.ascend import torch_npu
+from nbkit.vendors.ascend.torch_npu import CANN_NEEDS, release_key
 
 
 def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
@@ -43,30 +44,6 @@ def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
     if missing:
         result.steps.append(Step(tuple(missing), reason, request.index.general))
     return result
-
-
-def add_cpu_torch(
-    result: Stack, machine: Machine, request: Request, version: str, plugin: str
-) -> None:
-    """A plug-in needs its own release of torch, and refuses to load beside a CUDA build."""
-    in_place = release_of(machine.packages.get("torch")) == version and machine.torch_build == "cpu"
-    if in_place or request.wheel("torch"):
-        return
-    release = releases.named(version)
-    refusal = release.why_not_on(machine)
-    if request.index.like_pypi and release.pypi_build(machine.system.arch) != "cpu":
-        result.notes.append("PyPI has no CPU build of that torch, so pip's sources must add one.")
-        refusal = refusal or ("PyPI has only a CUDA build of it" if request.pypi_only else None)
-    if refusal:
-        raise error(
-            "no-fitting-torch",
-            f"{plugin} needs torch {version} for the CPU, which cannot be had.",
-            "Nothing was changed. Try another --torch or --index.",
-            **{f"torch {version}": refusal},
-        )
-    why = f"{plugin} needs exactly this torch, built for the CPU."
-    result.steps.append(torch_step(machine, release, "cpu", request.index, why))
-    result.torch = version
 
 
 def _plugin_for(machine: Machine, cann: str, request: Request, notes: list[str]) -> str:

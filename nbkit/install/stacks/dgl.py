@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 
 from nbkit.errors import error, without_secrets
-from nbkit.install.stacks import enflame, hygon
+from nbkit.install.stacks import enflame
 from nbkit.install.steps import Request, Stack, Step
 from nbkit.machine import Machine, numbers, release_of
 from nbkit.survey import Selection
+from nbkit.vendors import hygon
+
+Native = Callable[[Machine, Request, Stack], Stack]
 
 BRIDGED = "2.1.0"
 NEWEST_PYTHON = (3, 12)  # that any DGL has wheels for
@@ -49,11 +53,10 @@ def installed(machine: Machine) -> str | None:
     return None if found in ([], [f"dgl {BRIDGED}"]) else " and ".join(found)
 
 
-def stack(machine: Machine, selection: Selection, request: Request, base: Stack) -> Stack:
-    """`base` is what the device itself needs."""
-    if request.dgl_index and (request.dgl, selection.kind) != ("native", "cuda"):
-        summary = "--dgl-index is for DGL's own CUDA wheels."
-        raise error("bad-option", summary, "Add `--dgl native --device cuda`.")
+def stack(
+    machine: Machine, selection: Selection, request: Request, base: Stack, native: Native | None
+) -> Stack:
+    """`base` is what the device itself needs, and `native` plans its vendor's own DGL."""
     if request.dgl == "none":
         return Stack()
     if any(map(request.wheel, NAMES)):
@@ -66,17 +69,8 @@ def stack(machine: Machine, selection: Selection, request: Request, base: Stack)
         return Stack(notes=[f"{installed(machine)} stays: {why}."])
     if request.dgl != "native":
         return _for_the_bridge(machine, request)
-    if selection.kind == "cuda":
-        return _for_cuda(machine, request, base)
-    if selection.kind == "npu":
-        return _for_ascend(machine, request, base)
-    if selection.kind == "dcu":
-        raise error(
-            "wheel-needed",
-            "Hygon's own build of DGL is on no index.",
-            f"Nothing was changed. Give --wheel one for this DTK, from dgl at {hygon.DOWNLOADS}, "
-            "or leave out `--dgl native`.",
-        )
+    if native:
+        return native(machine, request, base)
     raise error("no-fitting-dgl", f"No vendor builds a DGL for {selection.kind}.", _USE_THE_BRIDGE)
 
 
@@ -115,7 +109,7 @@ def _for_the_bridge(machine: Machine, request: Request) -> Stack:
     return result
 
 
-def _for_cuda(machine: Machine, request: Request, base: Stack) -> Stack:
+def for_cuda(machine: Machine, request: Request, base: Stack) -> Stack:
     torch = base.torch or release_of(machine.packages.get("torch")) or "(supplied)"
     build = base.build or machine.torch_build or "cpu"
     line = numbers(torch)[:2]
@@ -143,8 +137,9 @@ def _for_cuda(machine: Machine, request: Request, base: Stack) -> Stack:
     reason = f"DGL's own build for torch {torch} and {build}."
     # Without the +cuNNN, or with an index, a dead page would silently give the CPU wheel.
     step = Step((f"dgl=={version}+{build}",), reason, where, vendor_only=True)
-    notes = [f"You chose {HOST}. {DOUBT}"] * ("data.dgl.ai" in request.dgl_index)
-    notes += ["That this wheel exists is unverified."] * (line not in ((2, 1), (2, 3), (2, 4)))
+    notes = [f"You chose {HOST}. {DOUBT}"] if "data.dgl.ai" in request.dgl_index else []
+    if line not in ((2, 1), (2, 3), (2, 4)):
+        notes.append("That this wheel exists is unverified.")
     return Stack([*_needs(machine, request, NEEDS), step], notes)
 
 
@@ -161,7 +156,16 @@ def _page(index: str, folder: str) -> str:
     raise error("bad-option", summary, f"Give one like {HOST}, or a folder of wheels.")
 
 
-def _for_ascend(machine: Machine, request: Request, base: Stack) -> Stack:
+def for_hygon(machine: Machine, request: Request, base: Stack) -> Stack:
+    raise error(
+        "wheel-needed",
+        "Hygon's own build of DGL is on no index.",
+        f"Nothing was changed. Give --wheel one for this DTK, from dgl at {hygon.DOWNLOADS}, "
+        "or leave out `--dgl native`.",
+    )
+
+
+def for_ascend(machine: Machine, request: Request, base: Stack) -> Stack:
     plugin = base.plugin or machine.packages.get("torch-npu")
     here = numbers(machine.python.version)[:2], machine.system.arch, plugin
     if here == _ASCEND_WHEEL_FITS and not request.source:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from nbkit.errors import error
-from nbkit.install.stacks.ascend import add_cpu_torch
+from nbkit.install.stacks.supplied import add_cpu_torch
 from nbkit.install.steps import Request, Stack, Step
 from nbkit.machine import Machine, release_of
 from nbkit.survey import Selection

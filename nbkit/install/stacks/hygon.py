@@ -8,10 +8,10 @@ from nbkit.errors import error
 from nbkit.install.stacks.upstream import is_as_asked
 from nbkit.install.steps import Request, Stack, Step, Wheel
 from nbkit.machine import Machine, numbers
-from nbkit.survey import Selection, toolkit_for
+from nbkit.survey import Selection
 from nbkit.vendors import hygon
+from nbkit.vendors.hygon import DOWNLOADS
 
-DOWNLOADS = "https://download.sourcefind.cn:65024/4/main/"  # the file names cannot be computed
 NUMPY_1 = "2.7.1+das.opt1.dtk25042"  # by one report, this build needs NumPy 1
 
 
@@ -29,7 +29,7 @@ def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
         request = replace(request, wheels=(*in_folder[:1], *request.wheels))
     result, torch = Stack(), request.wheel("torch")
     built_with = hygon.built_with(torch.version if torch else installed)
-    toolkit = toolkit_for(machine, "dcu", built_with) or selection.toolkit
+    toolkit = hygon.best_for(machine.toolkits_of("dcu"), built_with) or selection.toolkit
     if built_with is None and torch:
         raise error(
             "wheel-does-not-fit",

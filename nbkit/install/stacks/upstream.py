@@ -12,7 +12,8 @@ from nbkit.install.releases import Release
 from nbkit.install.steps import Request, Stack, Step, Wheel
 from nbkit.machine import Device, Machine, numbers, release_of
 from nbkit.survey import Selection
-from nbkit.vendors import builds
+from nbkit.vendors import amd
+from nbkit.vendors.nvidia import builds
 
 COMPANIONS = ("torchvision", "torchaudio")  # compiled against one torch, so they move with it
 
@@ -25,7 +26,7 @@ def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
     asked = releases.named(version) if version else None
     notes: list[str] = []
     if selection.kind == "rocm" and not (request.works and is_as_asked(machine, request)):
-        selection = replace(selection, cards=_supported(selection.cards, machine, notes))
+        selection = replace(selection, devices=_supported(selection.devices, machine, notes))
     problem = _why_replace(machine, selection, request)
     if problem is None:
         return Stack(notes=[f"torch {machine.packages['torch']} suits this machine and stays."])
@@ -63,12 +64,12 @@ def torch_step(machine: Machine, release: Release, build: str, index: Index, why
     return Step(requirements, why.strip(), index.for_torch(build))
 
 
-def _supported(cards: Sequence[Device], machine: Machine, notes: list[str]) -> tuple[Device, ...]:
+def _supported(gpus: Sequence[Device], machine: Machine, notes: list[str]) -> tuple[Device, ...]:
     overridden = numbers(machine.variables.get("HSA_OVERRIDE_GFX_VERSION"))
     if len(overridden) == 3:
-        cards = [replace(card, arch="gfx{}{:x}{:x}".format(*overridden)) for card in cards]
-    usable = tuple(card for card in cards if card.arch in (None, *builds.FIRST_ROCM))
-    others = ", ".join(f"{card.name} ({card.arch})" for card in cards if card not in usable)
+        gpus = [replace(gpu, arch="gfx{}{:x}{:x}".format(*overridden)) for gpu in gpus]
+    usable = tuple(gpu for gpu in gpus if gpu.arch in (None, *amd.FIRST_ROCM))
+    others = ", ".join(f"{gpu.name} ({gpu.arch})" for gpu in gpus if gpu not in usable)
     if others and not usable:
         raise error(
             "unsupported-card",
@@ -94,7 +95,8 @@ def _why_replace(machine: Machine, selection: Selection, request: Request) -> st
 def _misfit(
     machine: Machine, selection: Selection, build: str, line: tuple[int, ...]
 ) -> str | None:
-    return builds.misfit(selection.kind, build, line, selection.cards, machine.system.arch)
+    misfit = {"cuda": builds.misfit, "rocm": amd.misfit}.get(selection.kind)
+    return misfit(build, line, selection.devices, machine.system.arch) if misfit else None
 
 
 def _choose(
@@ -137,32 +139,32 @@ def _offered(
     if kind != "cuda":
         return offered[::-1]
     # Other people's extensions build only where nvcc and torch share a major version. Within a
-    # major version the oldest build asks least of the driver, and is the safest for unknown cards.
+    # major version the oldest build asks least of the driver, and is the safest for unknown GPUs.
     nvcc = (selection.toolkit.version if selection.toolkit else None) or ""
-    known = bool(selection.cards) and all(card.driver and card.arch for card in selection.cards)
+    known = bool(selection.devices) and all(gpu.driver and gpu.arch for gpu in selection.devices)
     return sorted(offered, key=lambda b: (known and b[2:4] != nvcc[:2], -known * int(b[2:4]), b))
 
 
 def _fit(selection: Selection, build: str) -> str:
-    cards = selection.cards
-    names = ", ".join(dict.fromkeys(f"{card.name} ({card.arch or 'unknown'})" for card in cards))
-    driver = f" on driver {cards[0].driver}" if cards and cards[0].driver else ""
-    return f"{build} fits the {names}{driver}." if cards else ""
+    gpus = selection.devices
+    names = ", ".join(dict.fromkeys(f"{gpu.name} ({gpu.arch or 'unknown'})" for gpu in gpus))
+    driver = f" on driver {gpus[0].driver}" if gpus and gpus[0].driver else ""
+    return f"{build} fits the {names}{driver}." if gpus else ""
 
 
 def _caveats(selection: Selection, release: Release, build: str, index: Index) -> list[str]:
-    oldest, newest = builds.VERIFIED_ROCM
-    on_card = selection.kind != "cpu"
+    oldest, newest = amd.VERIFIED_ROCM
+    on_gpu = selection.kind != "cpu"
     conditions = {
         f"Which builds torch {release.version} has is unverified.": not release.verified,
-        f"Which cards {build} supports is unverified.": (build, release.line) == ("cu128", (2, 7))
+        f"Which GPUs {build} supports is unverified.": (build, release.line) == ("cu128", (2, 7))
         or build == "cu129"
         or (selection.kind == "rocm" and not oldest <= numbers(build) <= newest),
-        "This may bring a CUDA build of several GB. It runs on the CPU too.": not on_card
+        "This may bring a CUDA build of several GB. It runs on the CPU too.": not on_gpu
         and build != "cpu",
-        f"The card's architecture is unknown, so {build} is a guess; --arch settles it.": on_card
-        and not (selection.cards and all(card.arch for card in selection.cards)),
-        f"That index must hold a {build} build.": on_card
+        f"The GPU's architecture is unknown, so {build} is a guess; --arch settles it.": on_gpu
+        and not (selection.devices and all(gpu.arch for gpu in selection.devices)),
+        f"That index must hold a {build} build.": on_gpu
         and not index.has_builds
         and (selection.kind == "rocm" or not index.like_pypi),
     }

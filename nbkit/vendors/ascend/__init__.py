@@ -8,8 +8,11 @@ from dataclasses import replace
 
 from nbkit.errors import error
 from nbkit.host import Host
-from nbkit.machine import Device, Toolkit, numbers
-from nbkit.vendors.vendor import Vendor, ask, first_program, search, table_rows, tool_failure
+from nbkit.machine import Device, Toolkit
+from nbkit.vendors.ascend import faults, torch_npu
+from nbkit.vendors.ascend.torch_npu import release_key
+from nbkit.vendors.tools import ask, first_program, search, table_rows, tool_failure
+from nbkit.vendors.vendor import Vendor
 
 SMI_PLACES = ("npu-smi", "/usr/local/bin/npu-smi", "/usr/local/sbin/npu-smi")
 DRIVER_FILE = "/usr/local/Ascend/driver/version.info"
@@ -19,7 +22,7 @@ FAILURES = (
     (
         "device is used|-8020",
         "device-in-use",
-        "Another container holds this card. Free it, or map another; reinstalling cannot help.",
+        "Another container holds this NPU. Free it, or map another; reinstalling cannot help.",
     ),
     (
         r"lib\w+\.so.*cannot open",
@@ -38,6 +41,10 @@ FAMILIES = (
     (r"310B", "310b"),
     (r"950", "950"),
 )
+
+
+def family_of(chip: str) -> str | None:
+    return next((family for pattern, family in FAMILIES if re.search(pattern, chip)), None)
 
 
 def devices(host: Host) -> list[Device]:
@@ -63,7 +70,7 @@ def read_smi(text: str, driver: str | None) -> list[Device]:
         named = re.fullmatch(r"([0-9]+)\s+(.*[0-9].*)", first[0])
         if not named or not re.fullmatch(r"\w+:\w+:\w+\.\w|NA", second[1]):
             continue
-        family = next((name for pattern, name in FAMILIES if re.search(pattern, named[2])), None)
+        family = family_of(named[2])
         sizes = re.findall(r"/\s*([0-9]{1,9})", " ".join(second[2:]))  # with HBM, that is last
         memory = int(sizes[-1]) if sizes else None
         chips.append(
@@ -119,20 +126,24 @@ def _toolkit(host: Host, home: str) -> Toolkit | None:
     return Toolkit("npu", "CANN", version, root=home, script=script, arch=arch)
 
 
-def release_key(version: str) -> tuple[int, ...]:
-    """CANN's order: 8.0.RC3 comes before 8.0.0, and 8.5.0.alpha002 counts as 8.5.0."""
-    major, minor, last = (*numbers(version), 0, 0, 0)[:3]
-    return major, minor, int(not re.match(r"[0-9]+\.[0-9]+\.RC", version.upper())), last
-
-
 VENDOR = Vendor(
     "npu",
     "Ascend NPU",
     "npu",
     devices,
     toolkits,
-    plugin="torch_npu",
-    gres="npu",
-    variables=("ASCEND_RT_VISIBLE_DEVICES", "TORCH_DEVICE_BACKEND_AUTOLOAD"),
     pci=r"19e5:d(100|500|80[0-9])",  # 19e5 alone is also Huawei's network cards and bridges
+    variables=("ASCEND_RT_VISIBLE_DEVICES", "TORCH_DEVICE_BACKEND_AUTOLOAD"),
+    plugin="torch_npu",
+    frameworks=("paddle-custom-npu",),
+    needs=torch_npu.CANN_NEEDS,
+    compiler_toolkit=toolkit_with_compiler,
+    arch_pattern="|".join(family for _, family in FAMILIES),
+    example_arch="910b",
+    arch_of=lambda npu, index: family_of(npu.get_device_name(index)) or "",
+    gres="npu",
+    collectives="hccl",
+    collective_variables=torch_npu.hccl_variables,
+    symptoms=faults.symptoms,
+    errors=faults.ERRORS,
 )

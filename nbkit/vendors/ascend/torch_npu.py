@@ -5,9 +5,17 @@ Sources: Ascend/pytorch, COMPATIBILITY.en.md; the Pythons are those of its files
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from nbkit.vendors.ascend import release_key
+from nbkit.machine import numbers
+
+# CANN's Python code imports these and declares none. Source: Ascend/cann-container-image.
+CANN_NEEDS = (
+    *("attrs", "cython", "decorator", "sympy", "cffi", "pyyaml", "pathlib2", "psutil"),
+    *("protobuf", "scipy", "requests", "absl-py"),
+)
 
 
 class Pairing(NamedTuple):
@@ -45,6 +53,12 @@ BY_CANN = {  # newest first; within a row, best first
 # fmt: on
 
 
+def release_key(version: str) -> tuple[int, ...]:
+    """CANN's order: 8.0.RC3 comes before 8.0.0, and 8.5.0.alpha002 counts as 8.5.0."""
+    major, minor, last = (*numbers(version), 0, 0, 0)[:3]
+    return major, minor, int(not re.match(r"[0-9]+\.[0-9]+\.RC", version.upper())), last
+
+
 def row_for(cann: str) -> str | None:
     """This CANN's row, or else the nearest: of its own series if there is one, and not newer."""
     key = release_key(cann)
@@ -56,3 +70,12 @@ def row_for(cann: str) -> str | None:
 def needs_numpy_1(cann: str) -> bool:
     """CANN 8.2 is known to use names that NumPy 2 removed, and 9.1 is known not to."""
     return release_key(cann)[0] < 9
+
+
+def hccl_variables(packages: Mapping[str, str]) -> dict[str, str]:
+    """By default a failed collective kills the process. Mode 2 only gives up the communicator, but
+    the releases from before CANN 8.5 refuse it; their mode 0 leaves the failure to the caller."""
+    version = numbers(packages.get("torch-npu"))
+    first = [numbers(pairing.version) for pairing in BY_CANN["8.5.0"]]
+    takes_2 = version >= max(first) or any(version[:3] == f[:3] and version >= f for f in first)
+    return {"HCCL_ASYNC_ERROR_HANDLING": "2" if takes_2 else "0"}

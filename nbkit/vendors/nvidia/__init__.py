@@ -1,14 +1,17 @@
-"""NVIDIA cards and nvcc."""
+"""NVIDIA GPUs and nvcc."""
 
 from __future__ import annotations
 
 import csv
 import re
+from collections.abc import Mapping
 
 from nbkit.errors import NbkitError, error
 from nbkit.host import Host, Outcome
-from nbkit.machine import Device, Toolkit
-from nbkit.vendors.vendor import Vendor, ask, first_program, search, table_rows, tool_failure
+from nbkit.machine import Device, Toolkit, numbers
+from nbkit.vendors.nvidia import faults
+from nbkit.vendors.tools import ask, first_program, search, table_rows, tool_failure
+from nbkit.vendors.vendor import Vendor
 
 SMI_PLACES = ("nvidia-smi", "/usr/lib/wsl/lib/nvidia-smi")
 FAILURES = (
@@ -38,19 +41,19 @@ def devices(host: Host) -> list[Device]:
         outcome = query("name,driver_version,memory.total")
     if "No devices were found" in outcome.output:
         return []
-    cards = read_query(outcome.output)
-    if not cards and outcome.status is not None:
-        cards = read_table(ask(host, smi).output)
-    if not cards:
+    gpus = read_query(outcome.output)
+    if not gpus and outcome.status is not None:
+        gpus = read_table(ask(host, smi).output)
+    if not gpus:
         raise tool_failure("nvidia-smi", outcome, FAILURES)
-    return cards
+    return gpus
 
 
 def read_query(text: str) -> list[Device]:
-    """The cards in the output of `nvidia-smi --query-gpu=... --format=csv`."""
+    """The GPUs in the output of `nvidia-smi --query-gpu=... --format=csv`."""
     lines = [line for line in text.replace("\0", "").splitlines() if "," in line]
     start = next((n for n, line in enumerate(lines) if line.startswith("name,")), len(lines))
-    cards: list[Device] = []
+    gpus: list[Device] = []
     for row in csv.DictReader(lines[start:], skipinitialspace=True, quoting=csv.QUOTE_NONE):
         driver = row.get("driver_version") or ""
         if not re.fullmatch(r"[0-9]+(\.[0-9]+)+", driver):
@@ -59,8 +62,8 @@ def read_query(text: str) -> list[Device]:
         memory = re.match(r"[0-9]{1,9}", row.get("memory.total [MiB]") or "")
         arch = f"sm_{level[1]}{level[2]}" if level else None
         mib = int(memory[0]) if memory else None
-        cards.append(Device("cuda", len(cards), row["name"], driver, arch, mib))
-    return cards
+        gpus.append(Device("cuda", len(gpus), row["name"], driver, arch, mib))
+    return gpus
 
 
 def read_table(text: str) -> list[Device]:
@@ -68,17 +71,17 @@ def read_table(text: str) -> list[Device]:
     driver = search(r"(?:Driver|KMD) Version: *([0-9.]+)", text)
     newest_cuda = search(r"CUDA (?:UMD )?Version: *([0-9.]+)", text)
     rows = [row for row in table_rows(text) if len(row) == 3]
-    cards: list[Device] = []
+    gpus: list[Device] = []
     for first, second in zip(rows, rows[1:]):
         if named := re.fullmatch(r"[0-9]+\s+(.+?)\s+(On|Off|N/A|WDDM|TCC)", first[0]):
             memory = search(r"/\s*([0-9]{1,9})MiB", second[1])
             size, details = int(memory) if memory else None, {"max_cuda": newest_cuda or "unknown"}
-            cards.append(Device("cuda", len(cards), named[1], driver, None, size, details))
-    return cards
+            gpus.append(Device("cuda", len(gpus), named[1], driver, None, size, details))
+    return gpus
 
 
 def _from_proc(host: Host) -> list[Device]:
-    """Some containers are given the card and not the tool."""
+    """Some containers are given the GPU and not the tool."""
     version = host.read("/proc/driver/nvidia/version")
     driver = search(r"^NVRM version:.*?\s([0-9]{3,}(?:\.[0-9]+)+)\s", version)
     infos = map(host.read, host.glob("/proc/driver/nvidia/gpus/*/information"))
@@ -88,7 +91,7 @@ def _from_proc(host: Host) -> list[Device]:
 
 
 def compiler(host: Host) -> str:
-    """nvcc. It needs no card, so this works on a login node."""
+    """nvcc. It needs no GPU, so this works on a login node."""
     homes = filter(None, (host.env.get("CUDA_HOME"), host.env.get("CUDA_PATH")))
     places = [*(f"{home}/bin/nvcc" for home in homes), "nvcc", "/usr/local/cuda/bin/nvcc"]
     if found := first_program(host, places):
@@ -111,13 +114,33 @@ def toolkits(host: Host) -> list[Toolkit]:
     ]
 
 
+def job_setup(arch: str | None) -> list[str]:
+    return [f"export TORCH_CUDA_ARCH_LIST={arch[3:-1]}.{arch[-1]}"] if arch else []
+
+
+def nccl_variables(packages: Mapping[str, str]) -> dict[str, str]:
+    """Mode 2 gives up a broken communicator without killing the process."""
+    prefix = "TORCH_" if numbers(packages.get("torch", "2.2")) >= (2, 2) else ""
+    return {f"{prefix}NCCL_ASYNC_ERROR_HANDLING": "2"}
+
+
 VENDOR = Vendor(
     "cuda",
-    "NVIDIA card",
+    "NVIDIA GPU",
     "cuda",
     devices,
     toolkits,
-    gres="gpu",
-    variables=("CUDA_VISIBLE_DEVICES", "TORCH_CUDA_ARCH_LIST"),
+    dedicated_toolkit=False,
     pci=r"10de:\w+ 030[02]",
+    variables=("CUDA_VISIBLE_DEVICES", "TORCH_CUDA_ARCH_LIST"),
+    drives=lambda version, host: not version.hip,
+    arch_pattern=r"sm_[1-9][0-9]{1,2}",
+    example_arch="sm_90",
+    arch_of=lambda cuda, index: "sm_{}{}".format(*cuda.get_device_capability(index)),
+    gres="gpu",
+    job_setup=job_setup,
+    collectives="nccl",
+    collective_variables=nccl_variables,
+    symptoms=faults.symptoms,
+    errors=faults.ERRORS,
 )

@@ -1,0 +1,96 @@
+"""What AMD's ROCm and Hygon's DTK share: HIP's architectures, variables and errors."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from nbkit.errors import Finding
+from nbkit.machine import Machine, numbers
+from nbkit.vendors.known import NEW_KERNEL, UNLOADED, KnownError
+
+KINDS = ("dcu", "rocm")
+ARCH_PATTERN = r"gfx[0-9a-f]{3,4}"
+VARIABLES = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION")
+
+# hipcc without --offload-arch succeeds, and the program then sees no device.
+_EXPORTS = """\
+export PYTORCH_ROCM_ARCH="$arch"
+export HIPCC_COMPILE_FLAGS_APPEND="--offload-arch=$arch ${HIPCC_COMPILE_FLAGS_APPEND:-}\""""
+_ASK_THE_GPU = """\
+arch=$(rocminfo | grep -o 'amdhsa--gfx[0-9a-f]\\{3,\\}' | head -n 1 | sed 's/.*--//')
+[ -n "$arch" ] || { echo "rocminfo lists no GPU; give nbkit slurm --arch." >&2; exit 1; }"""
+
+
+def job_setup(arch: str | None) -> list[str]:
+    return [f"arch={shlex.quote(arch)}" if arch else _ASK_THE_GPU, _EXPORTS]
+
+
+def arch_of(cuda: Any, index: int | None) -> str:
+    """gfx90a for a gcnArchName of gfx90a:sramecc+:xnack-; such code runs with any features."""
+    stated: str = getattr(cuda.get_device_properties(index), "gcnArchName", "")
+    return stated.partition(":")[0] if stated.startswith("gfx") else ""
+
+
+def symptoms(machine: Machine) -> Iterator[Finding]:
+    variables = machine.variables
+    override = variables.get("HSA_OVERRIDE_GFX_VERSION")
+    if override is not None and not re.fullmatch(r"\d+\.\d+\.\d+", override):
+        yield Finding(
+            "bad-gfx-override",
+            "HSA_OVERRIDE_GFX_VERSION is not of the form 9.0.6, so HIP sees no GPU.",
+            "Run `unset HSA_OVERRIDE_GFX_VERSION` before Python starts.",
+            {"HSA_OVERRIDE_GFX_VERSION": override},
+        )
+    masks = {name: value for name, value in variables.items() if name.endswith("VISIBLE_DEVICES")}
+    first, second = masks.get("ROCR_VISIBLE_DEVICES"), masks.get("HIP_VISIBLE_DEVICES")
+    if first and second and any(index >= len(first.split(",")) for index in numbers(second)):
+        yield Finding(
+            "two-masks",
+            "Two masks filter the GPUs one after the other, and the second counts from 0 again.",
+            "Run `unset ROCR_VISIBLE_DEVICES` before Python starts.",
+            masks,
+        )
+
+
+def _fill_in(finding: Finding, machine: Machine) -> Finding:
+    arch = next((gpu.arch for kind in KINDS for gpu in machine.devices_of(kind)), None)
+    root = next((kit.root for kind in KINDS for kit in machine.toolkits_of(kind)), None)
+    remedy = finding.remedy.format(arch=arch or "gfxNNN", root=root or "TOOLKIT")
+    return replace(finding, remedy=remedy)
+
+
+ERRORS = (
+    KnownError(
+        "toolkit-not-loaded",
+        rf"lib(galaxyhip|hydmi|amdhip64|hsa-runtime64|hipblas|rocblas|MIOpen){UNLOADED}",
+        "Python was started without the environment of DTK or ROCm. Kernels and batch jobs do not "
+        "read .bashrc.",
+        NEW_KERNEL.format("DTK's env.sh"),
+        ("torch",),
+    ),
+    KnownError(
+        "hip-wrong-targets",
+        r"hipErrorNoBinaryForGpu|HIP error: (invalid device function|no kernel image)"
+        r"|invalid target ID 'gfx|FAILED: .*\n?.*hipcc.*--offload-arch=",
+        "The code was compiled for other GPUs than this one, or by the wrong vendor's hipcc.",
+        "Run `nbkit install`. For extensions, `export PYTORCH_ROCM_ARCH={arch} ROCM_PATH={root}` "
+        "and build with `--no-build-isolation`.",
+        ("torch",),
+        settled_by=("upstream-torch-on-dcu",),
+        refine=_fill_in,
+    ),
+    KnownError(
+        "hip-no-device",
+        r"no ROCm-capable device|hipErrorNoDevice|No HIP GPUs are available",
+        "HIP sees no GPU: the program is AMD's build on a Hygon DCU, a variable hides the GPU, "
+        "or you may not open /dev/kfd.",
+        "On a DCU use only builds made with DTK. Unset HSA_OVERRIDE_GFX_VERSION, keep one "
+        "*_VISIBLE_DEVICES, and run `nbkit doctor`.",
+        ("torch",),
+        settled_by=("bad-gfx-override", "two-masks", "cards-hidden", "upstream-torch-on-dcu"),
+    ),
+)

@@ -1,0 +1,43 @@
+"""Which GPUs each of PyTorch's own CUDA builds can drive."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from nbkit.machine import Device, numbers
+
+# The oldest Linux driver for each major version of CUDA; any minor version runs on it.
+# Source: astral-sh/uv, crates/uv-torch/src/backend.rs.
+OLDEST_DRIVER = {11: "450.80.02", 12: "525.60.13", 13: "580"}
+
+
+def misfit(build: str, torch: tuple[int, ...], gpus: Sequence[Device], cpu_arch: str) -> str | None:
+    """Why this build of this torch release cannot drive these GPUs; None if it can."""
+    tag = re.fullmatch(r"cu([0-9]+)([0-9])", build)
+    if not tag:
+        return f"a {build} build cannot use an NVIDIA GPU"
+    cuda = int(tag[1]), int(tag[2])
+    oldest = OLDEST_DRIVER.get(cuda[0], "0")
+    for gpu in gpus:
+        if gpu.driver and numbers(gpu.driver) < numbers(oldest):
+            return f"{build} needs driver {oldest} or newer, and this one is {gpu.driver}"
+        for level in numbers(gpu.arch)[:1]:  # code for X.Y runs on X.Z when Z >= Y
+            if not any(level // 10 * 10 <= at <= level for at in _levels(cuda, torch, cpu_arch)):
+                return f"{build} has no kernels for the {gpu.name} ({gpu.arch})"
+    return None
+
+
+def _levels(cuda: tuple[int, int], torch: tuple[int, ...], cpu_arch: str) -> tuple[int, ...]:
+    """The compute capabilities in a wheel, as 10 * major + minor.
+
+    Source: pytorch/pytorch pull requests 175253 and 182849.
+    """
+    if cpu_arch == "aarch64":
+        return (80, 90, *((100, 120) if cuda >= (12, 8) else ()), *((110,) if cuda[0] > 12 else ()))
+    if cuda < (12, 0):
+        return (37, 50, 60, 70, 75, 80, 86, 90)
+    if cuda < (12, 8):
+        return (50, 60, 70, 75, 80, 86, 90)
+    has_volta = cuda[0] == 12 and (2, 8) <= torch[:2] <= (2, 10)
+    return (*((70,) if has_volta else ()), 75, 80, 86, 90, 100, 120)

@@ -65,6 +65,25 @@ def test_gpus_and_compilers_are_listed():
     ]
 
 
+def test_every_cuda_toolkit_is_listed_with_the_users_choice_first(monkeypatch):
+    monkeypatch.setattr(sys, "path", ["/site", *sys.path])
+    versions = {
+        "/mine/bin/nvcc": "12.2.1",
+        "nvcc": "12.8.93",
+        "/usr/local/cuda-12.8/bin/nvcc": "12.8.93",  # what the one on PATH starts
+        "/usr/local/cuda-9.2/bin/nvcc": "9.2.1",
+        "/usr/local/cuda-11.8/bin/nvcc": "11.8.89",
+        "/conda/bin/nvcc": "12.4.131",
+        "/site/nvidia/cu13/bin/nvcc": "13.0.88",
+    }
+    programs = {path: f"release, V{version}" for path, version in versions.items()}
+
+    found = machine(programs=programs, variables={"CUDA_HOME": "/mine", "CONDA_PREFIX": "/conda"})
+
+    listed = [toolkit.version for toolkit in found.toolkits]
+    assert listed == ["12.2.1", "12.8.93", "11.8.89", "9.2.1", "12.4.131", "13.0.88"]
+
+
 def test_a_driver_too_old_to_know_compute_cap_is_asked_again():
     def smi(argv):
         if "compute_cap" in argv[1]:

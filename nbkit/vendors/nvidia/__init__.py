@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import csv
 import re
+import sys
 from collections.abc import Mapping
 
-from nbkit.errors import NbkitError, error
+from nbkit.errors import error
 from nbkit.host import Host, Outcome
 from nbkit.machine import Device, Toolkit, numbers
 from nbkit.vendors.nvidia import faults
@@ -90,28 +91,41 @@ def _from_proc(host: Host) -> list[Device]:
     return [Device("cuda", index, name, driver) for index in range(len(nodes))]
 
 
-def compiler(host: Host) -> str:
-    """nvcc. It needs no GPU, so this works on a login node."""
+def compilers(host: Host) -> list[str]:
+    """Every nvcc here, without running one: the user's own choice first, then the newest."""
     homes = filter(None, (host.env.get("CUDA_HOME"), host.env.get("CUDA_PATH")))
     places = [*(f"{home}/bin/nvcc" for home in homes), "nvcc", "/usr/local/cuda/bin/nvcc"]
-    if found := first_program(host, places):
-        return found
+    places += sorted(host.glob("/usr/local/cuda-*/bin/nvcc"), key=numbers, reverse=True)
+    # A kernel may run in a conda environment that was never activated.
+    prefixes = filter(None, ("/opt/cuda", host.env.get("CONDA_PREFIX"), sys.prefix))
+    places += [f"{prefix}/bin/nvcc" for prefix in prefixes]
+    for site in filter(None, sys.path):  # only from CUDA 13 on do NVIDIA's wheels hold an nvcc
+        places += reversed(host.glob("nvidia/cu*/bin/nvcc", site))
+    distinct: dict[str, str] = {}
+    for nvcc in filter(None, map(host.which, places)):
+        distinct.setdefault(host.resolve(nvcc), nvcc)
+    return list(distinct.values())
+
+
+def compiler(host: Host) -> str:
+    """The first nvcc. It needs no GPU, so this works on a login node."""
+    for nvcc in compilers(host):
+        return nvcc
     raise error(
         "no-compiler",
         "The CUDA compiler, nvcc, was not found.",
         "Install the CUDA toolkit (or `module load cuda`), or set CUDA_HOME to where it is.",
-        tried=", ".join(places),
+        tried="CUDA_HOME, CUDA_PATH, PATH, /usr/local/cuda*, CONDA_PREFIX, NVIDIA's wheels",
     )
 
 
 def toolkits(host: Host) -> list[Toolkit]:
-    try:
-        nvcc = compiler(host)
-    except NbkitError:
-        return []
-    return [
-        Toolkit("cuda", "CUDA", search(r" V([0-9.]+)", ask(host, nvcc, "--version").output), nvcc)
-    ]
+    """One for each version, since the nvcc on PATH is often a script that starts another."""
+    distinct: dict[str, Toolkit] = {}
+    for nvcc in compilers(host):
+        version = search(r" V([0-9.]+)", ask(host, nvcc, "--version").output)
+        distinct.setdefault(version or nvcc, Toolkit("cuda", "CUDA", version, nvcc))
+    return list(distinct.values())
 
 
 def job_setup(arch: str | None) -> list[str]:

@@ -49,7 +49,9 @@ def recalls(data: Dataset, settings: Settings, backend: Backend) -> Iterator[flo
     for epoch in range(1, settings.epochs + 1):
         trainer.epoch()
         if epoch % EVERY == 0 or epoch == settings.epochs:
-            yield evaluator.vectors(*trainer.vectors().split(list(data.train.shape)))["recall@20"]
+            yield evaluator.vectors(*trainer.embeddings().split(list(data.train.shape)))[
+                "recall@20"
+            ]
 
 
 def main() -> None:

@@ -16,9 +16,10 @@ from nbkit.bench.peers import Peers, csr_tensor
 from nbkit.bench.timing import Timing, difference, race
 from nbkit.csr import Csr
 from nbkit.recsys.data.dataset import Dataset
-from nbkit.recsys.lightgcn import LightGCN, initial_table
+from nbkit.recsys.lightgcn import LightGCN
+from nbkit.recsys.train.bpr import BprTrainer
 from nbkit.recsys.train.config import Settings
-from nbkit.recsys.train.trainer import BprTrainer
+from nbkit.recsys.train.initialization import initial_table
 
 CHECKED_STEPS = 3
 TURN_SECONDS = 0.5

@@ -1,1 +1,1 @@
-"""LightGCN from a user's file to recommendations: read, split, train, judge, save and use."""
+"""Recommendation with LightGCN: data/ reads and splits, then train/, evaluate/ and serve/."""

@@ -9,10 +9,11 @@ from torch import Tensor, nn
 
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.train.config import Settings
+from nbkit.recsys.train.initialization import initial_table
 
 
 class LightGCN(nn.Module):
-    """One vector for each user and item, smoothed over the graph. There is no other weight."""
+    """One embedding for each user and item, smoothed over the graph. There is no other weight."""
 
     adjacency: Tensor
 
@@ -35,7 +36,7 @@ class LightGCN(nn.Module):
         self.register_buffer("adjacency", adjacency.coalesce(), persistent=False)
 
     def forward(self) -> tuple[Tensor, Tensor]:
-        """The users' and the items' vectors: the mean of layers 0 to `layer`."""
+        """The users' and the items' embeddings: the mean of layers 0 to `layer`."""
         layers: list[Tensor] = [self.table]
         for _ in range(self.layer):
             layers.append(torch.sparse.mm(self.adjacency, layers[-1]))
@@ -52,10 +53,3 @@ class LightGCN(nn.Module):
         used = torch.cat([first_users[user], first_items[positive], first_items[negative]])
         loss: Tensor = F.softplus(margin).mean() + decay * used.square().sum() / (2 * len(user))
         return loss
-
-
-def initial_table(data: Dataset, settings: Settings) -> Tensor:
-    """Drawn on the CPU, so that a seed starts every device from the same values."""
-    generator = torch.Generator().manual_seed(settings.seed)
-    table = torch.empty(data.nodes, settings.recdim, dtype=torch.float32, device="cpu")
-    return table.normal_(std=0.1, generator=generator)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,6 @@ from nbkit.backends.devices import choose_device
 from nbkit.display.console import Console, console_for
 from nbkit.display.report import plural
 from nbkit.errors import NbkitError, error
-from nbkit.files import Place, path_of
 from nbkit.host import Host
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.data.loading import load
@@ -27,59 +27,41 @@ from nbkit.recsys.process_group import Ranks
 from nbkit.recsys.serve.recommender import Recommender
 from nbkit.recsys.serve.trained_model import Trained
 from nbkit.recsys.train import checkpoints
-from nbkit.recsys.train.config import Settings, settings_for
-from nbkit.recsys.train.launcher import BACKENDS, team_of, team_size
+from nbkit.recsys.train.config import OPTIONS, Run, Settings, settings_for
+from nbkit.recsys.train.launcher import BACKENDS, launch, world_size
 from nbkit.recsys.train.loop import Loop, Observer, save
 from nbkit.recsys.train.losses import trainer_for
-from nbkit.recsys.train.run import Run
+from nbkit.recsys.train.options import taking
 from nbkit.recsys.train.trainer import TABLES
 from nbkit.widgets.training import watched
 
 KEPT_TABLES = 5  # beside the trainer's: the model's vectors, their layer 0, and the state's three
 
 
+@taking(OPTIONS)
 def train(
-    dataset: Any = "demo",
+    dataset: object = "demo",
     *,
-    preset: str | None = None,
-    batch: int | None = None,
-    recdim: int | None = None,
-    layer: int | None = None,
-    lr: float | None = None,
-    decay: float | None = None,
-    topks: Sequence[int] | None = None,
-    epochs: int | None = None,
-    seed: int | None = None,
-    loss: str | None = None,
-    sampling: str | None = None,
-    negatives: int | None = None,
-    temperature: float | None = None,
-    patience: int | None = None,
-    knn: bool = True,
-    out: Place | None = None,
-    resume: bool = False,
-    save_every: float = Run.save_every,
     device: str | torch.device = "auto",
-    nproc: int | None = None,
     progress: bool = True,
+    **options: Any,
 ) -> Recommender:
-    """Train LightGCN and score it. An interrupt keeps the model.
+    """Train LightGCN and evaluate it. An interrupt returns the model so far.
 
-    A setting left at None is the preset's, by default the paper's, or that of the resumed run.
+    A hyperparameter left at None is the preset's, or that of the run that is resumed.
+
+    dataset: a `Dataset`, or a source for `load_dataset`
+    device: auto, cpu, cuda, cuda:1 and so on
+    progress: whether to print and draw the progress
     """
-    given = {
-        **{"batch": batch, "recdim": recdim, "layer": layer, "lr": lr, "decay": decay},
-        **{"topks": topks, "epochs": epochs, "seed": seed, "loss": loss, "sampling": sampling},
-        **{"negatives": negatives, "temperature": temperature},
-    }
-    run = Run(patience, knn, None if out is None else path_of(out), resume, save_every, nproc=nproc)
-    console = console_for(progress)
-    return run_training(lambda: load(dataset, console), preset, given, run, str(device), console)
+    inspect.signature(train).bind(dataset, **options)  # a misspelt keyword raises TypeError
+    run, console = Run(**Run.given_in(options)), console_for(progress)
+    given = Settings.given_in(options)
+    return run_training(lambda: load(dataset, console), given, run, str(device), console)
 
 
 def run_training(
     read: Callable[[], Dataset],
-    preset: str | None,
     given: Mapping[str, Any],
     run: Run,
     device: str,
@@ -87,19 +69,19 @@ def run_training(
     observer: Observer | None = None,
 ) -> Recommender:
     """Everything that can be refused is refused before the slow work that follows it."""
-    settings_for(preset or "paper", given)
+    settings_for(run.preset, given)
     place = choose_device(device)
-    size = team_size(run, place)
+    size = world_size(run, place)
     earlier = checkpoints.earlier_run(run, console)
     if earlier and run.patience is None:
         run = replace(run, patience=earlier.patience)
-    resumed = earlier and checkpoints.settings_of(earlier, preset, given)
+    resumed = earlier and checkpoints.settings_of(earlier, run.preset, given)
     data = read()
     if run.patience and data.validation is None:
         data = _with_validation(data)
     if earlier:
         checkpoints.check_same_data(earlier, data)
-    settings = resumed or settings_for(preset or "paper", given, data.train.nnz, len(data.items))
+    settings = resumed or settings_for(run.preset, given, data.train.nnz, len(data.items))
     if size > settings.recdim:
         summary = f"{size} ranks cannot share {plural(settings.recdim, 'column')}."
         raise error("bad-option", summary, "Use fewer ranks, or raise recdim.")
@@ -110,7 +92,7 @@ def run_training(
 
 
 def prepare(
-    dataset: Any, settings: Settings, device: str, console: Console
+    dataset: object, settings: Settings, device: str, console: Console
 ) -> tuple[Dataset, Backend]:
     place = choose_device(device)
     data = load(dataset, console)
@@ -128,7 +110,7 @@ def fit(
 ) -> Recommender:
     run = run or Run()
     try:
-        with team_of(run, backend.device) as ranks:
+        with launch(run, backend.device) as ranks:
             trainer = trainer_for(data, settings, backend, ranks)
             done = earlier.epochs if earlier else ()
             with watched(console, backend.device, backend.name, done) as (told, draw):
@@ -139,7 +121,7 @@ def fit(
             del loop, trainer  # the trainer's tables make room for the scores
             model = _scored(model, backend, ranks, run, console)
     except torch.cuda.OutOfMemoryError:
-        needed = _bytes_needed(data, settings, team_size(run, backend.device))
+        needed = _bytes_needed(data, settings, world_size(run, backend.device))
         raise _too_large(needed, settings, f"less than that on {backend.device}") from None
     if save(model, run, last=True):
         console.say(f"Saved {run.out}.")

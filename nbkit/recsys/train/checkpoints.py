@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
+from scipy.sparse import csr_matrix
+
 from nbkit.display.console import Console
 from nbkit.errors import NbkitError, error
 from nbkit.files import check_writable
@@ -13,8 +15,7 @@ from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.serve.array_file import is_model
 from nbkit.recsys.serve.recommender import load_model
 from nbkit.recsys.serve.trained_model import Trained
-from nbkit.recsys.train.config import Settings, settings_for
-from nbkit.recsys.train.run import Run
+from nbkit.recsys.train.config import Run, Settings, settings_for
 
 MAY_CHANGE = ("epochs", "topks")
 START_AGAIN = "To start again, leave out --resume, or give another --out."
@@ -49,8 +50,10 @@ def settings_of(earlier: Trained, preset: str | None, given: Mapping[str, Any]) 
         stored = Settings(**earlier.settings)
     except NbkitError as failure:
         raise _from_a_newer_release(failure.finding.summary) from None
-    asked = settings_for(preset or "paper", given)
-    names = [name for name, value in given.items() if value is not None] + ["loss"] * bool(preset)
+    asked = settings_for(preset, given)
+    names = [name for name, value in given.items() if value is not None]
+    if preset:
+        names.append("loss")
     for name in names:
         if name not in MAY_CHANGE and getattr(asked, name) != getattr(stored, name):
             raise error(
@@ -86,7 +89,7 @@ def cannot_resume(why: object) -> NbkitError:
     )
 
 
-def _same_pairs(one: Any, other: Any) -> bool:
+def _same_pairs(one: csr_matrix | None, other: csr_matrix | None) -> bool:
     if one is None or other is None:
         return one is other
     return bool((one != other).nnz == 0)

@@ -1,83 +1,134 @@
-"""The settings of a run. The defaults are the paper's. This module needs no torch."""
+"""Every training option, and the presets. This module needs no torch."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from numbers import Integral, Real
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from nbkit.errors import NbkitError, error
+from nbkit.errors import error
+from nbkit.recsys.train.options import (
+    PATH,
+    POSITIVE,
+    SECONDS,
+    SWITCH,
+    Kind,
+    Option,
+    Options,
+    integer,
+    number,
+    one_of,
+    option,
+)
 
 LOSSES = {"bpr": "BPR", "softmax": "Softmax"}  # and what an epoch's line calls each
-SAMPLINGS = ("user", "interaction")  # what is drawn uniformly
+SAMPLINGS = ("user", "interaction")
 PRESETS = ("paper", "fast")
-COLDEST = 0.025  # below this temperature, a chance of exp(-2 / temperature) is lost in float32
+COLDEST = 0.025  # below this temperature, a probability of exp(-2 / temperature) is lost in float32
 
-_WHOLE_NUMBERS = {
-    "batch": (1, 2**29),
-    "recdim": (1, 2**20),
-    "layer": (0, 100),
-    "epochs": (0, 10**9),
-    "seed": (0, 2**64 - 1),
-    "negatives": (2, 2**14),
-}
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, (list, tuple, range)) else [value]
+
+
+# 20 is always among them, so that every run can be compared with the paper.
+CUTOFFS = Kind(
+    "Sequence[int]",
+    "integers of 1 or more, such as [10, 20]",
+    lambda topks: all(map(integer(1, 2**31 - 1).accepts, _listed(topks))),
+    lambda topks: tuple(sorted({20, *map(int, _listed(topks))})),
+)
 
 
 @dataclass(frozen=True)
-class Settings:
-    batch: int = 2048
-    recdim: int = 64
-    layer: int = 3
-    lr: float = 1e-3
-    decay: float = 1e-4
-    topks: Sequence[int] = (20,)
-    epochs: int = 1000
-    seed: int = 2020
-    loss: str = "bpr"
-    sampling: str = "user"
-    negatives: int = 256  # this and the temperature belong to the softmax loss
-    temperature: float = 0.12
+class Settings(Options):
+    """The hyperparameters, which a model stores. The defaults are the paper's."""
+
+    batch: int = option(2048, integer(1, 2**29), "batch size")
+    recdim: int = option(64, integer(1, 2**20), "embedding dimension")
+    layer: int = option(3, integer(0, 100), "number of propagation layers")
+    lr: float = option(1e-3, POSITIVE, "Adam's learning rate")
+    decay: float = option(1e-4, number(0), "weight of the L2 regularisation")
+    topks: Sequence[int] = option(
+        (20,), CUTOFFS, "cut-offs k of the metrics besides 20, such as [10,50]", "K"
+    )
+    epochs: int = option(1000, integer(0, 10**9), "number of epochs")
+    seed: int = option(2020, integer(0, 2**64 - 1), "random seed of the embeddings and samples")
+    loss: str = option("bpr", one_of(*LOSSES), "loss function: bpr, or sampled softmax")
+    sampling: str = option(
+        "user", one_of(*SAMPLINGS), "what is drawn uniformly: user or interaction"
+    )
+    negatives: int = option(256, integer(2, 2**14), "in-batch negatives of the softmax loss")
+    temperature: float = option(0.12, number(COLDEST), "temperature of the softmax loss")
 
     def __post_init__(self) -> None:
-        for name, (least, most) in _WHOLE_NUMBERS.items():
-            value = getattr(self, name)
-            if not isinstance(value, Integral) or not least <= int(value) <= most:
-                raise _bad(name, value, f"a whole number from {least} to {most:,}")
-            object.__setattr__(self, name, int(value))
-        for name, may_be_zero in (("lr", False), ("decay", True), ("temperature", False)):
-            value = getattr(self, name)
-            number = float(value) if isinstance(value, Real) else math.nan
-            if not (0 < number < math.inf or (may_be_zero and number == 0)):
-                raise _bad(name, value, "0 or more" if may_be_zero else "a number above 0")
-            object.__setattr__(self, name, number)
-        if self.temperature < COLDEST:
-            raise _bad("temperature", self.temperature, f"{COLDEST} or more")
-        for name, known in (("loss", tuple(LOSSES)), ("sampling", SAMPLINGS)):
-            if getattr(self, name) not in known:
-                raise _bad(name, getattr(self, name), " or ".join(known))
+        super().__post_init__()
         if self.loss == "softmax" and self.batch < 2:
-            raise _bad("batch", self.batch, "2 or more: a pair's negatives are the others' items")
-        object.__setattr__(self, "topks", list_lengths(self.topks))
+            remedy = "It must be 2 or more: a pair's negatives are the other pairs' items."
+            raise error("bad-option", f"batch cannot be {self.batch}.", remedy)
 
 
-def settings_for(preset: str, given: Mapping[str, Any], pairs: int = 1, items: int = 1) -> Settings:
+@dataclass(frozen=True)
+class Run(Options):
+    """The options that do not affect a step's numerics."""
+
+    preset: str | None = option(
+        None, one_of(*PRESETS), "supplies the hyperparameters that are not given (default: paper)"
+    )
+    patience: int | None = option(
+        None,
+        integer(0),
+        "early-stopping patience, in epochs; validation pairs are held out of train if there are "
+        "none; 0 never stops early (default: by the learning rate, if there is a validation set)",
+        "EPOCHS",
+    )
+    knn: bool = option(True, SWITCH, "evaluate the item-kNN baseline (default: yes)")
+    out: Path | None = option(None, PATH, "the model file and checkpoint", "FILE")  # noqa: RUF009
+    resume: bool = option(False, SWITCH, "continue from the checkpoint in the model file")
+    save_every: float = option(60, SECONDS, "seconds between checkpoints", "SECONDS")
+    nproc: int | None = option(
+        None, integer(1), "number of processes to train in, one per GPU (default: 1)", "N"
+    )
+    must_save: bool = False  # a command has no model to hand back if the last save fails
+    torchrun: bool = False  # whether the other ranks have been started already
+
+    def __post_init__(self) -> None:
+        if not SWITCH.accepts(self.resume) or (self.resume and self.out is None):
+            raise error(
+                "bad-option",
+                "resume is a switch, and continues the run in the file that out names.",
+                "Give `--out FILE --resume`; in Python, out=FILE, resume=True.",
+            )
+        super().__post_init__()
+
+
+def _as_offered(setting: Option) -> Option:
+    """Users leave a hyperparameter to the preset by not giving it."""
+    paper = "" if setting.kind is CUTOFFS else f" (paper preset: {setting.default})"
+    return replace(setting, default=None, help=setting.help + paper)
+
+
+OPTIONS = {name: _as_offered(each) for name, each in Settings.declared().items()} | Run.declared()
+
+
+def settings_for(
+    preset: str | None, given: Mapping[str, Any], pairs: int = 1, items: int = 1
+) -> Settings:
     """The preset's settings for so many training pairs and items, but for those `given`.
 
-    A value of None is not given. Leave out the sizes to check the options before reading data.
+    Leave out the sizes to check the options before reading data.
     """
-    if preset not in PRESETS:
-        raise _bad("preset", preset, " or ".join(PRESETS))
-    chosen = {name: value for name, value in given.items() if value is not None}
-    return Settings(**{**(_fast(pairs, items) if preset == "fast" else {}), **chosen})
+    supplied = _fast(pairs, items) if Run(preset).preset == "fast" else {}
+    return Settings(**{**supplied, **Settings.given_in(given)})
 
 
 def _fast(pairs: int, items: int) -> dict[str, Any]:
     """One rule for every data set, chosen on validation by benchmarks/choose_preset.py.
 
     Each step passes over the whole graph, so an epoch has about 50 however large that is, until
-    the batch reaches its limit. The rate is what lets a number move by 0.1 in an epoch.
+    the batch reaches its limit. The learning rate lets a number move by 0.1 in an epoch.
     """
     group, pairs, items = Settings.negatives, max(pairs, 1), max(items, 1)
     batch = min(math.ceil(pairs / (50 * group)) * group, 2**20)
@@ -90,15 +141,3 @@ def _fast(pairs: int, items: int) -> dict[str, Any]:
         "lr": round(min(max(0.1 * batch / pairs, 0.0005), 0.01), 4),
         "temperature": round(min(max(1.6 / items**0.25, 0.1), 0.3), 2),
     }
-
-
-def list_lengths(topks: object) -> tuple[int, ...]:
-    """`topks` in order, with 20 among them so that every run can be set beside the paper."""
-    given: list[Any] = list(topks) if isinstance(topks, (list, tuple, range)) else [topks]
-    if not all(isinstance(k, Integral) and 1 <= int(k) < 2**31 for k in given):
-        raise _bad("topks", topks, "whole numbers of 1 or more, such as [10, 20]")
-    return tuple(sorted({20, *map(int, given)}))
-
-
-def _bad(name: str, value: object, wanted: str) -> NbkitError:
-    return error("bad-option", f"{name} cannot be {value!r}.", f"It must be {wanted}.")

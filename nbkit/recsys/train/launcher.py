@@ -1,4 +1,4 @@
-"""Bring the ranks together: start them on this machine, or meet those that torchrun started.
+"""Start the ranks on this machine, or join those that torchrun started.
 
 The caller's own process is the first rank, so a notebook keeps its data, output and interrupts.
 """
@@ -21,7 +21,7 @@ from dataclasses import asdict, replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import torch
 import torch.distributed as dist
@@ -31,8 +31,8 @@ from nbkit.backends.devices import choose_device
 from nbkit.display.report import plural
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Outcome
-from nbkit.recsys.process_group import ALONE, Group, Ranks, in_contact, lost
-from nbkit.recsys.train.run import Run
+from nbkit.recsys.process_group import ALONE, Group, Ranks, lost, translating_lost_ranks
+from nbkit.recsys.train.config import Run
 from nbkit.recsys.train.worker import Worker
 
 BACKENDS = {"cpu": "gloo", "cuda": "nccl", "npu": "hccl"}  # ROCm's and DTK's "nccl" is RCCL
@@ -43,13 +43,13 @@ FIRST_WAITS, OTHERS_WAIT = timedelta(minutes=10), timedelta(hours=6)
 _CHILD = """
 import sys
 folder, rank, size, *sys.path[:] = sys.argv[1:]
-from nbkit.recsys.train.launcher import follow_parent
-follow_parent(folder, int(rank), int(size))
+from nbkit.recsys.train.launcher import serve_parent
+serve_parent(folder, int(rank), int(size))
 """
 
 
-def team_size(run: Run, device: torch.device) -> int:
-    """How many ranks the run has. Refuses a number that cannot be had."""
+def world_size(run: Run, device: torch.device) -> int:
+    """How many ranks the run has. Refuses a number that is unavailable."""
     size = int(os.environ["WORLD_SIZE"]) if run.torchrun else run.nproc or 1
     if run.nproc not in (None, size):
         summary = f"nproc is {run.nproc}, and torchrun has started {plural(size, 'rank')}."
@@ -60,9 +60,9 @@ def team_size(run: Run, device: torch.device) -> int:
 
 
 @contextmanager
-def team_of(run: Run, device: torch.device) -> Iterator[Ranks]:
-    """Lead the run's ranks, which take the devices from `device` on."""
-    size, torchrun = team_size(run, device), run.torchrun
+def launch(run: Run, device: torch.device) -> Iterator[Ranks]:
+    """Be rank 0 of the run's ranks, which take the devices from `device` on."""
+    size, torchrun = world_size(run, device), run.torchrun
     if size == 1:
         yield ALONE
         return
@@ -75,25 +75,25 @@ def team_of(run: Run, device: torch.device) -> Iterator[Ranks]:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(max(torch.get_num_threads() // size, 1))
         threads = None if torchrun else torch.get_num_threads()
-        facts = {"kind": device.type, "first": device.index, "threads": threads}
-        with group.together("start", version=nbkit.__version__, **facts):
-            stack.enter_context(_on_cards(group, device))
+        payload = {"kind": device.type, "first": device.index, "threads": threads}
+        with group.collective("start", version=nbkit.__version__, **payload):
+            stack.enter_context(_on_devices(group, device))
         yield group
         with suppress(NbkitError):  # the work is done, so a rank lost now costs nothing
-            group.tell("go")
+            group.send("continue")
 
 
-def follow_torchrun() -> NoReturn:
+def serve_torchrun() -> NoReturn:
     """Be one of torchrun's later ranks, which print nothing but their own failures."""
     rank, size, local = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
     try:
-        _follow(None, rank, size, local)
+        _serve(None, rank, size, local)
     except NbkitError as failure:
         sys.exit(f"Rank {rank}: {failure}")
     sys.exit(0)
 
 
-def follow_parent(folder: str, rank: int, size: int) -> NoReturn:
+def serve_parent(folder: str, rank: int, size: int) -> NoReturn:
     """Be one of `_children`, for no longer than the parent holds our standard input open."""
 
     def leave_with_parent() -> None:
@@ -105,7 +105,7 @@ def follow_parent(folder: str, rank: int, size: int) -> NoReturn:
     watcher.start()
     try:
         Path(folder, f"{rank}.ready").touch()
-        _follow(_store(folder, size), rank, size, rank)
+        _serve(_store(folder, size), rank, size, rank)
     except NbkitError as failure:
         if failure.finding.code == "rank-lost":
             watcher.join()  # so that only a rank that is to blame is found dead
@@ -115,23 +115,23 @@ def follow_parent(folder: str, rank: int, size: int) -> NoReturn:
     os._exit(0)
 
 
-def _follow(store: Any, rank: int, size: int, local_rank: int) -> None:
+def _serve(store: dist.Store | None, rank: int, size: int, local_rank: int) -> None:
     with ExitStack() as stack:
         group = stack.enter_context(_joined(store, rank, size))
         # Slurm and torchrun signal every rank. The first needs the others alive to save the run.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
-        _, facts = group.listen()
-        with group.together("start"):
-            if facts["version"] != nbkit.__version__:
-                summary = f"This is nbkit {nbkit.__version__}, and rank 0 has {facts['version']}."
+        _, payload = group.receive()
+        with group.collective("start"):
+            if payload["version"] != nbkit.__version__:
+                summary = f"This is nbkit {nbkit.__version__}, and rank 0 has {payload['version']}."
                 raise error("other-version", summary, "Install one release on every machine.")
-            if facts["threads"]:
-                torch.set_num_threads(facts["threads"])
-            card = "" if facts["kind"] == "cpu" else f":{facts['first'] + local_rank}"
-            device = choose_device(facts["kind"] + card)
-            stack.enter_context(_on_cards(group, device))
-        Worker(group, device).obey()
+            if payload["threads"]:
+                torch.set_num_threads(payload["threads"])
+            index = "" if payload["kind"] == "cpu" else f":{payload['first'] + local_rank}"
+            device = choose_device(payload["kind"] + index)
+            stack.enter_context(_on_devices(group, device))
+        Worker(group, device).serve()
 
 
 def _end_unless_broken(group: Group, number: int, frame: object) -> None:
@@ -149,14 +149,14 @@ def _check(device: torch.device, here: int) -> None:
         summary = "This process already belongs to a torch.distributed group."
         raise error("no-ranks", summary, "Leave out nproc, or destroy_process_group() first.")
     if device.type != "cpu":
-        cards = getattr(torch, device.type).device_count() - device.index
-        if cards < here:
-            summary = f"{here} ranks need a card each, and torch sees {cards} from {device} on."
+        count = getattr(torch, device.type).device_count() - device.index
+        if count < here:
+            summary = f"{here} ranks need a device each, and torch sees {count} from {device} on."
             raise error("no-device", summary, "Lower nproc, or choose `--device cpu`.")
 
 
 @contextmanager
-def _children(size: int) -> Iterator[Any]:
+def _children(size: int) -> Iterator[dist.Store]:
     """Start ranks 1 and up, and yield the store at which they wait: a file, so no port."""
     with ExitStack() as stack:
         folder = tempfile.mkdtemp(prefix="nbkit-ranks-")
@@ -183,7 +183,7 @@ def _children(size: int) -> Iterator[Any]:
             raise _first_failure(children, folder, seconds=5) or failure from None
 
 
-def _store(folder: str, size: int) -> Any:
+def _store(folder: str, size: int) -> dist.Store:
     return dist.FileStore(f"{folder}/store", size)  # type: ignore[attr-defined, unused-ignore]
 
 
@@ -198,21 +198,21 @@ def _first_failure(
             with suppress(OSError):
                 finding = Finding(**json.loads(Path(folder, f"{rank}.json").read_text()))
                 return NbkitError(replace(finding, summary=f"Rank {rank}: {finding.summary}"))
-            hint = " That often means too little memory." * (child.returncode == -signal.SIGKILL)
-            return lost(
-                f"Rank {rank} has died: {Outcome(child.returncode, '').last_error_line}.{hint}"
-            )
+            summary = f"Rank {rank} has died: {Outcome(child.returncode, '').last_error_line}."
+            if child.returncode == -signal.SIGKILL:
+                summary += " That often means too little memory."
+            return lost(summary)
         time.sleep(0.01)
     return None
 
 
 @contextmanager
-def _joined(store: Any, rank: int, size: int) -> Iterator[Group]:
+def _joined(store: dist.Store | None, rank: int, size: int) -> Iterator[Group]:
     """With no store, torchrun's variables say where to meet."""
     loopback = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
     private = {"GLOO_SOCKET_IFNAME": loopback[0]} if store is not None and loopback else {}
     wait, hook = OTHERS_WAIT if rank else FIRST_WAITS, sys.excepthook
-    with _variables(private), in_contact():
+    with _variables(private), translating_lost_ranks():
         dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=wait)
     sys.excepthook = hook  # torch's would label this process's tracebacks for ever
     group = Group()
@@ -223,15 +223,15 @@ def _joined(store: Any, rank: int, size: int) -> Iterator[Group]:
 
 
 @contextmanager
-def _on_cards(group: Group, device: torch.device) -> Iterator[None]:
+def _on_devices(group: Group, device: torch.device) -> Iterator[None]:
     if device.type == "cpu":
         yield
         return
     # Mode 2 gives up a broken communicator without killing the process, which may be a notebook.
-    name = "TORCH_" * (torch.__version__ >= "2.2") + "NCCL_ASYNC_ERROR_HANDLING"
+    name = ("TORCH_" if torch.__version__ >= "2.2" else "") + "NCCL_ASYNC_ERROR_HANDLING"
     with getattr(torch, device.type).device(device):
-        with _variables({name: "2"}), in_contact():
-            group.cards = dist.new_group(backend=BACKENDS[device.type], timeout=FIRST_WAITS)
+        with _variables({name: "2"}), translating_lost_ranks():
+            group.device_group = dist.new_group(backend=BACKENDS[device.type], timeout=FIRST_WAITS)
         yield
 
 

@@ -20,16 +20,16 @@ from nbkit.recsys.evaluate.evaluator import Evaluator, selection_key
 from nbkit.recsys.serve.recommender import Recommender
 from nbkit.recsys.serve.trained_model import Trained, pulls_of
 from nbkit.recsys.train.checkpoints import cannot_resume
-from nbkit.recsys.train.config import LOSSES, Settings
-from nbkit.recsys.train.run import Run
-from nbkit.recsys.train.signals import Requests, held_back
+from nbkit.recsys.train.config import LOSSES, Run, Settings
+from nbkit.recsys.train.initialization import DEVIATIONS
+from nbkit.recsys.train.signals import Requests, deferred
 from nbkit.recsys.train.trainer import Trainer
 
 # Called after each epoch with its number, from 1, and its entry in `Trained.epochs`.
 Observer = Callable[[int, dict[str, Any]], object]
 
 
-class _Vectors(NamedTuple):
+class _Embeddings(NamedTuple):
     users: Tensor
     items: Tensor
     pulls: Tensor | Callable[[], Tensor]
@@ -46,7 +46,7 @@ class Loop:
         self._data, self._trainer, self._run = data, trainer, run
         self._console, self._observer = console, observer
         self._epochs: list[dict[str, Any]] = []
-        self._best: _Vectors | None = None
+        self._best: _Embeddings | None = None
         self._best_epoch: int | None = None
         watched = data.validation is not None and run.patience != 0
         self._evaluator = (
@@ -64,7 +64,7 @@ class Loop:
             raise cannot_resume(failure) from None
         self._epochs = list(earlier.epochs)
         if self._evaluator and earlier.best_epoch:
-            self._best = _Vectors(earlier.user_vectors, earlier.item_vectors, earlier.pulls)
+            self._best = _Embeddings(earlier.user_vectors, earlier.item_vectors, earlier.pulls)
             self._best_epoch = earlier.best_epoch
         done = plural(len(self._epochs), "epoch")
         self._console.say(f"Resuming {self._run.out} after {done}.")
@@ -73,7 +73,7 @@ class Loop:
 
     def finish(self) -> Recommender:
         """Train to the end or to a signal, and return the model, saved but not yet scored."""
-        with held_back(fatal_too=self._run.out is not None) as requests:
+        with deferred(fatal_too=self._run.out is not None) as requests:
             interrupted, whole = True, True
             try:
                 self._train(requests)
@@ -138,7 +138,7 @@ class Loop:
             f"Average {LOSSES[settings.loss]} Loss: {loss:.4f}"
         )
         if self._evaluator:
-            vectors = self._trainer.vectors()
+            vectors = self._trainer.embeddings()
             scores = entry["validation"] = self._evaluator.vectors(*self._split(vectors))
             line += f", validation recall@20: {scores['recall@20']:.4f}"
             best = self._best_epoch
@@ -154,16 +154,16 @@ class Loop:
     def _split(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         return vectors[: len(self._data.users)], vectors[len(self._data.users) :]
 
-    def _on_host(self, vectors: Tensor) -> _Vectors:
+    def _on_host(self, vectors: Tensor) -> _Embeddings:
         table, layer = self._trainer.table().cpu(), self._trainer.settings.layer
         pulls = partial(pulls_of, self._data.train, table, layer)
-        return _Vectors(*self._split(vectors.cpu()), pulls)
+        return _Embeddings(*self._split(vectors.cpu()), pulls)
 
     def _model(self, interrupted: bool, whole: bool = True) -> Recommender:
         trainer = self._trainer
         return Recommender(
             self._data,
-            *(self._best or self._on_host(trainer.vectors())),
+            *(self._best or self._on_host(trainer.embeddings())),
             device=str(trainer.backend.device),
             backend=trainer.backend.name,
             settings=asdict(trainer.settings),
@@ -184,7 +184,7 @@ def usual_patience(trainer: Trainer) -> int:
     Adam moves a number by at most lr a step, so wait for a move of many initial deviations.
     """
     move = trainer.settings.lr * trainer.steps_per_epoch
-    return max(10, math.ceil(min(20 * trainer.deviation / move, 1000)))
+    return max(10, math.ceil(min(20 * DEVIATIONS[trainer.settings.loss] / move, 1000)))
 
 
 def save(model: Recommender, run: Run, last: bool = False) -> bool:

@@ -7,9 +7,10 @@ from dataclasses import asdict
 from nbkit.backends.contract import Backend
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.process_group import ALONE, Ranks, parts_of
+from nbkit.recsys.train.bpr import BprTrainer
 from nbkit.recsys.train.config import Settings
 from nbkit.recsys.train.softmax import SoftmaxTrainer
-from nbkit.recsys.train.trainer import BprTrainer, Trainer
+from nbkit.recsys.train.trainer import Trainer
 
 TRAINERS: dict[str, type[Trainer]] = {"bpr": BprTrainer, "softmax": SoftmaxTrainer}
 
@@ -18,5 +19,5 @@ def trainer_for(
     data: Dataset, settings: Settings, backend: Backend, ranks: Ranks = ALONE
 ) -> Trainer:
     """On the first of several ranks, this makes the others' trainers too."""
-    with ranks.together("trainer", settings=asdict(settings), **parts_of("train", data.train)):
+    with ranks.collective("trainer", settings=asdict(settings), **parts_of("train", data.train)):
         return TRAINERS[settings.loss](data, settings, backend, ranks)

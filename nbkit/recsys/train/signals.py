@@ -1,4 +1,4 @@
-"""Hold back Ctrl-C and SIGTERM until the step is over and the run is saved."""
+"""Defer Ctrl-C and SIGTERM until the step is over and the checkpoint is saved."""
 
 from __future__ import annotations
 
@@ -27,11 +27,12 @@ class Requests:
 
 
 @contextmanager
-def held_back(fatal_too: bool) -> Iterator[Requests]:
+def deferred(fatal_too: bool) -> Iterator[Requests]:
     """On leaving, a fatal signal takes its usual course. An ignored one stays ignored."""
     requests, usual = Requests(), {}
     if threading.current_thread() is threading.main_thread():
-        for number in [signal.SIGINT, *[signal.SIGTERM, signal.SIGHUP] * fatal_too]:
+        fatal = [signal.SIGTERM, signal.SIGHUP] if fatal_too else []
+        for number in [signal.SIGINT, *fatal]:
             if signal.getsignal(number) not in (signal.SIG_IGN, None):
                 usual[number] = signal.signal(number, requests.receive)
     try:
@@ -39,5 +40,5 @@ def held_back(fatal_too: bool) -> Iterator[Requests]:
     finally:
         for number, handler in usual.items():
             signal.signal(number, handler)
-        for fatal in requests.times.keys() - {signal.SIGINT}:
-            signal.raise_signal(fatal)
+        for received in requests.times.keys() - {signal.SIGINT}:
+            signal.raise_signal(received)

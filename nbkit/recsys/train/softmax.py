@@ -16,11 +16,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from nbkit.backends.contract import Backend
@@ -30,16 +31,16 @@ from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.process_group import ALONE, Ranks
 from nbkit.recsys.train.config import Settings
 from nbkit.recsys.train.shuffle import shuffled
-from nbkit.recsys.train.trainer import Plan, Trainer
+from nbkit.recsys.train.trainer import Batches, Trainer
 
-LOGITS_ON_CPU, LOGITS_ON_CARD = 2**18, 2**26  # held at once
+LOGITS_ON_CPU, LOGITS_ON_ACCELERATOR = 2**18, 2**26  # held at once
 COMMON = 1e-3  # an item drawn more often than this counts for little more as a negative
 RAREST = 1e-37  # a chance that float32 has lost must not make the loss infinite
 SHORTEST = 1e-12  # F.normalize's floor under a vector's length
 
 
 class SoftmaxTrainer(Trainer):
-    deviation = 0.01
+    _spare_rows = 1  # the bin
 
     def __init__(
         self, data: Dataset, settings: Settings, backend: Backend, ranks: Ranks = ALONE
@@ -53,9 +54,6 @@ class SoftmaxTrainer(Trainer):
         self._bias = table.new_zeros(data.nodes)
         self._bias[self._row_of[len(data.users) :]] = bias.to(table)
         self._own_bias = math.log(min(settings.negatives / len(data.items), 1))
-        del self._gradient
-        self._sums = table.new_zeros(data.nodes + 1, table.shape[1])  # the last row is a bin
-        self._gradient = self._sums[:-1]
 
     def _sample(self, count: int) -> Tensor:
         seen, seed = self._seen, self.settings.seed
@@ -67,7 +65,7 @@ class SoftmaxTrainer(Trainer):
         users = torch.searchsorted(seen.offsets, edges, right=True, out_int32=True) - 1
         return torch.stack([users, seen.rows + seen.columns.index_select(0, edges)], 1)
 
-    def _plan(self, samples: Tensor) -> Plan:
+    def _batches(self, samples: Tensor) -> Batches:
         """A batch's slots are its users and then its items. The slots of a node make one bag.
 
         Atomic adds would change the bits from run to run, and counting the nodes would wait for
@@ -83,22 +81,22 @@ class SoftmaxTrainer(Trainer):
             targets = torch.where(last, nodes, len(self._table)).long()
             steps += zip(rows, order, starts, targets)
         losses = self._table.new_zeros(len(steps))
-        plan = ((*step, loss) for step, loss in zip(steps, losses))
-        return plan, lambda: self.ranks.add(losses.clone())
+        batches = ((*step, loss) for step, loss in zip(steps, losses))
+        return batches, lambda: self.ranks.all_reduce(losses.clone())
 
     def _step(
         self, rows: Tensor, order: Tensor, starts: Tensor, targets: Tensor, loss: Tensor
     ) -> None:
         count = len(rows) // 2
         output = self._forward(Masks(out=self._count_uses(rows)))
-        units = self.ranks.join(output.index_select(0, rows), self.settings.recdim)
+        units = self.ranks.gather_columns(output.index_select(0, rows), self.settings.recdim)
         inverse = torch.linalg.vector_norm(units, dim=1).clamp_min_(SHORTEST).reciprocal_()
         units *= inverse[:, None]
-        pulls = self._contrast(units, self._bias.index_select(0, rows[count:]), loss)
-        pulls = self.ranks.add(pulls)[:, self._columns].contiguous()
+        grads = self._contrast(units, self._bias.index_select(0, rows[count:]), loss)
+        grads = self.ranks.all_reduce(grads)[:, self._columns].contiguous()
         scales = inverse.div_(self.settings.temperature * count).index_select(0, order)
-        sums = F.embedding_bag(order, pulls, starts, mode="sum", per_sample_weights=scales)
-        self._sums.index_copy_(0, targets, sums)
+        sums = F.embedding_bag(order, grads, starts, mode="sum", per_sample_weights=scales)
+        self._padded_gradient.index_copy_(0, targets, sums)
         self._backward_and_step(count)
 
     def _contrast(self, units: Tensor, bias: Tensor, loss: Tensor) -> Tensor:
@@ -107,11 +105,11 @@ class SoftmaxTrainer(Trainer):
         They are along the unit sphere, and lack the factor 1 / (temperature * pairs).
         """
         count, heat = len(bias), 1 / self.settings.temperature
-        pulls = torch.empty_like(units) if self.ranks.size == 1 else torch.zeros_like(units)
+        grads = torch.empty_like(units) if self.ranks.size == 1 else torch.zeros_like(units)
         right = torch.ones_like(bias)  # the chance that each user gives their own item
         for pairs, size in self._groups(count):
             users, items = units.view(2, count, -1)[:, pairs].unflatten(1, (-1, size))
-            on_users, on_items = pulls.view(2, count, -1)[:, pairs].unflatten(1, (-1, size))
+            user_grads, item_grads = grads.view(2, count, -1)[:, pairs].unflatten(1, (-1, size))
             logits = units.new_empty(len(users), size, size)
             torch.baddbmm(bias[pairs].view(-1, 1, size), users, items.mT, alpha=heat, out=logits)
             logits.diagonal(0, 1, 2).add_(self._own_bias)
@@ -119,17 +117,17 @@ class SoftmaxTrainer(Trainer):
             own = chances.diagonal(0, 1, 2)
             right[pairs].view(-1, size).copy_(own)
             own.sub_(1)
-            _along_sphere(torch.bmm(chances, items, out=on_users), users)
-            _along_sphere(torch.bmm(chances.mT, users, out=on_items), items)
+            _along_sphere(torch.bmm(chances, items, out=user_grads), users)
+            _along_sphere(torch.bmm(chances.mT, users, out=item_grads), items)
         torch.div(right.clamp_min_(RAREST).log_().sum(), -count, out=loss)
-        return pulls
+        return grads
 
     def _groups(self, count: int) -> Iterator[tuple[slice, int]]:
         """This rank's pairs, as runs of groups of one size. A batch's last group may be short."""
         size = self.settings.negatives
-        most = LOGITS_ON_CPU if self.backend.device.type == "cpu" else LOGITS_ON_CARD
+        most = LOGITS_ON_CPU if self.backend.device.type == "cpu" else LOGITS_ON_ACCELERATOR
         at_once = max(most // size**2, 1) * size
-        mine = self.ranks.share(-(-count // size))
+        mine = self.ranks.shard(-(-count // size))
         start, stop = mine.start * size, min(mine.stop * size, count)
         whole = stop // size * size
         for at in range(start, whole, at_once):
@@ -138,16 +136,16 @@ class SoftmaxTrainer(Trainer):
             yield slice(whole, stop), stop - whole
 
 
-def _along_sphere(pulls: Tensor, units: Tensor) -> None:
-    """Take from each row of `pulls` the part that would only stretch its unit vector."""
-    pulls.addcmul_(units, (pulls * units).sum(-1, keepdim=True), value=-1)
+def _along_sphere(grads: Tensor, units: Tensor) -> None:
+    """Take from each row of `grads` the part that would only stretch its unit vector."""
+    grads.addcmul_(units, (grads * units).sum(-1, keepdim=True), value=-1)
 
 
-def _chances(train: Any, sampling: str) -> Any:
+def _chances(train: csr_matrix, sampling: str) -> NDArray[np.float64]:
     """How likely a sample is to hold each item."""
     degrees = np.diff(train.indptr)
     shares = np.ones(len(degrees))
     if sampling == "user":
         shares = (degrees < train.shape[1]) / np.maximum(degrees, 1)
-    chances = train.T @ shares
-    return chances / chances.sum()
+    chances: NDArray[np.float64] = train.T @ shares
+    return chances / float(chances.sum())

@@ -1,4 +1,4 @@
-"""The fast training step: the same numbers as lightgcn.py under autograd and Adam.
+"""The fast training step: the same numbers as LightGCN under autograd and Adam.
 
 With A the adjacency, the sum of K layers is `h = x; K times: h = A h + x`, so no layer is kept.
 A is symmetric, so the backward pass is the same recurrence on the gradient. The loss reads only
@@ -17,41 +17,42 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 import torch
-import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from nbkit.backends.contract import Backend
 from nbkit.backends.locality import by_community
-from nbkit.backends.operands import NO_MASKS, Adam, Batch, Masks, Population, in_rows_of
+from nbkit.backends.operands import NO_MASKS, Adam, Masks
 from nbkit.csr import Csr
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.process_group import ALONE, Ranks
 from nbkit.recsys.train.config import Settings
+from nbkit.recsys.train.initialization import random_blocks, row_blocks
 
 TABLES = 6  # of [nodes, recdim] floats, which is nearly all of the memory
 SAMPLED_AT_ONCE = 2**20  # bounds the memory of an epoch on a large graph
 CACHED_FLOATS = 2**19  # a table this small stays in a CPU's cache in any order
-MOVED_AT_ONCE = 2**22  # floats; no rank's device ever holds a whole table to start or to save
 
 # The arguments of each step, and a function for the steps' losses once they have been taken.
-Plan = tuple[Iterable[tuple[Any, ...]], Callable[[], Tensor]]
+Batches = tuple[Iterable[tuple[Any, ...]], Callable[[], Tensor]]
+State = Mapping[str, NDArray[Any]]  # a checkpoint's arrays
 
 
 class Trainer(ABC):
     """Propagation, Adam and the place in the run. A subclass brings the samples and the loss.
 
     The tables hold this rank's columns, with the nodes in an order that changes the speed but
-    no bit.
+    not the result.
     """
 
-    deviation: float  # of the initial vectors
-    _unread: tuple[Callable[[], Tensor], int] | None  # a plan's losses, and its steps so far
+    _spare_rows = 0  # after the gradient's, for a loss to write what it discards
+    _unread: tuple[Callable[[], Tensor], int] | None  # the batches' losses, and how many are done
 
     def __init__(
         self, data: Dataset, settings: Settings, backend: Backend, ranks: Ranks = ALONE
     ) -> None:
         self.settings, self.backend, self.ranks, device = settings, backend, ranks, backend.device
-        self._columns = ranks.share(settings.recdim)
+        self._columns = ranks.shard(settings.recdim)
         width = self._columns.stop - self._columns.start
         # With no layers this is matrix factorisation: one pass over a graph with no edges.
         adjacency = data.adjacency() if settings.layer else sp.csr_matrix((data.nodes, data.nodes))
@@ -63,17 +64,17 @@ class Trainer(ABC):
         self._graph = Csr(adjacency, device, order)
         self._row_of = torch.from_numpy(np.argsort(order)).to(device, torch.int32)
         self._passes = max(settings.layer, 1)
-        self._table, self._mean, self._variance, self._gradient, *self._buffers = (
+        self._table, self._mean, self._variance, *self._buffers = (
             torch.zeros(data.nodes, width, dtype=torch.float32, device=device)
-            for _ in range(4 + min(self._passes, 2))
+            for _ in range(3 + min(self._passes, 2))
         )
+        self._padded_gradient = self._table.new_zeros(data.nodes + self._spare_rows, width)
+        self._gradient = self._padded_gradient[: data.nodes]
+        self._blocks = row_blocks(data.nodes, settings.recdim)
         self._uses = torch.zeros(data.nodes, dtype=torch.int32, device=device)
         self._one = torch.ones(1, dtype=torch.int32, device=device)
         self._keep_losses(self._table.new_empty(0))
-        # Drawn on the CPU, so that a seed starts every device from the same values.
-        generator = torch.Generator().manual_seed(settings.seed)
-        for nodes in self._blocks():
-            block = self._block(nodes).normal_(std=self.deviation, generator=generator)
+        for nodes, block in random_blocks(data.nodes, settings):
             self._put(self._table, nodes, block)
 
     @property
@@ -81,16 +82,16 @@ class Trainer(ABC):
         return -(-self.pairs // self.settings.batch)
 
     def table(self) -> Tensor:
-        """A copy of the learnt vectors of the users and then the items.
+        """A copy of the layer-0 embeddings of the users and then the items.
 
-        With several ranks it is in the first one's host memory, since no card need have room.
+        With several ranks it is in the first one's host memory, since no GPU need have room.
         """
-        with self.ranks.together("table"):
+        with self.ranks.collective("table"):
             return self._gather(self._table)
 
-    def vectors(self) -> Tensor:
+    def embeddings(self) -> Tensor:
         """The same after propagation."""
-        with self.ranks.together("vectors"):
+        with self.ranks.collective("embeddings"):
             sums = self._gather(self._forward(NO_MASKS))
         return sums.div_(self.settings.layer + 1)
 
@@ -102,8 +103,8 @@ class Trainer(ABC):
         """
         size = self.settings.batch
         at_once = max(SAMPLED_AT_ONCE // size, 1) * size
-        pause = partial(self.ranks.pause, after_step)
-        with self.ranks.together("epoch"):
+        pause = partial(self.ranks.between_steps, after_step)
+        with self.ranks.collective("epoch"):
             for done in range(len(self._epoch_losses()) * size, self.pairs, at_once):
                 self.run(self._sample(min(at_once, self.pairs - done)), pause)
             losses = self._epoch_losses()
@@ -114,8 +115,8 @@ class Trainer(ABC):
         """Take a step for each batch of `samples`, and return the batches' losses."""
         self._keep_losses(self._epoch_losses())
         before, drawn = len(self._losses), self.drawn
-        steps, losses = self._plan(self._row_of[samples])
-        for taken, arguments in enumerate(steps, 1):
+        batches, losses = self._batches(self._row_of[samples])
+        for taken, arguments in enumerate(batches, 1):
             self._step(*arguments)
             self.drawn = drawn + min(taken * self.settings.batch, len(samples))
             self._unread = losses, taken
@@ -123,13 +124,13 @@ class Trainer(ABC):
         self._keep_losses(self._epoch_losses())
         return self._losses[before:]
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         """A copy of all that the run depends on, the same for any device, order or ranks.
 
         Only on the first rank do the three large arrays have rows.
         """
         learnt = self._learnt().items()
-        with self.ranks.together("state"):
+        with self.ranks.collective("state"):
             return {
                 **{name: self._gather(part, to_host=True).numpy() for name, part in learnt},
                 "steps": np.array([self.steps], np.int64),
@@ -137,7 +138,7 @@ class Trainer(ABC):
                 "losses": self._epoch_losses().cpu().numpy().copy(),
             }
 
-    def restore(self, state: Mapping[str, Any]) -> None:
+    def restore(self, state: State) -> None:
         """Go on from a `state`, of which only the first rank needs the three large arrays.
 
         One that does not fit raises ValueError, and changes nothing.
@@ -146,12 +147,13 @@ class Trainer(ABC):
         if first:
             self._check(state)
         place = {name: state[name] for name in ("steps", "drawn", "losses")}
-        with self.ranks.together("restore", **place):
-            for (name, table), nodes in product(self._learnt().items(), self._blocks()):
-                block = self._block(nodes)
+        with self.ranks.collective("restore", **place):
+            for (name, table), nodes in product(self._learnt().items(), self._blocks):
+                shape = nodes.stop - nodes.start, self.settings.recdim
+                block = table.new_empty(shape, device="cpu")
                 if first:
                     block.numpy()[:] = state[name][nodes]
-                self._put(table, nodes, self.ranks.copy(block))
+                self._put(table, nodes, self.ranks.broadcast(block))
         self.steps, self.drawn = int(state["steps"][0]), int(state["drawn"][0])
         self._keep_losses(torch.tensor(state["losses"]).to(self._table))
 
@@ -160,7 +162,7 @@ class Trainer(ABC):
         """The `count` samples after the first `self.drawn`: a row of nodes each."""
 
     @abstractmethod
-    def _plan(self, samples: Tensor) -> Plan:
+    def _batches(self, samples: Tensor) -> Batches:
         """Cut `samples`, which now name rows of the tables, into steps."""
 
     _step: Callable[..., None]
@@ -190,7 +192,7 @@ class Trainer(ABC):
         )
         self.backend.spmm(self._graph, total, self._table, gradient, masks, adam)
 
-    def _check(self, state: Mapping[str, Any]) -> None:
+    def _check(self, state: State) -> None:
         shapes = dict.fromkeys(self._learnt(), (len(self._table), self.settings.recdim))
         for name, shape in {**shapes, "steps": (1,), "drawn": (1,)}.items():
             if name not in state or state[name].shape != shape:
@@ -215,16 +217,6 @@ class Trainer(ABC):
     def _learnt(self) -> dict[str, Tensor]:
         return {"table": self._table, "mean": self._mean, "variance": self._variance}
 
-    def _blocks(self) -> list[slice]:
-        # torch draws normal numbers 16 at a time, so these blocks get what one call would give.
-        rows = max(MOVED_AT_ONCE // self.settings.recdim // 16, 1) * 16
-        starts = range(0, max(len(self._table) - 15, 1), rows)
-        return [slice(start, stop) for start, stop in zip(starts, [*starts[1:], None])]
-
-    def _block(self, nodes: slice) -> Tensor:
-        shape = len(self._row_of[nodes]), self.settings.recdim
-        return torch.empty(shape, dtype=torch.float32, device="cpu")
-
     def _put(self, table: Tensor, nodes: slice, block: Tensor) -> None:
         table[self._row_of[nodes]] = block[:, self._columns].to(table.device)
 
@@ -232,51 +224,9 @@ class Trainer(ABC):
         """All the columns, in the data's order of nodes. Other ranks than the first get no rows."""
         first, width = self.ranks.rank == 0, self.settings.recdim
         device = "cpu" if to_host or self.ranks.size > 1 else table.device
-        whole = table.new_empty(len(table) * first, width, device=device)
-        for nodes in self._blocks():
-            block = self.ranks.join(table.index_select(0, self._row_of[nodes]), width)
+        whole = table.new_empty(len(table) if first else 0, width, device=device)
+        for nodes in self._blocks:
+            block = self.ranks.gather_columns(table.index_select(0, self._row_of[nodes]), width)
             if first:
                 whole[nodes] = block
         return whole
-
-
-class BprTrainer(Trainer):
-    """The paper's loss, BPR, on (user, positive, negative) triples."""
-
-    deviation = 0.1
-
-    def __init__(
-        self, data: Dataset, settings: Settings, backend: Backend, ranks: Ranks = ALONE
-    ) -> None:
-        seen = Csr(data.train, backend.device)
-        self.population = Population(seen, by_interaction=settings.sampling == "interaction")
-        super().__init__(data, settings, backend, ranks)
-
-    def _sample(self, count: int) -> Tensor:
-        return self.backend.sample(self.population, self.settings.seed, self.drawn, count)
-
-    def _plan(self, samples: Tensor) -> Plan:
-        size = self.settings.batch
-        batches = Batch.split(
-            samples,
-            size,
-            len(self._table),
-            trusted=True,
-            float_keys=self.backend.prefers_float_keys,
-        )
-        margin, squares = self._table.new_zeros(2, len(samples))
-
-        def losses() -> Tensor:
-            each = F.softplus(margin) + self.settings.decay / 2 * self.ranks.add(squares.clone())
-            return torch.cat([group.mean(1) for group in in_rows_of(each, size)])
-
-        return zip(batches, margin.split(size), squares.split(size)), losses
-
-    def _step(self, batch: Batch, margin: Tensor, squares: Tensor) -> None:
-        count = batch.triples.shape[0]
-        scale = (self.settings.layer + 1) ** -2  # both sides of a score are means, kept as sums
-        output = self._forward(Masks(out=self._count_uses(batch.triples.view(-1))))
-        self.backend.bpr_loss(output, self._table, batch, scale, margin, squares)
-        self.ranks.add(margin)
-        self.backend.bpr_gradient(output, batch, margin, scale / count, self._gradient)
-        self._backward_and_step(count)

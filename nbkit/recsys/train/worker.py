@@ -1,4 +1,4 @@
-"""What every rank but the first does: the work that the first one names."""
+"""What every rank but rank 0 does: serve its commands."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from nbkit.recsys.train.losses import trainer_for
 from nbkit.recsys.train.trainer import Trainer
 
 
-class _Leave(Exception):
-    """The first rank has left the epoch between two steps."""
+class _Abort(Exception):
+    """Rank 0 has left the epoch between two steps."""
 
 
 class Worker:
@@ -27,37 +27,39 @@ class Worker:
     def __init__(self, group: Group, device: torch.device) -> None:
         self._group, self._device = group, device
 
-    def obey(self) -> None:
-        """Until told to go: on with the epoch, if this is between its steps, or else home."""
+    def serve(self) -> None:
+        """Serve commands until "continue", which resumes the epoch or else ends the job."""
         while True:
-            what, facts = self._group.listen()
-            if what == "go":
+            command, payload = self._group.receive()
+            if command == "continue":
                 return
             try:
-                self._do(what, facts)
+                self._run(command, payload)
             except torch.cuda.OutOfMemoryError:
                 raise error(
                     "out-of-memory",
                     f"There is too little free memory on {self._device}.",
-                    "Use more ranks, lower recdim, or free that card.",
+                    "Use more ranks, lower recdim, or free that device.",
                 ) from None
 
-    def _do(self, what: str, facts: dict[str, Any]) -> None:
-        if what == "leave":
-            raise _Leave
-        if what == "trainer":
-            train = matrix_from("train", facts)
-            users, items = ([""] * size for size in train.shape)  # only the first rank has ids
+    def _run(self, command: str, payload: dict[str, Any]) -> None:
+        if command == "abort":
+            raise _Abort
+        if command == "trainer":
+            train = matrix_from("train", payload)
+            users, items = ([""] * size for size in train.shape)  # only rank 0 has ids
             data = Dataset("", train, train[:0], users, items, items)
             backend = backend_for(self._device)
-            self._trainer = trainer_for(data, Settings(**facts["settings"]), backend, self._group)
-        elif what == "epoch":
-            with suppress(_Leave):
-                self._trainer.epoch(self.obey)
-        elif what == "restore":
-            self._trainer.restore(facts)
-        elif what == "score":
-            Evaluator.take_part(facts, self._trainer.backend, self._group)
+            self._trainer = trainer_for(data, Settings(**payload["settings"]), backend, self._group)
+        elif command == "epoch":
+            with suppress(_Abort):
+                self._trainer.epoch(self.serve)
+        elif command == "restore":
+            self._trainer.restore(payload)
+        elif command == "score":
+            Evaluator.take_part(payload, self._trainer.backend, self._group)
         else:
             trainer = self._trainer
-            {"table": trainer.table, "vectors": trainer.vectors, "state": trainer.state}[what]()
+            {"table": trainer.table, "embeddings": trainer.embeddings, "state": trainer.state}[
+                command
+            ]()

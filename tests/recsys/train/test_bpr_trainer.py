@@ -8,8 +8,8 @@ import nbkit
 from nbkit import LightGCN, NbkitError
 from nbkit.backends.locality import by_community
 from nbkit.recsys.train import trainer as trainer_module
+from nbkit.recsys.train.bpr import BprTrainer
 from nbkit.recsys.train.config import Settings
-from nbkit.recsys.train.trainer import BprTrainer
 from support import nbkit_json, shared
 from support.models import dataset
 
@@ -40,7 +40,7 @@ def update_error(data, settings, backend, steps=20):
         loss.backward()
         optimiser.step()
     with torch.no_grad():
-        vectors = trainer.vectors().cpu().double()
+        vectors = trainer.embeddings().cpu().double()
         torch.testing.assert_close(vectors, torch.cat(model()), atol=1e-4, rtol=1e-4)
         return float((trainer.table().cpu() - model.table).norm() / (model.table - start).norm())
 
@@ -70,8 +70,8 @@ def test_twenty_fused_steps_match_autograd_and_adam(backend, small, layer, recdi
     assert update_error(small, settings, backend) < 1e-4
 
 
-@pytest.mark.parametrize("back_end", ["reference", "native", "emulated", "card"])
-def test_a_seed_gives_the_same_bits_with_any_number_of_threads(request, back_end, demo, small):
+@pytest.mark.parametrize("back_end", ["reference", "native", "emulated", "on_gpu"])
+def test_a_seed_is_bitwise_reproducible_with_any_number_of_threads(request, back_end, demo, small):
     backend, usual = request.getfixturevalue(back_end), torch.get_num_threads()
 
     def table_after_an_epoch(seed, threads):
@@ -97,7 +97,7 @@ def test_the_order_of_the_nodes_changes_no_bit(demo, native, monkeypatch):
 
     assert not torch.equal(plain._row_of, ordered._row_of)
     assert plain.epoch() == ordered.epoch()
-    assert torch.equal(plain.vectors(), ordered.vectors())
+    assert torch.equal(plain.embeddings(), ordered.embeddings())
 
 
 def test_nodes_of_one_community_end_up_together():
@@ -175,7 +175,7 @@ def test_a_notebooks_torch_settings_change_nothing(demo, native):
     ("settings", "message"),
     [
         ({"batch": 0}, "batch cannot be 0"),
-        ({"recdim": 6.5}, "whole number"),
+        ({"recdim": 6.5}, "an integer"),
         ({"layer": -1}, "from 0"),
         ({"lr": float("nan")}, "above 0"),
         ({"decay": "much"}, "0 or more"),

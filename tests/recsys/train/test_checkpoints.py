@@ -36,14 +36,14 @@ def during_step(number, action):
         signal.signal(signal.SIGINT, signal.default_int_handler),
     )
 
-    def descend(trainer, *arguments):
+    def step(trainer, *arguments):
         if trainer.steps + 1 == number:
             action()
         usual(trainer, *arguments)
 
     try:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Trainer, "_descend", descend)
+            patch.setattr(Trainer, "_backward_and_step", step)
             yield
     finally:
         signal.signal(signal.SIGINT, handler)
@@ -65,7 +65,7 @@ def disk_with_room_for(size):
 
 @pytest.mark.parametrize("options", [{}, {"patience": 0}, {"loss": "softmax", "negatives": 16}])
 @pytest.mark.parametrize("step", [1, STEPS, STEPS + 1, 3 * STEPS - 1, 4 * STEPS])
-def test_a_run_interrupted_in_any_step_resumes_to_the_same_bits(out, options, step):
+def test_a_run_interrupted_in_any_step_resumes_bitwise_identically(out, options, step):
     with during_step(step, ctrl_c):
         first = quick(shop(), epochs=4, out=out, **options)
 
@@ -97,7 +97,7 @@ def test_a_run_is_saved_at_intervals_even_inside_an_epoch(out):
     assert contents(quick(shop(), out=out, resume=True)) == contents(quick(shop()))
 
 
-@pytest.mark.parametrize("back_end", ["reference", "emulated", "card"])
+@pytest.mark.parametrize("back_end", ["reference", "emulated", "on_gpu"])
 def test_a_run_resumes_on_another_back_end(request, out, monkeypatch, back_end):
     backend, whole = request.getfixturevalue(back_end), quick(shop(), epochs=2, patience=0)
     quick(shop(), epochs=1, patience=0, out=out)

@@ -14,10 +14,9 @@ import nbkit
 from nbkit import NbkitError
 from nbkit.recsys.evaluate.evaluator import Evaluator
 from nbkit.recsys.train import launcher
-from nbkit.recsys.train.config import Settings
-from nbkit.recsys.train.launcher import team_of
+from nbkit.recsys.train.config import Run, Settings
+from nbkit.recsys.train.launcher import launch
 from nbkit.recsys.train.losses import trainer_for
-from nbkit.recsys.train.run import Run
 from support.libraries import CPU
 from support.processes import children_of
 
@@ -52,7 +51,7 @@ def bytes_of_tables(trainer):
 
 @pytest.fixture(scope="class", params=[2, 4])
 def ranks(request, native):
-    with team_of(Run(nproc=request.param), CPU) as ranks:
+    with launch(Run(nproc=request.param), CPU) as ranks:
         yield ranks
 
 
@@ -69,7 +68,7 @@ class TestAgainstOneRank:
             take_steps(trainer, 20)
 
         assert error_of_update(start, one.table(), many.table()) < 1e-4
-        torch.testing.assert_close(many.vectors(), one.vectors())
+        torch.testing.assert_close(many.embeddings(), one.embeddings())
         assert many.epoch() == pytest.approx(one.epoch(), rel=1e-5)
         assert bytes_of_tables(many) * recdim == bytes_of_tables(one) * (recdim // ranks.size)
 
@@ -94,16 +93,16 @@ class TestAgainstOneRank:
             take_steps(trainer, 3)
         torch.testing.assert_close(many.table(), one.table())
 
-    @pytest.mark.parametrize("judged", [1, 1200])
-    def test_scores_split_by_user_are_the_same(self, ranks, demo, native, judged):
-        vectors = trainer_for(demo, BPR, native, ranks).vectors().split(list(demo.train.shape))
-        alone = Evaluator(demo.train, demo.test, native, (5, 20), judged)
-        shared = Evaluator(demo.train, demo.test, native, (5, 20), judged, ranks)
+    @pytest.mark.parametrize("users", [1, 1200])
+    def test_scores_split_by_user_are_the_same(self, ranks, demo, native, users):
+        vectors = trainer_for(demo, BPR, native, ranks).embeddings().split(list(demo.train.shape))
+        alone = Evaluator(demo.train, demo.test, native, (5, 20), users)
+        shared = Evaluator(demo.train, demo.test, native, (5, 20), users, ranks)
 
         assert shared.vectors(*vectors) == pytest.approx(alone.vectors(*vectors), rel=1e-12)
 
-    def test_a_second_team_is_refused(self, ranks):
-        with pytest.raises(NbkitError, match="already belongs"), team_of(TWO, CPU):
+    def test_a_second_group_is_refused(self, ranks):
+        with pytest.raises(NbkitError, match="already belongs"), launch(TWO, CPU):
             pass
 
 
@@ -146,13 +145,13 @@ def test_a_dead_rank_ends_the_run_and_the_last_file_resumes(demo, native, tmp_pa
 
 def test_a_rank_that_cannot_start_is_named(monkeypatch):
     monkeypatch.setattr(launcher, "_CHILD", "raise SystemExit(3)")
-    with pytest.raises(NbkitError, match=r"Rank 1 has died.*status 3"), team_of(TWO, CPU):
+    with pytest.raises(NbkitError, match=r"Rank 1 has died.*status 3"), launch(TWO, CPU):
         pass
 
 
 def test_another_ranks_own_error_reaches_the_first(monkeypatch):
     monkeypatch.setattr(nbkit, "__version__", "0.0.0")
-    with pytest.raises(NbkitError, match=r"Rank 1: .* rank 0 has 0.0.0"), team_of(TWO, CPU):
+    with pytest.raises(NbkitError, match=r"Rank 1: .* rank 0 has 0.0.0"), launch(TWO, CPU):
         pass
 
 
@@ -173,7 +172,7 @@ def test_too_few_cards_are_refused_before_any_rank_starts(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     with (
         pytest.raises(NbkitError, match="sees 1 from cuda:1"),
-        team_of(TWO, torch.device("cuda:1")),
+        launch(TWO, torch.device("cuda:1")),
     ):
         pass
 
@@ -181,7 +180,7 @@ def test_too_few_cards_are_refused_before_any_rank_starts(monkeypatch):
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there are not two cards")
 @pytest.mark.parametrize("settings", [BPR, SOFTMAX], ids=["bpr", "softmax"])
 def test_two_cards_make_the_same_update_as_one(card, demo, settings):
-    with team_of(TWO, card.device) as ranks:
+    with launch(TWO, card.device) as ranks:
         one, many = trainer_for(demo, settings, card), trainer_for(demo, settings, card, ranks)
         start = one.table().cpu()
         for trainer in (one, many):

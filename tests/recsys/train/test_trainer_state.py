@@ -8,9 +8,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nbkit.recsys.lightgcn import initial_table
+from nbkit.recsys.train import initialization
 from nbkit.recsys.train import trainer as trainer_module
 from nbkit.recsys.train.config import LOSSES, SAMPLINGS, Settings
+from nbkit.recsys.train.initialization import initial_table
 from nbkit.recsys.train.losses import trainer_for
 
 
@@ -25,7 +26,7 @@ class Stop(Exception):
     stop=st.integers(1, 10),
     reordered=st.booleans(),
 )
-def test_a_run_resumes_to_the_same_bits(demo, native, loss, sampling, stop, reordered):
+def test_a_run_resumes_bitwise_identically(demo, native, loss, sampling, stop, reordered):
     chosen = Settings(loss=loss, sampling=sampling, batch=4096, recdim=8, negatives=32)
     whole, broken = (trainer_for(demo, chosen, native) for _ in range(2))
     expected, losses = [whole.epoch() for _ in range(2)], []
@@ -40,7 +41,7 @@ def test_a_run_resumes_to_the_same_bits(demo, native, loss, sampling, stop, reor
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(trainer_module, "CACHED_FLOATS", 0 if reordered else 2**30)
         patch.setattr(trainer_module, "SAMPLED_AT_ONCE", 2 * 4096)
-        patch.setattr(trainer_module, "MOVED_AT_ONCE", 1000)
+        patch.setattr(initialization, "MOVED_AT_ONCE", 1000)
         resumed = trainer_for(demo, chosen, native)
         resumed.restore(broken.state())
         for trainer in (resumed, broken):
@@ -52,8 +53,10 @@ def test_a_run_resumes_to_the_same_bits(demo, native, loss, sampling, stop, reor
 def test_a_table_drawn_in_blocks_is_the_readable_models(demo, reference, recdim, at_once):
     chosen = Settings(recdim=recdim, layer=0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trainer_module, "MOVED_AT_ONCE", at_once)
+        patch.setattr(initialization, "MOVED_AT_ONCE", at_once)
         table = trainer_for(demo, chosen, reference).table()
+    generator = torch.Generator().manual_seed(chosen.seed)
+    assert torch.equal(table, torch.empty_like(table).normal_(std=0.1, generator=generator))
     assert torch.equal(table, initial_table(demo, chosen))
 
 

@@ -101,7 +101,7 @@ def test_a_run_is_saved_at_intervals_even_inside_an_epoch(out):
 def test_a_run_resumes_on_another_back_end(request, out, monkeypatch, back_end):
     backend, whole = request.getfixturevalue(back_end), quick(shop(), epochs=2, patience=0)
     quick(shop(), epochs=1, patience=0, out=out)
-    monkeypatch.setattr(api, "backend_for", lambda *_: backend)
+    monkeypatch.setattr(api, "backend_for", lambda *_, **__: backend)
 
     resumed = quick(shop(), epochs=2, knn=False, out=out, resume=True)
 

@@ -7,7 +7,7 @@ import sys
 import torch
 
 from nbkit.backends import loader
-from nbkit.backends.ascend import choice as ascend
+from nbkit.backends.ascend import choice
 from nbkit.backends.contract import Backend
 from nbkit.backends.library import Library
 from nbkit.backends.native import Native
@@ -17,8 +17,9 @@ from nbkit.errors import NbkitError, fall_back
 from nbkit.ext.cache import Entry
 from nbkit.ext.recipe import Variant, cpu_target, recipe_for
 from nbkit.host import Host
+from nbkit.vendors import ascend
 
-_OWN_CHOOSERS = {"npu": ascend.choose}  # by torch's name for the device
+_OWN_CHOOSERS = {ascend.VENDOR.torch_device: choice.choose}
 _chosen: dict[tuple[torch.device, str, torch.dtype], Backend] = {}
 
 

@@ -8,9 +8,10 @@ import torch
 
 from nbkit.backends.devices import target_of
 from nbkit.backends.library import Library
+from nbkit.backends.selfcheck import check_library
 from nbkit.display.console import Console
 from nbkit.errors import Finding, NbkitError
-from nbkit.ext.builder import build
+from nbkit.ext.builder import SelfCheck, build
 from nbkit.ext.recipe import Variant, recipe_for
 from nbkit.host import Host
 
@@ -25,7 +26,8 @@ def load(device: torch.device, variant: Variant, console: Console, kind: type[Lo
     key = device, recipe.key
     if key not in _loaded:
         try:
-            _loaded[key] = kind(build(recipe, host, console).path, recipe.target.kind, device)
+            built = build(recipe, host, console, SelfCheck(check_library, device.index))
+            _loaded[key] = kind(built.path, recipe.target.kind, device)
         except NbkitError as failure:
             _loaded[key] = failure.finding
         except OSError as failure:

@@ -1,38 +1,79 @@
-"""Try a fresh library in the build's subprocess, before anyone loads it. cases.py has the cases."""
+"""Try a library in a subprocess, where a crash does no harm. cases.py has the cases.
+
+Commands hand these functions to that subprocess, so torch is imported only inside them.
+"""
 
 from __future__ import annotations
 
-import scipy.sparse as sp
-import torch
+import importlib
 
-from nbkit.backends.ascend import checks as ascend_checks
-from nbkit.backends.cases import SUITES, compare
-from nbkit.backends.devices import target_of
-from nbkit.backends.library import Library
-from nbkit.backends.native import Native
-from nbkit.csr import Csr
+from nbkit.display.console import Console
+from nbkit.errors import error
+from nbkit.ext.builder import BUILD_SECONDS, SelfCheck, build
+from nbkit.ext.recipe import Variant, recipe_for
+from nbkit.host import Host
+from nbkit.machine import Target
+from nbkit.survey import parse_device
+from nbkit.vendors import VENDORS, ascend
 
 
-def check_library(library: str, kind: str, arch: str, family: str, dtype: str) -> None:
-    if kind == "npu":
-        return ascend_checks.check_library(library, family)
-    if kind == "cpu":
+def check_library(path: str, target: Target, variant: Variant, index: int | None) -> None:
+    """Raise unless the library agrees with Reference on the device numbered `index`."""
+    import torch
+
+    from nbkit.backends import cases
+    from nbkit.backends.ascend import checks
+    from nbkit.backends.devices import target_of
+    from nbkit.backends.library import Library
+    from nbkit.backends.native import Native
+
+    vendor = VENDORS[target.kind]
+    if vendor.plugin:
+        importlib.import_module(vendor.plugin)
+    if target.kind == "cpu":
         torch.set_num_threads(2)  # enough to use OpenMP; more only spin on a busy machine
         device = torch.device("cpu")
     else:
-        gpus = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
-        matching = [gpu for gpu in gpus if target_of(gpu).arch == arch]
+        count = getattr(torch, vendor.torch_device).device_count()
+        asked = (torch.device(vendor.torch_device, n) for n in range(count) if index in (None, n))
+        matching = [device for device in asked if target_of(device).arch == target.arch]
         if not matching:
-            raise RuntimeError(f"torch {torch.__version__} sees no {arch} GPU")
+            raise RuntimeError(f"torch {torch.__version__} sees no {target.arch} device")
         device = matching[0]
-    compare(Native(Library(library, kind, device), getattr(torch, dtype)), SUITES[family])
+    if own := {ascend.VENDOR.kind: checks.check_library}.get(target.kind):
+        return own(path, device, variant.family)
+    backend = Native(Library(path, target.kind, device), getattr(torch, variant.dtype))
+    cases.compare(backend, cases.SUITES[variant.family])
 
 
-def add_vectors(library: str, kind: str, place: str) -> bool:
+def check_on_device(target: Target, place: str, host: Host, console: Console) -> None:
+    """Build the training kernels if need be, and run one on the torch device named `place`."""
+    check = SelfCheck(check_library, parse_device(place).index)
+    library = build(recipe_for(target, host), host, console, check).path
+    outcome = host.call(
+        add_vectors, BUILD_SECONDS, path=str(library), kind=target.kind, place=place
+    )
+    if not outcome.answer:
+        raise error(
+            "self-check-failed",
+            f"nbkit's kernel cannot add two vectors on {place}.",
+            f"If the device is neither busy nor full, delete {library.parent} and check again.",
+            error=outcome.last_error_line,
+        )
+
+
+def add_vectors(path: str, kind: str, place: str) -> bool:
     """x + z, as a product with the identity, on one device of several that share a library."""
+    import scipy.sparse as sp
+    import torch
+
+    from nbkit.backends.library import Library
+    from nbkit.backends.native import Native
+    from nbkit.csr import Csr
+
     device = torch.device(place)
     x, z = torch.arange(2 * 4096.0).view(2, 1024, 4)
     out = torch.empty_like(x, device=device)
     identity = Csr(sp.identity(len(x)), device)
-    Native(Library(library, kind, device)).spmm(identity, x.to(device), out, z.to(device))
+    Native(Library(path, kind, device)).spmm(identity, x.to(device), out, z.to(device))
     return torch.equal(out.cpu(), x + z)

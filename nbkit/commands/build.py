@@ -5,18 +5,16 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from nbkit.backends.selfcheck import check_library
 from nbkit.commands import build_files
 from nbkit.commands.options import Result, add_arch, add_device
 from nbkit.display.console import Console
 from nbkit.display.report import Report, Table
-from nbkit.errors import error, fall_back
-from nbkit.ext.builder import Library, build
-from nbkit.ext.recipe import Variant, cpu_target, recipe_for, target_for
+from nbkit.errors import error
+from nbkit.ext.builder import BuiltLibrary, SelfCheck, build
+from nbkit.ext.recipe import choose_target, operator_variants, recipe_for
 from nbkit.ext.sources import DTYPES
-from nbkit.ext.toolchains import toolchain_for
 from nbkit.host import Host
-from nbkit.machine import DeviceChoice, Target
-from nbkit.survey import select, survey
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -41,15 +39,15 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         remedy = "Name one, as in `nbkit build add.hip`."
         raise error("bad-option", "Those options are for files, and none is named.", remedy)
     host = Host()
-    target, present = _target(host, options.device, options.arch)
-    # All the recipes first, so that one which cannot be had is refused before minutes are spent.
+    target, present = choose_target(host, options.device, options.arch)
+    dtypes = [] if options.operators is None else options.operators or ["float32"]
+    check = SelfCheck(check_library, options.device.index) if present else None
+    # All the recipes first, so that an unavailable one is refused before minutes are spent.
     recipe = recipe_for(target, host)
-    dtypes = [] if options.operators is None else dict.fromkeys(options.operators or ["float32"])
-    families = toolchain_for(target.kind).families
-    others = [recipe_for(target, host, Variant(f, dtype)) for dtype in dtypes for f in families]
+    others = [recipe_for(target, host, variant) for variant in operator_variants(target, dtypes)]
 
-    library = build(recipe, host, console, check=present)
-    operators = {other.variant: build(other, host, console, check=present) for other in others}
+    library = build(recipe, host, console, check)
+    operators = {other.variant: build(other, host, console, check) for other in others}
     rows = [
         ("library", library.path),
         ("from", _origin(library)),
@@ -65,25 +63,14 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     return summary, Report(Table(f"The {target.kind} kernels for {target.arch} are ready", rows))
 
 
-def _origin(library: Library) -> str:
+def _origin(library: BuiltLibrary) -> str:
     return "the cache" if library.cached else f"source, in {library.seconds:.1f} s"
 
 
-def _fields(library: Library) -> dict[str, Any]:
+def _fields(library: BuiltLibrary) -> dict[str, Any]:
     return {
         "path": str(library.path),
         "cached": library.cached,
         "checked": library.checked,
         "seconds": library.seconds,
     }
-
-
-def _target(host: Host, choice: DeviceChoice, arch: str | None) -> tuple[Target, bool]:
-    """What to build for, and whether such a device is here to try it on."""
-    if choice.kind == "cpu" and not arch:
-        return cpu_target(), True
-    machine = survey(host, compilers=False)
-    selection = select(machine, choice, card_needed=False, arch=arch)
-    if selection.passed_over:
-        fall_back(selection.passed_over, "Building for the CPU.")
-    return target_for(machine, selection, arch), not arch

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from nbkit.backends.selfcheck import check_on_device
 from nbkit.commands.options import Result, add_device
 from nbkit.display.console import Console
 from nbkit.display.report import Report
@@ -37,7 +38,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     if options.full and not on_torch:
         raise not_installed("torch")
     more: list[Any] = []
-    if not check_kernels(selection, on_torch, host, console) and not options.full:
+    if not check_kernels(selection, on_torch, check_on_device, host, console) and not options.full:
         more.append(
             "`nbkit check --full` also tries the graph operators."
             if on_torch

@@ -10,32 +10,41 @@ import re
 import shutil
 import tempfile
 import time
-from dataclasses import asdict, astuple, dataclass, replace
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from nbkit.display.console import SILENT, Console
 from nbkit.errors import NbkitError, error, fall_back, not_installed
+from nbkit.ext import worker
 from nbkit.ext.cache import LIBRARY, Entry
-from nbkit.ext.recipe import TRAINING, Recipe
+from nbkit.ext.recipe import TRAINING, Recipe, Variant
 from nbkit.ext.toolchains import toolchain_for
-from nbkit.ext.worker import COMPILED
 from nbkit.host import Host, Outcome
+from nbkit.machine import Target
 
 BUILD_SECONDS = 600
-SELF_CHECK = (
-    "nbkit.backends.selfcheck"  # named, not imported: it runs in the worker and needs torch
-)
 
 
 @dataclass(frozen=True)
-class Library:
+class SelfCheck:
+    """How the worker tries a library: `function(path, target, variant, index)` raises if wrong."""
+
+    function: Callable[[str, Target, Variant, int | None], None]
+    index: int | None = None  # of the device; None for any of the right architecture
+
+
+@dataclass(frozen=True)
+class BuiltLibrary:
     path: Path
     cached: bool
     checked: bool
     seconds: float
 
 
-def build(recipe: Recipe, host: Host, console: Console = SILENT, check: bool = True) -> Library:
+def build(
+    recipe: Recipe, host: Host, console: Console = SILENT, check: SelfCheck | None = None
+) -> BuiltLibrary:
     """The library for `recipe`. With `check` it has agreed with Reference on its device."""
     start = time.perf_counter()
     entry = Entry(host.cache_dir() / "kernels", recipe.key)
@@ -48,14 +57,17 @@ def build(recipe: Recipe, host: Host, console: Console = SILENT, check: bool = T
                 if not cached:
                     _build(entry, recipe, host, console, check)
         if check and not entry.is_checked():
-            _work(entry, recipe, host, entry.library, compile_=False, check=True)
+            _work(entry, recipe, host, entry.library, compile_=False, check=check)
             entry.mark_checked()
     except OSError as failure:
         raise unusable(entry.root, str(failure)) from None
-    return Library(entry.library, cached, check or entry.is_checked(), time.perf_counter() - start)
+    checked = bool(check) or entry.is_checked()
+    return BuiltLibrary(entry.library, cached, checked, time.perf_counter() - start)
 
 
-def _build(entry: Entry, recipe: Recipe, host: Host, console: Console, check: bool) -> None:
+def _build(
+    entry: Entry, recipe: Recipe, host: Host, console: Console, check: SelfCheck | None
+) -> None:
     for package in ("torch", "numpy"):
         if importlib.util.find_spec(package) is None:
             raise not_installed(package)
@@ -75,17 +87,24 @@ def _build(entry: Entry, recipe: Recipe, host: Host, console: Console, check: bo
 
 
 def _work(
-    entry: Entry, recipe: Recipe, host: Host, library: Path, *, compile_: bool, check: bool
+    entry: Entry,
+    recipe: Recipe,
+    host: Host,
+    library: Path,
+    *,
+    compile_: bool,
+    check: SelfCheck | None,
 ) -> None:
     outcome = host.call(
-        "nbkit.ext.worker:work",
+        worker.work,
         BUILD_SECONDS,
         # A C interface has no C++ ABI to check, and LC_ALL keeps the word "error" in English.
         {"TORCH_DONT_CHECK_COMPILER_ABI": "1", "LC_ALL": "C.UTF-8"},
         recipe.activation,
         library=str(library),
-        build=asdict(replace(recipe, sources={})) if compile_ else None,
-        check=[SELF_CHECK, *astuple(recipe.target), *astuple(recipe.variant)] if check else None,
+        recipe=asdict(replace(recipe, sources={})),
+        compile_=compile_,
+        check=check and (check.function.__module__, check.function.__name__, check.index),
     )
     if not outcome.answer:
         raise _failure(entry, recipe, outcome)
@@ -98,12 +117,12 @@ def _failure(entry: Entry, recipe: Recipe, outcome: Outcome) -> NbkitError:
     except OSError as failure:
         log = f"not saved ({failure})"
     kind = recipe.target.kind
-    if COMPILED in outcome.output:
+    if worker.COMPILED in outcome.output:
         return error(
             "self-check-failed",
             f"The {kind} kernels compiled, but failed their self-check and are not used.",
             f"Run `nbkit check --device {kind}`. If that passes, try another compiler "
-            "(CXX, CUDA_HOME, ROCM_PATH) and report the log.",
+            "(CXX, CUDA_HOME, ROCM_PATH) and attach the log to a bug report.",
             error=outcome.last_error_line,
             log=log,
         )

@@ -3,48 +3,38 @@
 from __future__ import annotations
 
 import platform
+from collections.abc import Iterable
 
-from nbkit.errors import error
+from nbkit.errors import error, fall_back
 from nbkit.ext.sources import SOURCES, TRAINING, Variant
 from nbkit.ext.toolchains import no_kernels, toolchain_for
 from nbkit.ext.toolchains.contract import Recipe
 from nbkit.ext.toolchains.cpu import CPU_FLAGS
 from nbkit.host import Host
-from nbkit.machine import Machine, Target
-from nbkit.survey import Selection
+from nbkit.machine import DeviceChoice, Target
+from nbkit.survey import select, survey, target_for
 
-__all__ = [
-    "CPU_FLAGS",
-    "SOURCES",
-    "TRAINING",
-    "Recipe",
-    "Variant",
-    "cpu_target",
-    "recipe_for",
-    "target_for",
-]
+__all__ = ["CPU_FLAGS", "SOURCES", "TRAINING", "Recipe", "Variant"]
 
 
 def cpu_target() -> Target:
     return Target("cpu", platform.machine())
 
 
-def target_for(machine: Machine, selection: Selection, arch: str | None) -> Target:
-    """The architecture that was named, else the card's."""
-    if selection.kind == "cpu":
-        return cpu_target()
-    if found := arch or next((card.arch for card in selection.cards), None):
-        return Target(selection.kind, found)
-    example = toolchain_for(selection.kind).example_arch
-    trouble = next(
-        (f for f in machine.findings if f.evidence.get("device") == selection.kind), None
-    )
-    raise error(
-        "no-device",
-        "There is no card here to read the architecture from.",
-        f"Name it, as in `--arch {example}`.",
-        **({"cause": f"{trouble.summary} {trouble.remedy}"} if trouble else {}),
-    )
+def choose_target(host: Host, choice: DeviceChoice, arch: str | None) -> tuple[Target, bool]:
+    """What to build for, and whether such a device is here to try it on."""
+    if choice.kind == "cpu" and not arch:
+        return cpu_target(), True
+    machine = survey(host, compilers=False)
+    selection = select(machine, choice, device_needed=False, arch=arch)
+    if selection.passed_over:
+        fall_back(selection.passed_over, "Building for the CPU.")
+    return target_for(machine, selection, arch), not arch
+
+
+def operator_variants(target: Target, dtypes: Iterable[str]) -> list[Variant]:
+    families = toolchain_for(target.kind).families
+    return [Variant(family, dtype) for dtype in dict.fromkeys(dtypes) for family in families]
 
 
 def recipe_for(target: Target, host: Host, variant: Variant = TRAINING) -> Recipe:

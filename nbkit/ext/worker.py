@@ -2,7 +2,7 @@
 
 The device compiler is called directly, and cpp_extension.load compiles the host code and links.
 load() cannot take .cu files beside a CPU-only torch, so this way a login node and CI build
-exactly what a machine with a card does.
+exactly what a machine with a GPU does.
 """
 
 from __future__ import annotations
@@ -24,15 +24,17 @@ COMPILED = "nbkit: compiled"  # in the log, divides the build from the self-chec
 LINK_FLAGS = ["-Wl,--as-needed"]
 
 
-def work(library: str, build: dict[str, Any] | None, check: list[str] | None) -> bool:
-    """Build `library` from the sources beside it, then run the `check`, each if given."""
-    if build:
-        parts = {"target": Target(**build["target"]), "variant": Variant(**build["variant"])}
-        _compile(Path(library).parent, Recipe(**{**build, **parts}))
+def work(
+    library: str, recipe: dict[str, Any], compile_: bool, check: tuple[str, str, int | None] | None
+) -> bool:
+    """Build `library` from the sources beside it, then run the `check`, each if asked to."""
+    target, variant = Target(**recipe["target"]), Variant(**recipe["variant"])
+    if compile_:
+        _compile(Path(library).parent, Recipe(**{**recipe, "target": target, "variant": variant}))
     log(COMPILED)
     if check:
-        module, *target = check
-        importlib.import_module(module).check_library(library, *target)
+        module, function, index = check
+        getattr(importlib.import_module(module), function)(library, target, variant, index)
     return True
 
 

@@ -18,8 +18,9 @@ from nbkit import FallbackWarning, NbkitError
 from nbkit.backends.cases import compare
 from nbkit.backends.library import Library
 from nbkit.backends.native import Native
+from nbkit.backends.selfcheck import check_library
 from nbkit.ext import recipe as recipes
-from nbkit.ext.builder import build
+from nbkit.ext.builder import SelfCheck, build
 from nbkit.ext.cache import Entry
 from nbkit.ext.recipe import cpu_target, recipe_for
 from nbkit.ext.toolchains.cuda import NVCC_FLAGS, gencode
@@ -28,6 +29,7 @@ from nbkit.machine import Target
 from support import interruptible, nbkit_command, nbkit_json, need, script, shell, wait_for
 from support.libraries import CPU
 
+CHECK = SelfCheck(check_library)
 BUILD = [sys.executable, "-m", "nbkit", "build", "--device", "cpu", "--json"]
 TRAIN = ["train", "--epochs", 1, "--device", "cpu"]
 
@@ -60,7 +62,7 @@ def edited(recipe, file, old, new):
 def test_a_cache_hit_starts_no_program(warm_cache, monkeypatch):
     monkeypatch.delattr(subprocess, "Popen")
 
-    library = build(cpu_recipe(), Host())
+    library = build(cpu_recipe(), Host(), check=CHECK)
 
     assert (library.cached, library.checked, library.path) == (True, True, warm_cache.library)
 
@@ -190,8 +192,8 @@ def test_training_rebuilds_a_damaged_entry(warm_cache):
 def test_a_library_built_without_its_device_is_checked_before_use(warm_cache):
     (warm_cache.folder / "checked").unlink()
 
-    assert not build(cpu_recipe(), Host(), check=False).checked
-    assert build(cpu_recipe(), Host()).cached
+    assert not build(cpu_recipe(), Host()).checked
+    assert build(cpu_recipe(), Host(), check=CHECK).cached
     assert warm_cache.is_checked()
 
 
@@ -237,7 +239,7 @@ def test_a_compile_error_shows_its_first_line_and_the_log(cache):
     recipe = edited(cpu_recipe(), "cpu/top_k.cpp", "kStrip = 64", "kStrip = sixty_four")
 
     with pytest.raises(NbkitError) as raised:
-        build(recipe, Host())
+        build(recipe, Host(), check=CHECK)
 
     evidence = raised.value.finding.evidence
     assert re.match(r"csrc/cpu/top_k.cpp:\d+:\d+: error: .*sixty_four", evidence["error"])
@@ -256,12 +258,12 @@ def test_a_library_that_is_wrong_or_crashes_is_never_published(cache, old, new, 
     recipe = edited(cpu_recipe(), "cpu/spmm.cpp", old, new)
 
     with pytest.raises(NbkitError, match=f"(?s)self-check.*{words}"):
-        build(recipe, Host())
+        build(recipe, Host(), check=CHECK)
 
     assert not (cache / recipe.key).exists()
 
 
-def test_nvcc_builds_the_cuda_library_with_no_card():
+def test_nvcc_builds_the_cuda_library_with_no_gpu():
     need("nvcc")
 
     result = nbkit_json("build", "--device", "cuda", "--arch", "sm_80")
@@ -271,8 +273,8 @@ def test_nvcc_builds_the_cuda_library_with_no_card():
         assert not result["checked"]
         with pytest.raises(NbkitError, match=r"(?s)could not be started.*(driver|device)"):
             compare(Native(Library(result["path"], "cuda", CPU)))
-        with pytest.raises(NbkitError, match="sees no sm_80 card"):
-            build(recipe_for(Target("cuda", "sm_80"), Host()), Host())
+        with pytest.raises(NbkitError, match="sees no sm_80 device"):
+            build(recipe_for(Target("cuda", "sm_80"), Host()), Host(), check=CHECK)
 
 
 def test_no_cuda_kernel_spills_registers_or_draws_a_warning(tmp_path):
@@ -285,13 +287,13 @@ def test_no_cuda_kernel_spills_registers_or_draws_a_warning(tmp_path):
     assert set(re.findall(r"(\d+) bytes spill", done.stderr)) == {"0"}
 
 
-def test_a_card_too_old_for_nvcc_is_refused_in_nvccs_words():
+def test_a_gpu_too_old_for_nvcc_is_refused_in_nvccs_words():
     need("nvcc")
     done = nbkit_command("build", "--arch", "sm_20")
     assert re.search(r"nvcc fatal.*Unsupported gpu architecture", done.stderr)
 
 
-def test_a_card_newer_than_nvcc_gets_ptx():
+def test_a_gpu_newer_than_nvcc_gets_ptx():
     assert gencode("sm_89", [75, 80, 89, 90]) == "-gencode=arch=compute_89,code=sm_89"
     assert gencode("sm_120", [75, 80, 89, 90]) == "-gencode=arch=compute_90,code=compute_90"
 

@@ -21,33 +21,33 @@ from nbkit.machine import DeviceChoice, Target
 from nbkit.survey import select
 from support import here, need, script, shell
 from support.libraries import CPU, Emulated, compile_emulated, with_fault
-from support.machines import CLUSTER, RecordedHost, machine, pretend_dtk, pretend_rocminfo
+from support.machines import CLUSTER, SimulatedHost, machine, mock_dtk, mock_rocminfo
 
-no_card = pytest.mark.skipif(Path("/dev/kfd").exists(), reason="there is a card here")
+no_gpu = pytest.mark.skipif(Path("/dev/kfd").exists(), reason="there is a GPU here")
 
 
 def targets_in(library):
     return set(re.findall(rb"hipv\d-amdgcn-amd-amdhsa--(\w+)", Path(library).read_bytes()))
 
 
-def assert_it_finds_no_card(library, kind):
+def assert_it_finds_no_gpu(library, kind):
     with pytest.raises(NbkitError, match=r"(?s)could not be started.*[Dd]evice"):
         compare(Native(Library(library, kind, CPU)))
 
 
-@no_card
+@no_gpu
 @pytest.mark.parametrize("arch", ["gfx90a", "gfx1030"])
-def test_hipcc_builds_for_a_card_that_is_not_here(arch):
+def test_hipcc_builds_for_a_gpu_that_is_not_here(arch):
     need("hipcc")
 
     result = here("build", "--arch", arch)
 
     assert (result["device"], result["checked"], result["warnings"]) == ("rocm", False, [])
     assert targets_in(result["path"]) == {arch.encode()}
-    assert_it_finds_no_card(result["path"], "rocm")
+    assert_it_finds_no_gpu(result["path"], "rocm")
 
 
-@no_card
+@no_gpu
 def test_the_operators_are_built_ahead_too():
     need("hipcc")
 
@@ -62,9 +62,9 @@ def test_the_operators_are_built_ahead_too():
             cases.compare(operators, cases.SUITES[family])
 
 
-@no_card
+@no_gpu
 def test_dtk_is_set_up_for_the_build_and_goes_into_the_rpath(tmp_path, monkeypatch):
-    dtk = pretend_dtk(tmp_path / "my dtk $1", monkeypatch)
+    dtk = mock_dtk(tmp_path / "my dtk $1", monkeypatch)
 
     result = here("build", "--arch", "gfx906")
 
@@ -73,39 +73,39 @@ def test_dtk_is_set_up_for_the_build_and_goes_into_the_rpath(tmp_path, monkeypat
     linked = shell(need("readelf"), "-d", result["path"]).stdout
     assert re.search(rf"\(RPATH\).*{re.escape(str(dtk))}/hip/lib", linked)
     assert "libtorch" not in linked
-    assert_it_finds_no_card(result["path"], "dcu")
+    assert_it_finds_no_gpu(result["path"], "dcu")
 
 
-@no_card
+@no_gpu
 def test_an_architecture_that_hipcc_lacks_is_refused_in_its_words():
     need("hipcc")
     with pytest.raises(NbkitError, match=r"(?s)did not compile.*gfx999.*ROCM_PATH"):
         here("build", "--arch", "gfx999")
 
 
-@no_card
+@no_gpu
 @pytest.mark.parametrize("kind", ["rocm", "dcu"])
-def test_with_no_card_and_no_arch_nothing_is_guessed(kind):
+def test_with_no_gpu_and_no_arch_nothing_is_guessed(kind):
     with pytest.raises(NbkitError, match="--arch gfx906"):
         here("build", "--device", kind)
     with pytest.raises(NbkitError, match=r"architecture|hipcc"):
         recipe_for(Target(kind, ""), Host())
 
 
-@no_card
-def test_check_builds_for_the_card_that_torch_describes(tmp_path, monkeypatch):
+@no_gpu
+def test_check_builds_for_the_gpu_that_torch_describes(tmp_path, monkeypatch):
     need("hipcc")
-    pretend_rocminfo(tmp_path, monkeypatch, "ROCk", "gfx1030")
-    card = {"device": "cuda:0", "name": "MI210", "framework": "torch 2", "passed": []}
-    card["properties"] = {"gcnArchName": "gfx90a:sramecc+:xnack-", "major": "9", "minor": "0"}
-    found = {"devices": [card], "needs_activation": False}
+    mock_rocminfo(tmp_path, monkeypatch, "ROCk", "gfx1030")
+    gpu = {"device": "cuda:0", "name": "MI210", "framework": "torch 2", "passed": []}
+    gpu["arch"] = "gfx90a"
+    found = {"devices": [gpu], "needs_activation": False}
     monkeypatch.setattr(check, "check_device", lambda *_: found)
 
-    with pytest.raises(FallbackWarning, match="sees no gfx90a card"):  # the real self-check
+    with pytest.raises(FallbackWarning, match="sees no gfx90a device"):  # the real self-check
         here("check", "--device", "rocm")
 
 
-@no_card
+@no_gpu
 @pytest.mark.parametrize(
     ("module", "facts", "target"),
     [
@@ -114,8 +114,8 @@ def test_check_builds_for_the_card_that_torch_describes(tmp_path, monkeypatch):
         ("hygon", {}, Target("dcu", "gfx906")),  # an old torch
     ],
 )
-def test_the_target_comes_from_the_card(tmp_path, monkeypatch, module, facts, target):
-    pretend_rocminfo(tmp_path, monkeypatch, module, "gfx906")
+def test_the_target_comes_from_the_gpu(tmp_path, monkeypatch, module, facts, target):
+    mock_rocminfo(tmp_path, monkeypatch, module, "gfx906")
     if module == "hygon":
         script(tmp_path / "hy-smi", "")
     monkeypatch.setattr(torch.version, "hip", "6.3.0")
@@ -124,7 +124,7 @@ def test_the_target_comes_from_the_card(tmp_path, monkeypatch, module, facts, ta
     assert devices.target_of(torch.device("cuda", 0)) == target
 
 
-@no_card
+@no_gpu
 def test_hipcc_alone_leaves_the_choice_of_device_as_it_was(monkeypatch):
     need("rocminfo")
     monkeypatch.setenv("NBKIT_STRICT", "1")
@@ -146,7 +146,7 @@ DTKS = {f"{CLUSTER}/dtk-{v}/hip/bin/hipcc": "" for v in ("24.04.1", "25.04.4", "
 def test_the_dtk_is_torchs_then_the_named_then_the_newest(torch_version, named, chosen):
     variables = {"ROCM_PATH": f"{CLUSTER}/dtk-{named}"} if named else {}
     programs = {**DTKS, "g++": ""}
-    host = RecordedHost(programs=programs, variables=variables, packages={"torch": torch_version})
+    host = SimulatedHost(programs=programs, variables=variables, packages={"torch": torch_version})
 
     recipe = recipe_for(Target("dcu", "gfx928"), host)
 
@@ -157,9 +157,9 @@ def test_the_dtk_is_torchs_then_the_named_then_the_newest(torch_version, named, 
 
 def test_each_vendors_kernels_need_that_vendors_compiler():
     with pytest.raises(NbkitError, match="No DTK"):
-        recipe_for(Target("dcu", "gfx906"), RecordedHost(programs={"hipcc": "", "g++": ""}))
+        recipe_for(Target("dcu", "gfx906"), SimulatedHost(programs={"hipcc": "", "g++": ""}))
     with pytest.raises(NbkitError, match="hipcc, was not found"):
-        recipe_for(Target("rocm", "gfx906"), RecordedHost(programs={**DTKS, "g++": ""}))
+        recipe_for(Target("rocm", "gfx906"), SimulatedHost(programs={**DTKS, "g++": ""}))
 
 
 def test_an_architecture_alone_means_a_dcu_where_there_is_only_dtk():

@@ -11,17 +11,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbkit import NbkitError
-from nbkit.commands.build_files import _only_card
 from nbkit.ext.user import functions
-from nbkit.ext.user.builder import Source
+from nbkit.ext.user.runner import only_device
+from nbkit.ext.user.sources import Source
 from support import ROOT, here, in_ipython, need, script, shell
-from support.machines import RecordedHost, pretend_dtk, pretend_rocminfo, smi_table
+from support.machines import SimulatedHost, mock_dtk, mock_rocminfo, smi_table
 
 PAGE = (ROOT / "docs/own-kernels.md").read_text()
 QUERY, ADDITION, SCALE, CALL = re.findall(r"```(?:cpp|python)\n(.*?)```", PAGE, re.DOTALL)
 
-no_card = pytest.mark.skipif(
-    Path("/dev/kfd").exists() or Path("/dev/nvidiactl").exists(), reason="there is a card here"
+no_gpu = pytest.mark.skipif(
+    Path("/dev/kfd").exists() or Path("/dev/nvidiactl").exists(), reason="there is a GPU here"
 )
 
 
@@ -37,24 +37,24 @@ def write(name, text):
     return name
 
 
-@no_card
+@no_gpu
 def test_the_device_query_is_one_cell(tmp_path, monkeypatch):
-    """rocminfo names a card, and the real runtime then finds none."""
+    """rocminfo names a GPU, and the real runtime then finds none."""
     need("hipcc")
-    pretend_rocminfo(tmp_path, monkeypatch, "ROCk", "gfx90a")
+    mock_rocminfo(tmp_path, monkeypatch, "ROCk", "gfx90a")
 
     said = in_ipython(QUERY)
 
     assert "Compiling cell.cpp for gfx90a" in said
-    assert re.search(r"no card: .*[Dd]evice", said)
+    assert re.search(r"no GPU: .*[Dd]evice", said)
     assert "The program failed: it ended with status 1" in said
     assert "success [True, False]\nimported []" in said
     assert not re.search("Traceback|warning", said)
 
 
-@no_card
+@no_gpu
 def test_a_login_node_builds_a_program_that_finds_dtk_by_itself(tmp_path, monkeypatch):
-    dtk = pretend_dtk(tmp_path / "my dtk", monkeypatch)
+    dtk = mock_dtk(tmp_path / "my dtk", monkeypatch)
 
     result = here("build", write("my add's.cpp", ADDITION), "--arch", "gfx906", "-o", "add")
 
@@ -64,7 +64,7 @@ def test_a_login_node_builds_a_program_that_finds_dtk_by_itself(tmp_path, monkey
     assert re.match(r"HIP says: .*[Dd]evice", shell("./add").stdout)
 
 
-@no_card
+@no_gpu
 def test_the_vector_addition_is_cuda_after_a_renaming(tmp_path, monkeypatch, capsys):
     need("nvcc")
     script(tmp_path / "nvidia-smi", f"echo '{smi_table(['A100'], '580.1')}'")
@@ -90,7 +90,7 @@ extern "C" int launch(float* x) { clear<<<1, 4>>>(x); return last_error(); }
 """
 
 
-@no_card
+@no_gpu
 @pytest.mark.parametrize(
     ("compiler", "arch", "statuses"),
     [("hipcc", "gfx1030", {100, 101}), ("nvcc", "sm_80", {35, 100})],
@@ -102,7 +102,7 @@ def test_one_source_is_a_library_for_either_vendor(compiler, arch, statuses):
 
     assert result["functions"] == ["int launch(float* x)"]
     loaded = functions.load(result["path"], result["functions"], result["device"])
-    assert loaded["launch"](None) in statuses  # the runtime's own word for no card
+    assert loaded["launch"](None) in statuses  # the runtime's own word for no GPU
 
 
 def test_a_cell_defines_its_functions_and_running_it_again_replaces_them():
@@ -160,9 +160,9 @@ def test_what_goes_wrong_is_said(source, code, words):
 @pytest.mark.parametrize(
     ("visible", "index", "mask"), [(None, 1, "1"), ("4,6", 1, "6"), ("4", 1, "")]
 )
-def test_a_numbered_card_is_counted_among_the_visible_ones(visible, index, mask):
-    host = RecordedHost(variables={"HIP_VISIBLE_DEVICES": visible} if visible else {})
-    assert _only_card(host, "dcu", index) == {"HIP_VISIBLE_DEVICES": mask}
+def test_a_numbered_gpu_is_counted_among_the_visible_ones(visible, index, mask):
+    host = SimulatedHost(variables={"HIP_VISIBLE_DEVICES": visible} if visible else {})
+    assert only_device(host, "dcu", index) == {"HIP_VISIBLE_DEVICES": mask}
 
 
 def test_no_run_runs_nothing():
@@ -170,7 +170,7 @@ def test_no_run_runs_nothing():
     assert (result["ran"], shell(result["path"]).returncode) == (False, 3)
 
 
-@no_card
+@no_gpu
 @pytest.mark.parametrize(
     ("words", "said"),
     [

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import importlib
 
 import torch
 
 from nbkit.backends import cases
 from nbkit.backends.ascend.autotuner import Autotuner
-from nbkit.backends.ascend.launcher import Launcher, npu
+from nbkit.backends.ascend.launcher import Launcher
 from nbkit.backends.ascend.native import AscendC
 from nbkit.backends.ascend.vendor import TorchNpu
 from nbkit.errors import error
@@ -25,10 +24,9 @@ CASES = {
 }
 
 
-def check_library(library: str, kernel: str) -> None:
+def check_library(library: str, device: torch.device, kernel: str) -> None:
     """Runs in the build's subprocess, where a kernel that hangs or faults harms nobody."""
-    importlib.import_module("torch_npu")
-    compare(Launcher(library, "npu", torch.device("npu", npu().current_device())), kernel)
+    compare(Launcher(library, "npu", device), kernel)
 
 
 def compare(launcher: Launcher, kernel: str) -> None:

@@ -1,5 +1,5 @@
 // The scalar arithmetic that the CPU and GPU kernels share, so that they cannot drift apart.
-// nbkit/ops/reference.py is the same in plain torch.
+// backends/reference.py is the same in plain torch.
 #pragma once
 
 #include <math.h>

@@ -14,6 +14,7 @@ TOOLCHAINS = {
     "dcu": hip.TOOLCHAIN,
     "npu": ascend.TOOLCHAIN,
 }
+DRIVERS = {kind: toolchain.driver for kind, toolchain in TOOLCHAINS.items() if toolchain.driver}
 
 
 def toolchain_for(kind: str) -> Toolchain:
@@ -23,9 +24,9 @@ def toolchain_for(kind: str) -> Toolchain:
 
 
 def no_kernels(kind: str, which: str = "kernels") -> NbkitError:
-    card = VENDORS[kind].card if kind in VENDORS else f"{kind} device"
+    name = VENDORS[kind].name if kind in VENDORS else f"{kind} device"
     return error(
         "no-kernels",
-        f"This release has no compiled {which} for the {card}.",
-        "Nothing needs mending: plain torch gives the same results, more slowly.",
+        f"This release has no compiled {which} for the {name}.",
+        "Nothing needs fixing: plain torch gives the same results, more slowly.",
     )

@@ -55,6 +55,5 @@ TOOLCHAIN = Toolchain(
     "Point ASCEND_HOME_PATH at a whole CANN toolkit, or else report the log.",
     compile_device,
     supports=lambda variant: variant in (TRAINING, *map(Variant, KERNELS)),
-    example_arch="910b",
     families=KERNELS,
 )

@@ -62,7 +62,6 @@ class Toolchain:
     # The recipe comes without its sources.
     compile_device: Callable[[Recipe], list[str]] = lambda recipe: []
     supports: Callable[[Variant], bool] = lambda variant: True
-    example_arch: str = ""  # for messages that ask for --arch
     families: tuple[str, ...] = OPERATOR_FAMILIES
     driver: Callable[[Target, Host], Driver] | None = None
 

@@ -61,18 +61,17 @@ def _library_folders(host: Host, command: list[str]) -> list[str]:
 
 
 def gencode(arch: str, known: list[int]) -> str:
-    """Machine code for `arch`; for a card newer than nvcc, PTX that the driver compiles."""
+    """Machine code for `arch`; for a GPU newer than nvcc, PTX that the driver compiles."""
     level = int(arch.removeprefix("sm_"))
     older = [other for other in known if other < level]
-    if level in known or not older:  # a card too old for this nvcc is refused in its own words
+    if level in known or not older:  # a GPU too old for this nvcc is refused in its own words
         return f"-gencode=arch=compute_{level},code=sm_{level}"
     return f"-gencode=arch=compute_{max(older)},code=compute_{max(older)}"
 
 
 TOOLCHAIN = Toolchain(
     recipe,
-    "Set CUDA_HOME to a toolkit that supports this card, and CXX to a g++ it accepts.",
+    "Set CUDA_HOME to a toolkit that supports this GPU, and CXX to a g++ it accepts.",
     compile_device,
-    example_arch="sm_90",
     driver=driver,
 )

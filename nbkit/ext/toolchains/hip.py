@@ -10,7 +10,7 @@ from nbkit.ext.sources import Variant, sources_of
 from nbkit.ext.toolchains.contract import Driver, Recipe, Toolchain, rpath, run
 from nbkit.host import Host
 from nbkit.machine import Target, Toolkit
-from nbkit.vendors import amd, cpu, hygon
+from nbkit.vendors import VENDORS, amd, cpu
 
 HIPCC_FLAGS = ["-x", "hip", "-O3", "-std=c++17", "-fPIC"]
 # Where torch's wheels keep a HIP runtime of their own, under site-packages.
@@ -52,22 +52,25 @@ def driver(target: Target, host: Host) -> Driver:
 
 
 def _offload_arch(target: Target) -> str:
-    """Without this flag hipcc succeeds, for a card of its own choosing."""
+    """Without this flag hipcc succeeds, for a GPU of its own choosing."""
     if not target.arch:
-        summary = "The card does not say what its architecture is."
+        summary = "The GPU does not say what its architecture is."
         raise error("no-device", summary, "Run `nbkit doctor`; rocminfo should list a gfx name.")
     return f"--offload-arch={target.arch}"
 
 
 def _toolkit(target: Target, host: Host) -> Toolkit:
-    return hygon.compiler_toolkit(host) if target.kind == "dcu" else amd.compiler_toolkit(host)
+    find = VENDORS[target.kind].compiler_toolkit
+    assert find, "a vendor that uses HIP says where its hipcc is"
+    return find(host)
 
 
 def _activation(toolkit: Toolkit) -> str:
     """The vendor's own script has the last word."""
     exports = [f"export {name}={value}" for name, value in amd.HIPCC_VARIABLES.items()]
     # ROCm needs only the rpath, and its libraries on the loader's path would displace torch's.
-    return "\n".join([*exports, toolkit.activation() if toolkit.kind == "dcu" else ""])
+    is_needed = VENDORS[toolkit.kind].dedicated_toolkit
+    return "\n".join([*exports, toolkit.activation() if is_needed else ""])
 
 
 def _torchs_runtime(host: Host) -> str | None:
@@ -82,7 +85,7 @@ def _torchs_runtime(host: Host) -> str | None:
 
 def _link_flags(toolkit: Toolkit, runtime: str | None) -> list[str]:
     folders = [*([str(Path(runtime).parent)] if runtime else []), *toolkit.libraries]
-    folders += [hygon.DRIVER_LIBRARIES] if toolkit.kind == "dcu" else []
+    folders += VENDORS[toolkit.kind].driver_libraries
     search = [word for folder in folders for word in (f"-L{folder}", *rpath(folder))]
     # The older kind of rpath, unlike the newer, also serves the libraries that the runtime needs.
     return [*search, "-Wl,--disable-new-dtags", runtime or "-lamdhip64"]
@@ -92,6 +95,5 @@ TOOLCHAIN = Toolchain(
     recipe,
     "Set ROCM_PATH to a ROCm or a DTK whose hipcc knows this architecture.",
     compile_device,
-    example_arch="gfx906",
     driver=driver,
 )

@@ -10,59 +10,26 @@ import hashlib
 import os
 import re
 import shutil
-import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from nbkit.display.console import Console
-from nbkit.errors import error
+from nbkit.errors import NbkitError, error
 from nbkit.ext.builder import BUILD_SECONDS, place_to_build, unusable
 from nbkit.ext.cache import workspace_in
-from nbkit.ext.toolchains import TOOLCHAINS
+from nbkit.ext.toolchains import DRIVERS
 from nbkit.ext.toolchains.contract import rpath
+from nbkit.ext.user.functions import Declaration, declaration_of
+from nbkit.ext.user.sources import CUDA, Source
+from nbkit.files import replacing
 from nbkit.host import Host, Outcome
 from nbkit.machine import Target
 
-SUFFIXES = (".hip", ".cu", ".cpp", ".cc", ".cxx")
-HIP, CUDA = ("dcu", "rocm"), ("cuda",)
-DRIVERS = {kind: toolchain.driver for kind, toolchain in TOOLCHAINS.items() if toolchain.driver}
 KEPT_SECONDS = 30 * 24 * 3600
 
 _SHARED = ["-shared", "-Xlinker", "--no-undefined"]  # a missing library shows now, not on loading
-_COMMENT_OR_TEXT = re.compile(
-    r"""//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')""", re.S
-)
-
-
-@dataclass(frozen=True)
-class Source:
-    path: Path
-    code: str  # without its comments
-
-    @classmethod
-    def read(cls, name: str) -> Source:
-        path = Path(name).expanduser().absolute()
-        if path.suffix not in SUFFIXES:
-            remedy = f"Name files that end in {', '.join(SUFFIXES)}. Headers are found through -I."
-            raise error("bad-option", f"{name} is not a HIP, CUDA or C++ source.", remedy)
-        try:
-            text = path.read_text(encoding="utf-8-sig", errors="replace")
-        except OSError as failure:
-            summary = f"{name} cannot be read: {failure.strerror}."
-            raise error("bad-option", summary, "Check the path.") from None
-        return cls(path, _COMMENT_OR_TEXT.sub(lambda found: found[1] or " ", text))
-
-    @property
-    def kinds(self) -> tuple[str, ...]:
-        """The devices that it is written for; none for plain C++. Guides put HIP in .cpp files."""
-        headers = "\n".join(re.findall(r'^\s*#\s*include\s*[<"]([^>"]+)', self.code, re.M))
-        hip = HIP if self.path.suffix == ".hip" or re.search("^hip/", headers, re.M) else ()
-        cuda = CUDA if re.search(r"^cuda(_\w+)?\.h$|^cuda/", headers, re.M) else ()
-        # nvcc includes its runtime's header unasked, and hipcc does not.
-        looks_like_cuda = self.path.suffix == ".cu" or re.search(r"\b__global__\b", self.code)
-        return (*cuda, *hip) or (CUDA if looks_like_cuda else ())
 
 
 @dataclass(frozen=True)
@@ -84,21 +51,26 @@ class Flags:
 
 
 @dataclass(frozen=True)
-class Built:
+class Artifact:
     path: Path
     is_program: bool
-    exported: list[str]  # the functions with C names
+    functions: dict[
+        str, Declaration | None
+    ]  # a library's, by C name; None if Python cannot call it
     commands: list[list[str]]
     activation: str
+    seconds: float
 
 
 def build_own(
     sources: Sequence[Source], flags: Flags, target: Target, host: Host, console: Console
-) -> Built:
+) -> Artifact:
     """A program if the sources define `main`, and otherwise a library."""
+    names, start = ", ".join(source.path.name for source in sources), time.perf_counter()
+    console.say(f"Compiling {names} for {target.arch}...")
     driver = DRIVERS[target.kind](target, host)
     root = place_to_build(host.cache_dir() / "own")
-    if target.kind == "cuda":
+    if target.kind in CUDA:
         paths = [*(str(s.path) for s in sources), *flags.includes, *flags.folders, str(root)]
         _refuse_what_nvcc_would_expand([_absolute(path) for path in paths])
     commands: list[list[str]] = []
@@ -112,7 +84,7 @@ def build_own(
         if said:
             console.say(said)
         if outcome.status != 0:
-            remedy = "The compiler's own words are above. -I, -L and -l name headers and libraries."
+            remedy = "The compiler's output is above. -I, -L and -l name headers and libraries."
             first = Outcome(outcome.status, said).first_error
             raise error("build-failed", failed, remedy, error=first, compiler=command[0])
 
@@ -133,7 +105,10 @@ def build_own(
             path = _keep(result, root, stem if is_program else f"lib{stem}.so")
     except OSError as failure:
         raise unusable(root, str(failure)) from None
-    return Built(path, is_program, exported, commands, driver.activation)
+    code = ";".join(source.code for source in sources)
+    functions = {} if is_program else {name: declaration_of(name, code) for name in exported}
+    seconds = time.perf_counter() - start
+    return Artifact(path, is_program, functions, commands, driver.activation, seconds)
 
 
 def _absolute(path: str) -> str:
@@ -183,10 +158,13 @@ def check_out(out: Path) -> None:
 
 
 def copy_out(built: Path, out: Path) -> None:
-    """By a rename, so that whatever runs the old file goes on undisturbed."""
+    """Whatever runs the old file goes on undisturbed."""
     try:
-        with tempfile.TemporaryDirectory(dir=out.parent) as folder:
-            os.replace(shutil.copy(built, folder), out)
-    except OSError as failure:
-        summary = f"{out} cannot be written: {failure.strerror}."
-        raise error("read-only", summary, "Choose another --out.", built=built) from None
+        with replacing(out) as file:
+            file.write(built.read_bytes())
+    except NbkitError as failure:
+        raise error(
+            "read-only", failure.finding.summary, "Choose another --out.", built=built
+        ) from None
+    with contextlib.suppress(OSError):  # the file that it replaces may not have been executable
+        shutil.copymode(built, out)

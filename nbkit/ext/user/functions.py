@@ -15,10 +15,10 @@ from typing import Any
 
 from nbkit.errors import bad_argument
 
-_WHOLE = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 # A C type's name in numpy and torch, on 64-bit Linux.
 DTYPES = {
-    **{f"{name}_t": name for name in _WHOLE},
+    **{f"{name}_t": name for name in _INTEGERS},
     **{"float": "float32", "double": "float64", "bool": "bool", "signed char": "int8"},
     **{"short": "int16", "int": "int32", "long": "int64", "long long": "int64"},
     **{"unsigned char": "uint8", "unsigned short": "uint16", "unsigned": "uint32"},
@@ -26,7 +26,7 @@ DTYPES = {
     **{"ptrdiff_t": "int64", "hipError_t": "int32", "cudaError_t": "int32"},
 }
 _CTYPES = {
-    **{name: getattr(ctypes, f"c_{name}") for name in (*_WHOLE, "bool")},
+    **{name: getattr(ctypes, f"c_{name}") for name in (*_INTEGERS, "bool")},
     **{"float32": ctypes.c_float, "float64": ctypes.c_double},
 }
 _HALVES = {"half": "float16", "__half": "float16", "__nv_bfloat16": "bfloat16"}

@@ -4,7 +4,7 @@
 // edges round by shuffle, with four rows in flight. Rows go in order of falling degree, and a
 // heavy one gets a whole block, whose groups' results are merged in a fixed order.
 //
-// Promises: no atomics, so the same bits on every run; any width; no allocation and no sync.
+// Promises: no atomics, so results are bitwise reproducible; any width; no allocation and no sync.
 #include "values.h"
 
 namespace nb {

@@ -2,7 +2,7 @@
 //
 // A node often occurs in several triples of a batch. Its gradient is not added up with atomics,
 // whose order varies: the slots are sorted by node, and the group that holds the first slot of
-// a run adds the whole run. So every run gives the same bits, and no row needs clearing first.
+// a run adds the whole run. So runs are bitwise identical, and no row needs clearing first.
 #pragma once
 
 #include "lanes.h"

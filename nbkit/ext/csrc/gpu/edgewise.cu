@@ -1,6 +1,6 @@
 // combine and softmax on a GPU; operators.h has the formulas.
 //
-// Promises: no atomics, so the same bits on every run; any width; no allocation and no sync.
+// Promises: no atomics, so results are bitwise reproducible; any width; no allocation and no sync.
 #include "values.h"
 
 namespace nb {

@@ -2,7 +2,7 @@
 //
 // Threads work in groups of kLanes neighbours, a power of two of at most 32. Lanes only ever
 // talk within their group, so groups may diverge and no kernel depends on the width of a warp,
-// which is 32 on NVIDIA's cards and 32 or 64 on AMD's and Hygon's.
+// which is 32 on NVIDIA's GPUs and 32 or 64 on AMD's and Hygon's.
 #pragma once
 
 #ifdef __HIP__

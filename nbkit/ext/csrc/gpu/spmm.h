@@ -5,7 +5,7 @@
 // Rows go in order of falling degree, so the groups of a warp finish together. A heavy row gets
 // a whole block, whose groups' partial sums are added in a fixed order.
 //
-// Promises: no atomics, so the same bits on every run; any width; no allocation and no sync.
+// Promises: no atomics, so results are bitwise reproducible; any width; no allocation and no sync.
 #pragma once
 
 #include "lanes.h"

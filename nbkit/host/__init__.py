@@ -18,6 +18,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from nbkit.host import memory
 from nbkit.host.processes import started
 from nbkit.machine import Python, System
@@ -148,14 +150,8 @@ class Host:
         activation: str = "",
         **arguments: Any,
     ) -> Outcome:
-        """Call a function in a new Python, where a broken torch can crash harmlessly.
-
-        One whose module imports torch, and so cannot be imported here, is named "module:function".
-        """
-        if not isinstance(function, str):
-            function = f"{function.__module__}:{function.__name__}"
-        call = [*function.split(":"), json.dumps(arguments), *map(str, sys.path)]
-        return self.run([sys.executable, "-c", _CHILD, *call], timeout, env, activation)
+        """Call a function in a new Python, where a broken torch can crash harmlessly."""
+        return self.run(call_command(function, **arguments), timeout, env, activation)
 
     def env_at_start(self, name: str) -> str:
         """What the loader saw, whatever os.environ has been told since."""
@@ -194,7 +190,7 @@ class Host:
                     stated = re.search(r"^Version: (\S+)", text or self.read(info) or "", re.M)
                     version = stated[1] if stated else ""
                 if version and not name.startswith("~"):  # ~ marks what pip was about to remove
-                    found.setdefault(normalised(name), version)
+                    found.setdefault(canonicalize_name(name), version)
         return found
 
     def package_file(self, name: str, path: str) -> str | None:
@@ -218,8 +214,18 @@ class Host:
         return Path(platformdirs.user_cache_dir("nbkit"))
 
 
-def normalised(package: str) -> str:
-    return re.sub(r"[-_.]+", "-", package).lower()
+normalised = canonicalize_name
+
+
+def call_command(function: Callable[..., object] | str, **arguments: Any) -> list[str]:
+    """The command line of a new Python that calls `function` with arguments that JSON can hold.
+
+    A function whose module cannot be imported here, as it imports torch, is "module:function".
+    """
+    if not isinstance(function, str):
+        function = f"{function.__module__}:{function.__name__}"
+    call = [*function.split(":"), json.dumps(arguments), *map(str, sys.path)]
+    return [sys.executable, "-c", _CHILD, *call]
 
 
 def after_activation(activation: str) -> str:

@@ -1,4 +1,4 @@
-"""Carry out a Plan: download all, put the old files aside, install, and go back on failure."""
+"""Apply a Plan: download all, put the old files aside, install, and go back on failure."""
 
 from __future__ import annotations
 

@@ -15,28 +15,29 @@ from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
+from packaging.version import VERSION_PATTERN
+
 from nbkit.errors import NbkitError, error, fall_back
 from nbkit.install import sources
 from nbkit.install.pip import Pip
 from nbkit.install.plan import Plan
-from nbkit.install.steps import Step, Wheel, name_of
+from nbkit.install.steps import Step, name_of
+from nbkit.install.wheels import Wheel, platforms
 from nbkit.machine import Machine, numbers
 
 UNCHANGED = "Nothing was changed."
 _PLACEHOLDER = "-0placeholder-py3-none-any.whl"
 
 
-def download_for(
-    plan: Plan, machine: Machine, pip: Pip, folder: Path, elsewhere: bool
-) -> list[str]:
-    """Fill `folder` so that `machine` can carry out the plan offline. Returns the files' names."""
-    if elsewhere and any(step.source for step in plan.steps):
+def download_for(plan: Plan, other: Machine | None, pip: Pip, folder: Path) -> list[str]:
+    """Fill `folder` so that the plan can be applied offline. Returns the files' names."""
+    if other and any(step.source for step in plan.steps):
         raise error(
             "bad-option", "A build from source is for this machine.", "Leave out --machine."
         )
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        got = fetch(plan, pip, folder, {}, machine if elsewhere else None)
+        got = fetch(plan, pip, folder, {}, other)
     except OSError as failure:
         summary = f"{folder} cannot be written: {failure.strerror}."
         raise error("read-only", summary, "Give --download another folder.") from None
@@ -73,7 +74,8 @@ def fetch(
 
 def go_on_without(what: str, failure: NbkitError) -> None:
     remedy = failure.finding.remedy.removeprefix(f"{UNCHANGED} ")
-    remedy += " `--dgl none` leaves DGL out." * ("DGL" in what)
+    if "DGL" in what:
+        remedy += " `--dgl none` leaves DGL out."
     fall_back(replace(failure.finding, remedy=remedy), f"Going on without {what}.")
 
 
@@ -91,7 +93,8 @@ def _download(
     (work / "limits.txt").write_text("\n".join(plan.limits))
     download = ["download", "--dest", str(work / "got"), "--only-binary", ":all:"]
     download += ["--constraint", str(work / "limits.txt"), *_platform_options(other)]
-    download += ["--retries", "1"] * bool(step.optional)  # an offline machine should not wait long
+    if step.optional:  # an offline machine should not wait long
+        download += ["--retries", "1"]
     wanted = [_filled_in(requirement, versions) for requirement in step.requirements]
     doing, options = f"get {' '.join(wanted)}", step.pip_options
 
@@ -132,8 +135,6 @@ def _placeholders(
 ) -> list[str]:
     from importlib import metadata
 
-    from packaging.version import VERSION_PATTERN
-
     folder.mkdir()
     for name, version in versions.items():
         if not re.fullmatch(VERSION_PATTERN, version, re.VERBOSE | re.IGNORECASE):
@@ -151,7 +152,5 @@ def _placeholders(
 def _platform_options(machine: Machine | None) -> Iterable[str]:
     if machine is None:
         return []
-    glibc = (*numbers(machine.system.glibc), 2, 17)[1]
-    tags = [f"manylinux_2_{minor}" for minor in range(glibc, 4, -1)] + ["manylinux2014", "linux"]
     python = ".".join(map(str, numbers(machine.python.version)[:2]))
-    return [f"--python-version={python}", *(f"--platform={t}_{machine.system.arch}" for t in tags)]
+    return [f"--python-version={python}", *(f"--platform={t}" for t in platforms(machine.system))]

@@ -74,7 +74,7 @@ NAMED = {
 def parse_index(text: str) -> Index:
     if text in NAMED:
         return NAMED[text]
-    if re.match(r"(https?|file)://[^\s\[\]]+$", text):
+    if is_url(text):
         return _from_url(text.rstrip("/"))
     folder = os.path.abspath(os.path.expanduser(text))
     if os.path.isdir(folder):
@@ -85,6 +85,20 @@ def parse_index(text: str) -> Index:
         f"The index {without_secrets(text)!r} is not a known name, a URL or a folder.",
         f"Give --index (or NBKIT_INDEX) one of {', '.join(NAMED)}, a URL, or a folder of wheels.",
     )
+
+
+def is_url(text: str) -> bool:
+    return bool(re.match(r"(https?|file)://[^\s\[\]]+$", text))
+
+
+def parse_dgl_index(text: str) -> str:
+    """A URL, or the absolute path of a folder that exists."""
+    folder = os.path.abspath(os.path.expanduser(text))
+    if not is_url(text) and not os.path.isdir(folder):
+        summary = f"--dgl-index {without_secrets(text)!r} is not a URL or a folder."
+        remedy = "Give one like https://data.dgl.ai/wheels, or a folder of wheels."
+        raise error("bad-option", summary, remedy)
+    return text if is_url(text) else folder
 
 
 def _from_url(url: str) -> Index:

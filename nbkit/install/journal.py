@@ -21,9 +21,12 @@ from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from nbkit.errors import Finding, error
-from nbkit.host import Host, normalised
-from nbkit.install.steps import Wheel
+from nbkit.files import replacing
+from nbkit.host import Host
+from nbkit.install.wheels import Wheel
 
 FORMAT = 1
 
@@ -175,12 +178,16 @@ def _files_of(name: str, installed: Mapping[str, str]) -> set[Path]:
             files = {Path(os.path.abspath(root / file)) for file in package.files or []}
         if not package.read_text("RECORD"):  # as with older conda packages: pip goes by folder
             tops = (package.read_text("top_level.txt") or "").split()
-            infos = [i for i in root.glob("*.egg-info") if normalised(i.stem.split("-")[0]) == name]
+            infos = [i for i in root.glob("*.egg-info") if name == _name(i)]
             for top in [*infos, *(root / f"{top}{end}" for top in tops for end in ("", ".py"))]:
                 files |= {top, *top.rglob("*")}
             scripts = Path(sysconfig.get_path("scripts"))
             files |= {scripts / entry.name for entry in package.entry_points}
     return {file for file in files if file.is_file()}
+
+
+def _name(info: Path) -> str:
+    return canonicalize_name(info.stem.split("-")[0])
 
 
 def _targets(wheel: Wheel) -> list[Path]:
@@ -225,8 +232,8 @@ def _remove(paths: set[Path]) -> None:
 
 
 def _write(folder: Path, record: Record) -> None:
-    (folder / "record.new").write_text(json.dumps({"format": FORMAT, **asdict(record)}))
-    os.replace(folder / "record.new", folder / "record.json")
+    with replacing(folder / "record.json") as file:
+        file.write(json.dumps({"format": FORMAT, **asdict(record)}).encode())
 
 
 def _read(folder: Path) -> Record:

@@ -31,17 +31,8 @@ class Pip:
             for wheel in self.host.glob("pip-*.whl", under=folder):
                 return [sys.executable, f"{wheel}/pip"]
         private = self.scratch / "pip"
-        borrow = [
-            "uv",
-            "pip",
-            "install",
-            "--python",
-            sys.executable,
-            "--target",
-            str(private),
-            "pip",
-        ]
-        outcome = self.host.run(borrow, 300)
+        borrow = ["uv", "pip", "install", "--python", sys.executable, "--target", str(private)]
+        outcome = self.host.run([*borrow, "pip"], 300)
         if outcome.status != 0:
             raise error(
                 "no-pip",
@@ -76,7 +67,7 @@ class Pip:
         raise error(
             "install-failed",
             without_secrets(f"pip could not {doing}."),
-            f"{state} Mend the cause or choose another --index, then install again.",
+            f"{state} Fix the cause or choose another --index, then install again.",
             **{name: without_secrets(text)[:400] for name, text in said.items()},
         )
 

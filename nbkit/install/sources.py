@@ -12,7 +12,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nbkit.errors import error, without_secrets
-from nbkit.host import after_activation
 from nbkit.install.pip import Pip
 from nbkit.install.plan import Plan
 
@@ -76,10 +75,9 @@ def _run_in_turn(
         "PATH": os.pathsep.join([os.path.dirname(sys.executable), pip.host.env.get("PATH", "")]),
         "GIT_TERMINAL_PROMPT": "0",
     }
-    inside = ["bash", "-c", after_activation(activation), "nbkit"] if activation else []
     for command in commands:
         pip.console.say(f"  {shlex.join(map(without_secrets, command))}")
-        outcome = pip.host.stream([*inside, *command], lambda line: None, env)
+        outcome = pip.host.stream(command, lambda line: None, env, activation)
         if outcome.status != 0:
             return outcome.first_error, outcome.output
     return None, outcome.output

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from support import shell
-from support.machines import RecordedHost
+from support.machines import SimulatedHost
 
 GB = 2**30
 V1 = "40 36 0:36 {} /sys/fs/cgroup/memory rw,relatime shared:9 - cgroup cgroup rw,memory\n"
@@ -60,11 +60,11 @@ def test_every_cgroup_above_the_process_limits_it(case):
         "/proc/self/cgroup": groups,
         "/proc/self/mountinfo": mounts,
     }
-    assert RecordedHost(files={**system, **files}).free_memory() == expected * GB
+    assert SimulatedHost(files={**system, **files}).free_memory() == expected * GB
 
 
 def test_a_system_that_states_nothing_gives_none():
-    assert RecordedHost().free_memory() is None
+    assert SimulatedHost().free_memory() is None
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux states its limits")

@@ -10,8 +10,8 @@ import pytest
 
 from nbkit import NbkitError
 from nbkit.install.stacks import dgl
-from nbkit.survey import CANN_NEEDS
-from support import need, script, shell
+from nbkit.vendors.ascend.torch_npu import CANN_NEEDS
+from support import here, need, script, shell
 from support.environments import Environment, stand_in_cann, wheel
 from support.machines import NUMERIC, ascend, colab, dcu, gcu, machine, old_modelarts
 from support.plans import requirements, whole_plan
@@ -101,12 +101,17 @@ def test_dgls_own_cuda_wheel_matches_torch_and_needs_consent(found, wanted, page
         (a100("2.4.1+cu124"), {}, "no-fitting-dgl"),
         (machine(), {}, "no-fitting-dgl"),
         (dcu(packages={"torch": "2.5.1+das.opt1.dtk25042"}), {}, "wheel-needed"),
-        (a100(), {"dgl_index": "no/such/folder"}, "bad-option"),
         (machine(), {"dgl_index": dgl.HOST}, "bad-option"),
     ],
 )
-def test_a_native_dgl_that_cannot_be_had_is_refused(found, options, code):
+def test_a_native_dgl_that_is_unavailable_is_refused(found, options, code):
     assert refusal(found, dgl="native", **options).code == code
+
+
+def test_a_dgl_index_must_be_a_url_or_a_folder():
+    with pytest.raises(NbkitError, match="not a URL or a folder") as raised:
+        here("install", "--dgl", "native", "--dgl-index", "no/such/folder")
+    assert raised.value.finding.code == "bad-option"
 
 
 def test_hygons_dgl_is_taken_as_supplied_with_what_it_forgets_to_ask_for():
@@ -197,7 +202,7 @@ def test_dgl_comes_without_its_list_replaces_a_broken_fork_and_is_undone(env, se
     assert env.files == before
 
 
-def test_a_dgl_that_cannot_be_had_fails_the_install_only_if_it_was_asked_for(env, server):
+def test_a_dgl_that_is_unavailable_fails_the_install_only_if_it_was_asked_for(env, server):
     next((server.site / "simple/pandas").iterdir()).unlink()
 
     refused = env.refusal("install", "--dgl", "bridge")

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from nbkit.install import reach
-from nbkit.survey import CANN_NEEDS
+from nbkit.vendors.ascend.torch_npu import CANN_NEEDS
 from support import ROOT, environment, interruptible, need, script, shell, wait_for
 from support.environments import TORCH, Environment, stand_in_cann, wheel
 from support.machines import ascend, rocminfo
@@ -344,12 +344,12 @@ def test_a_system_python_is_changed_only_with_consent(env):
     assert "Ready." in env.python(*program, "--break-system-packages").stdout
 
 
-def test_debians_python_is_seen_to_be_externally_managed():
+def test_debians_python_is_seen_to_be_externally_managed(env):
     if not list(
         filter(os.path.exists, [f"/usr/lib/python3.{n}/EXTERNALLY-MANAGED" for n in range(20)])
     ):
         pytest.skip("the system's Python is not marked so")
-    done = shell("/usr/bin/python3", "-m", "nbkit", "info", "--json", cwd=ROOT)
+    done = shell("/usr/bin/python3", "-m", "nbkit", "info", "--json", cwd=env.folder / "borrowed")
     assert json.loads(done.stdout)["python"]["externally_managed"]
 
 

@@ -5,11 +5,11 @@ Neither ever moves torch. They take the torch that is there, or that the plan is
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable
 
-from nbkit.errors import error, without_secrets
+from nbkit.errors import error
+from nbkit.install.index import is_url
 from nbkit.install.stacks import enflame
 from nbkit.install.steps import Request, Stack, Step
 from nbkit.machine import Machine, numbers, release_of
@@ -148,12 +148,9 @@ def _in_line_up_to(release: str, last: str) -> bool:
 
 
 def _page(index: str, folder: str) -> str:
-    if re.match(r"(https?|file)://", index):
-        return index if index.endswith(".html") else f"{index.rstrip('/')}/{folder}/repo.html"
-    if os.path.isdir(os.path.expanduser(index)):
-        return os.path.abspath(os.path.expanduser(index))
-    summary = f"--dgl-index {without_secrets(index)!r} is not a URL or a folder."
-    raise error("bad-option", summary, f"Give one like {HOST}, or a folder of wheels.")
+    if is_url(index) and not index.endswith(".html"):
+        return f"{index.rstrip('/')}/{folder}/repo.html"
+    return index
 
 
 def for_hygon(machine: Machine, request: Request, base: Stack) -> Stack:

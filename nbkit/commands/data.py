@@ -12,6 +12,9 @@ from nbkit.display.plots import degree_plot
 from nbkit.display.report import Report, Table
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
     from nbkit.recsys.data.dataset import Dataset
 
 _SPLITS = {
@@ -24,7 +27,9 @@ _SPLITS = {
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a file, folder or archive, or a set's name")
+    parser.add_argument(
+        "path", metavar="PATH", help="a file, folder or archive, or a built-in data set"
+    )
     add_reading(parser)
 
 
@@ -57,16 +62,18 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     return summary, report
 
 
-def _counts(summary: dict[str, Any], degrees: dict[str, Any]) -> list[tuple[str, str, str]]:
+def _counts(
+    summary: dict[str, Any], degrees: dict[str, NDArray[np.intp]]
+) -> list[tuple[str, str, str]]:
     import numpy as np
 
-    def spread(of: Any, what: str) -> str:
+    def spread(of: NDArray[np.intp], what: str) -> str:
         return f"{of.min():,} to {of.max():,} {what} each, median {np.median(of):,.0f}"
 
     density = summary["interactions"] / (summary["users"] * summary["items"])
     remarks = {
         "rows": "",
-        "interactions": f"distinct pairs; {100 * density:.3g}% of all that could be",
+        "interactions": f"distinct pairs; density {100 * density:.3g}%",
         "users": spread(degrees["user"], "items"),
         "items": spread(degrees["item"], "users"),
     }
@@ -80,12 +87,13 @@ def _how(read_as: dict[str, Any]) -> list[tuple[str, object]]:
         mark = shown["separator"]
         shown["separator"] = {"\t": "tab", " ": "space"}.get(mark, mark)
     if "files" in shown:
-        shown["files"] = ", ".join(shown["files"][:4]) + ", ..." * (len(shown["files"]) > 4)
+        files = shown["files"]
+        shown["files"] = ", ".join([*files[:4], "..."] if len(files) > 4 else files)
     rows: list[tuple[str, object]] = [(k.replace("_", " "), v or "none") for k, v in shown.items()]
     return rows + [(f"{role} column", name) for role, name in columns.items()]
 
 
-def _most_popular(data: Dataset, degrees: Any) -> Table:
+def _most_popular(data: Dataset, degrees: NDArray[np.intp]) -> Table:
     top = (-degrees).argsort(kind="stable")[:5]
     rows = [(data.items[i], f"{degrees[i]:,}", data.item_names[i]) for i in top]
     width = 2 if data.item_names == data.items else 3

@@ -161,7 +161,7 @@ def _add_names(rows: Interactions, source: Any, reading: Reading) -> None:
             source = members[next(iter(folders.choose(source.label, members).files))]()
         try:
             opened = text.opened(source, reading.encoding)
-        except NbkitError:  # --encoding may have been meant for the interactions alone
+        except NbkitError:  # --encoding was meant for the interactions alone
             opened = text.opened(source, None)
         table = formats.table(opened, Reading(name_column=reading.name_column))
     elif isinstance(source, Mapping) or (hasattr(source, "items") and hasattr(source, "dtype")):

@@ -44,14 +44,14 @@ def test_any_way_of_saving_gives_the_same_pairs(tmp_path, train, test, blank, ne
 @given(st.binary(max_size=30) | st.text("01 \n,-.x\0²٣", max_size=30).map(str.encode))
 def test_any_bytes_are_read_or_refused_clearly(tmp_path, content):
     assume(not set(content) <= set(b"0123456789 \n\t\r\x0b\x0c\x1c\x1d\x1e\x1f"))
-    with pytest.raises(NbkitError, match=r"train.txt, line \d+"):
+    with pytest.raises(NbkitError, match=r"train.txt(, line \d+|: its encoding)"):
         load_dataset(write_dataset(tmp_path, b"0 1 2\n" + content, "0 3"))
 
 
 @pytest.mark.parametrize(
     ("train", "words"),
     [
-        ("0 1 2\n\n1 2 x3\n", r"train.txt, line 3: 'x3' is not a whole number.\nCorrect"),
+        ("0 1 2\n\n1 2 x3\n", r"train.txt, line 3: 'x3' is not an integer.\nCorrect"),
         ("0 1\r\n1 -2\r\n", "line 2: '-2'"),
         ("0 1.0\n", "line 1: '1.0'"),
         ("0 1\n0,1,2\n", "Replace each ',' by a space"),

@@ -177,23 +177,23 @@ def test_the_sheet_with_the_table_is_found_or_asked_for(tmp_path, monkeypatch):
     [
         {
             "ratings.dat": "1::7::5\n2::8::4\n",
-            "movies.dat": "7::Léon::Crime\n8::Up::\n",
+            "movies.dat": "7::Léa & Zoë::Crime\n8::Up::\n",
             "users.dat": "",
         },
-        {"u.data": "1\t7\t5\t881250949\n1\t8\t4\t881250950\n", "u.item": "7|Léon|x\n8|Up|y\n"},
+        {"u.data": "1\t7\t5\t881250949\n1\t8\t4\t881250950\n", "u.item": "7|Léa & Zoë|x\n8|Up|y\n"},
         {
             "a.inter": "user_id:token\titem_id:token\n1\t7\n2\t8\n",
-            "a.item": "item_id:token\tmovie_title:token_seq\n8\tUp\n7\tLéon\n",
+            "a.item": "item_id:token\tmovie_title:token_seq\n8\tUp\n7\tLéa & Zoë\n",
         },
         {
             "part-0.csv": "user,item\n1,7\n",
             "part-1.csv": "item,user\n8,2\n",
-            "items.csv": "name,id\nLéon,7\nUp,8\n",
+            "items.csv": "name,id\nLéa & Zoë,7\nUp,8\n",
         },
         {
             "x_train.csv": "user,item\n1,7\n2,8\n",
             "x_test.csv": "user,item\n1,8\n",
-            "products.csv": "item,name\n7,Léon\n8,Up\n",
+            "products.csv": "item,name\n7,Léa & Zoë\n8,Up\n",
         },
     ],
 )
@@ -201,7 +201,7 @@ def test_a_folder_as_it_is_published_has_its_names(tmp_path, members):
     for name, text in members.items():
         saved(tmp_path, text.encode("latin-1"), name)
     data = load_dataset(tmp_path)
-    assert (data.items, data.item_names) == (["7", "8"], ["Léon", "Up"])
+    assert (data.items, data.item_names) == (["7", "8"], ["Léa & Zoë", "Up"])
 
 
 def test_a_folder_is_not_guessed_at(tmp_path):

@@ -91,20 +91,46 @@ def test_short_texts_packed_into_integers_come_back_whole(chunks):
     assert len(distinct) == len(set(cells.to_pylist()))
 
 
-@given(
-    words=st.lists(
-        st.sampled_from(["Müsli", "Léon", "£5", "it\u2019s", "señor", "Ärger"]), min_size=1
-    )
-    | st.lists(st.sampled_from(["绿茶", "紫砂壶", "张三", "苹果iPhone", "朱镕基"]), min_size=1)
+def shopping(words):
+    return "user,item\n" + "".join(f"u{n},{word}\n" for n in range(8) for word in words.split())
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1252", "Müsli Léon £5 it\u2019s señor Ärger"),
+        ("cp1252", "Müsli Käse Brötchen"),  # each accent and the next letter are valid GBK too
+        ("gbk", "绿茶 紫砂壶 张三 苹果iPhone 朱镕基"),
+    ],
 )
-def test_gbk_and_western_files_are_told_apart(tmp_path, words):
-    encoding = "gbk" if max(words[0]) > "\u3000" else "cp1252"
-    text = "user,item\n" + "".join(f"a,{word}\n" for word in words)
+def test_gbk_and_western_files_are_told_apart(tmp_path, encoding, words):
+    data = read(tmp_path, shopping(words).encode(encoding))
 
-    data = read(tmp_path, text.encode(encoding))
+    assert set(data.items) == set(words.split())
+    assert f"{words.split()[0]}'. If not, give encoding=" in data.notes[0]
 
-    assert set(data.items) == set(words)
-    assert "encoding=" in data.notes[0]
+
+@pytest.mark.parametrize(
+    ("encoding", "words"), [("big5", "綠茶 紫砂壺 運動鞋"), ("shift_jis", "緑茶 りんご 東京タワー")]
+)
+def test_other_encodings_are_refused_until_they_are_named(tmp_path, encoding, words):
+    content = shopping(words).encode(encoding)
+    with pytest.raises(NbkitError, match="Give encoding="):
+        read(tmp_path, content)
+    assert set(read(tmp_path, content, encoding=encoding).items) == set(words.split())
+
+
+def test_utf8_is_read_as_such_however_unlike_prose_it_is(tmp_path):
+    rows = {("hG7b0Mt-nEbXx5QzbzE6", "苹果iPhone"), ("qVc8ODYU5SZjKXVBgXdI", "绿茶"), ("0", "★é")}
+    data = read(tmp_path, "user,item\n" + "".join(f"{user},{item}\n" for user, item in rows))
+    assert (pairs(data), data.notes) == (rows, [])
+
+
+@pytest.mark.parametrize("encoding", ["big5", "utf-8"])
+def test_a_names_file_may_share_the_named_encoding_or_not(tmp_path, encoding):
+    names = saved(tmp_path, "item,name\n綠茶,龍井茶\n".encode(encoding), "names.csv")
+    data = read(tmp_path, "user,item\na,綠茶\n".encode("big5"), encoding="big5", names=names)
+    assert data.item_names == ["龍井茶"]
 
 
 @pytest.mark.parametrize(
@@ -168,7 +194,11 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path, text, word
         ('user,item\na,"x\nb,y\nc,z\n', {}, "line 2: a quote is opened"),
         ('user,item\na,"7 plate\nb,y\nc,"z"\n', {}, "line 2: a quote is opened"),
         ("user,item\na,x,\nb,y,z\nc,x,\n", {}, "line 3: 3 fields where the header has 2"),
-        ("user,item\na,绿茶紫砂壶\nb,茶".encode()[:-1], {}, "line 3: this is not UTF-8"),
+        (
+            "user,item\na,绿茶\nb,茶".encode()[:-1],
+            {"encoding": "utf-8"},
+            "line 3: this is not utf-8",
+        ),
         (CLEAN + "cy,tea,good\n", {"min_rating": 1}, "line 5: 'good' in column rating"),
         (CLEAN, {"min_rating": 6}, "No interaction is left.*3 rows below 6"),
         ("user,item\na,x\n", {"min_rating": 1}, "rating_column="),
@@ -196,7 +226,7 @@ def test_quotes_in_a_tab_file_that_does_not_quote_are_text(tmp_path):
 def test_accents_are_one_id_and_other_likenesses_are_pointed_out(tmp_path):
     data = read(tmp_path, "user,item\nzoë,501\nzoe\u0308,501.0\nNULL,9.78E+12\n")
     assert data.users == ["zoë", "NULL"]
-    for said in ("user ids: 'NULL'", "'501' and '501.0'", "'9.78E+12' may have been rounded"):
+    for said in ("user IDs: 'NULL'", "'501' and '501.0'", "'9.78E+12' may have been rounded"):
         assert said in " ".join(data.notes)
 
 
@@ -257,12 +287,16 @@ def test_dates_in_any_spelling_are_the_same_moments(spelling, seconds):
 def test_zones_count_and_doubtful_dates_stop():
     east = datetime(2024, 1, 2, 15, tzinfo=timezone(timedelta(hours=8))).timestamp()
     assert times(["2024/1/2 下午3:00 +08:00", "2024-01-02 07:00"]) == [east, east]
+    odd = ["2024/1/1 24:00", "2 Jan 2024 0:00 AM", "2024/1/2 08:00+08", "2024/1/1 23:59:59,5"]
+    assert times(odd) == [1704153600] * 3 + [1704153599.5]
     assert times(["01/02/2024"], "day-first") == times(["2024-02-01"])
     for cells, words in (
         (["01/02/03"], "year-first or day-first or month-first"),
         (["13/01/2024", "01/13/2024"], "not a date like the others"),
         (["2024-01-02 10:00 CST"], "not a date"),
         (["10:30"], "not a date"),
+        (["30/02/2024"], "not a date"),
+        (["2024/1/2 25:00"], "not a date"),
     ):
         with pytest.raises(NbkitError, match=words):
             times(cells)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nbkit.errors import error
 from nbkit.recsys.data.interactions import Interactions
@@ -44,7 +44,7 @@ def read_lists(texts: Sequence[Text], parts: Sequence[int | None], any_ids: bool
     return rows
 
 
-def _numbered(ids: list[str]) -> tuple[Any, list[str]]:
+def _numbered(ids: list[str]) -> tuple[NDArray[np.int32], list[str]]:
     ordered = sorted(set(ids), key=lambda text: (len(text), text))  # numeric order, for any size
     numbers = {text: number for number, text in enumerate(ordered)}
     return np.fromiter(map(numbers.__getitem__, ids), np.int32, len(ids)), ordered
@@ -58,11 +58,11 @@ def _lines(text: Text, any_ids: bool) -> Iterator[list[str]]:
             yield fields
         elif fields:
             bad = next(field for field in fields if not (field.isascii() and field.isdigit()))
-            cause = f"{bad[:40]!r} is not a whole number"
-            raise limits.malformed(f"{text.label}, line {number}", cause, _cure(bad))
+            cause = f"{bad[:40]!r} is not an integer"
+            raise limits.malformed(f"{text.label}, line {number}", cause, _remedy(bad))
 
 
-def _cure(field: str) -> str:
+def _remedy(field: str) -> str:
     if separator := re.search(r"::|[,;|]", field):
         return f"Replace each {separator[0]!r} by a space, or give --layout table. {FORMAT}"
-    return f"Correct or remove that line, or give --layout lists if ids are not numbers. {FORMAT}"
+    return f"Correct or remove that line, or give --layout lists if IDs are not numbers. {FORMAT}"

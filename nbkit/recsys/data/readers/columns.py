@@ -1,20 +1,16 @@
-"""Which row is the header, and which column is the user, the item, and so on."""
+"""Which column is the user, the item, and so on."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 from nbkit.errors import NbkitError, error
 from nbkit.keywords import flag
 from nbkit.recsys.data.options import Reading
-from nbkit.recsys.data.readers.limits import malformed, quoted
-
-HEADER_WITHIN = 50  # rows
+from nbkit.recsys.data.readers.limits import quoted
 
 _USER = (
     "user|customer|cust|client|member|visitor|reviewer|buyer|shopper|reader|listener|player"
@@ -58,11 +54,6 @@ _NAMES = {
 ROLES = tuple(_NAMES)
 
 
-class Header(NamedTuple):
-    names: list[str] | None
-    first: int  # the index of the first row of data
-
-
 def asked(reading: Reading) -> dict[str, str | int]:
     """The columns that options name, by role."""
     given = {role: getattr(reading, f"{role}_column", None) for role in _NAMES}
@@ -76,50 +67,8 @@ def score(row: Sequence[str], reading: Reading) -> int:
     return sum(cell in wanted or cell == "id" or bool(_ranks(cell)) for cell in cells if cell)
 
 
-def find_header(label: str, rows: list[tuple[int, list[str]]], reading: Reading) -> Header:
-    """`rows` are the first that are not blank, each with its line number."""
-    cells = [row for _, row in rows]
-    if reading.header_line:
-        for index, (line, row) in enumerate(rows):
-            if line == reading.header_line:
-                return Header(row, index + 1)
-        cause = f"line {reading.header_line} is blank, or too far down to be the header"
-        raise malformed(label, cause, "Check --header-line.")
-    scores = [score(row, reading) for row in cells[:HEADER_WITHIN]]
-    if max(scores) >= 2 and reading.header_line is None:
-        at = scores.index(max(scores))
-        return Header(cells[at], at + 1)
-
-    width = commonest_width(cells)
-    at = next((n for n, row in enumerate(cells) if len(row) >= width and filled(row) > 1), 0)
-    if any(_is_figure(row[0]) for row in cells[:at]):  # no title, but a row that is short
-        at = 0
-    first, below = cells[at], [row for row in cells[at + 1 :] if len(row) == len(cells[at])]
-    columns = [(top.strip(), [c.strip() for c in rest]) for top, *rest in zip(first, *below)]
-    if reading.header_line is None and "user" in _ranks(_plain(first[0])):
-        return Header(first, at + 1)
-    if reading.header_line == 0 or any(
-        _is_figure(top) or top in rest for top, rest in columns if top
-    ):
-        return Header(None, at)
-    digits = [
-        (_has_digit(top), all(map(_has_digit, rest))) for top, rest in columns if top and rest
-    ]
-    if digits and all(top for top, rest in digits if rest) and any(top for top, _ in digits):
-        return Header(None, at)
-    if score(first, reading) or any(rest and not top for top, rest in digits):
-        return Header(first, at + 1)
-    raise error(
-        "ambiguous-data",
-        f"{label}, line {rows[at][0]} may be a header or a row of data.",
-        f"Give --header-line {rows[at][0]} if it names the columns, and --header-line 0 if not.",
-        understood=listed(first),
-    )
-
-
-def commonest_width(rows: Sequence[Sequence[str]]) -> int:
-    widths = Counter(len(row) for row in rows if filled(row) > 1)
-    return max(widths, key=lambda width: widths[width], default=1)
+def may_be(role: str, name: str) -> bool:
+    return role in _ranks(_plain(name))
 
 
 def filled(row: Sequence[str]) -> int:
@@ -220,11 +169,3 @@ def _ranks(plain: str) -> dict[str, int]:
         for rank, pattern in reversed(list(enumerate(patterns)))
         if re.fullmatch(pattern, plain)
     }
-
-
-def _is_figure(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?\d[\d.,:/ T-]*", cell.strip()))
-
-
-def _has_digit(cell: str) -> bool:
-    return any(map(str.isdecimal, cell))

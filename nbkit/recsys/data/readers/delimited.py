@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +17,7 @@ from nbkit.errors import NbkitError
 from nbkit.recsys.data.options import Reading
 from nbkit.recsys.data.readers import columns, limits
 from nbkit.recsys.data.readers.dialect import Dialect, detect
+from nbkit.recsys.data.readers.header import commonest_width, find_header
 from nbkit.recsys.data.readers.table import Table, above, empty
 from nbkit.recsys.data.readers.text import Text
 
@@ -37,13 +37,13 @@ def table(text: Text, reading: Reading) -> Table:
             "Give what stands between the fields with --separator.",
             understood=columns.listed(rows[0][1]),
         )
-    header, first = columns.find_header(text.label, rows, reading)
+    header, first = find_header(text.label, rows, reading)
     if first == len(rows):
         raise empty(text.label, header)
 
     data = [row for _, row in rows[first:]]
     names = [""] * len(data[0]) if header is None else header
-    width = columns.commonest_width(data)
+    width = commonest_width(data)
     # The header or the rows may end in a separator that the other lacks.
     if (
         width < 2
@@ -89,20 +89,20 @@ class _Body:
         self.offset = sum(map(len, islice(io.BytesIO(self.content), first - 1)))
         self.row_per_line = False
 
-    def read(self, wanted: Sequence[int]) -> list[Any]:
+    def read(self, wanted: Sequence[int]) -> list[pa.Array | pa.ChunkedArray]:
         lines = _count_lines(memoryview(self.content)[self.offset :])
         limits.require_rows(self.label, lines, len(self.content))
         names = [str(n) for n in range(self.width)]
         quotes = self.dialect.quotes and self.content.find(b'"', self.offset) >= 0
         skipped: list[str] = []
 
-        def on_odd_row(row: Any) -> str:
+        def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
             if not self._is_remark(next(self.dialect.reader([row.text]), [])):
                 return "error"
             skipped.append(row.text.strip(f" \t{self.dialect.delimiter}"))
             return "skip"
 
-        def parse(handler: Any) -> Any:
+        def parse(handler: Callable[[pyarrow.csv.InvalidRow], str] | None) -> pa.Table:
             return pyarrow.csv.read_csv(
                 pa.BufferReader(pa.py_buffer(self.content)[self.offset :]),
                 # Python callbacks on Arrow's threads can hang the interpreter's exit.

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from nbkit.errors import error
 from nbkit.recsys.data.options import Reading
 from nbkit.recsys.data.readers import columns, limits
-from nbkit.recsys.data.readers.table import SAMPLE_ROWS
+from nbkit.recsys.data.readers.header import HEADER_WITHIN, commonest_width
+from nbkit.recsys.data.readers.limits import SAMPLE_ROWS
 from nbkit.recsys.data.readers.text import Text
 
 _SEPARATORS = ("::", "\t", ",", ";", "|", "\uff0c", " ")  # the earlier wins a tie
@@ -68,9 +69,9 @@ def detect(text: Text, reading: Reading) -> Dialect:
 
     def merit(dialect: Dialect) -> tuple[bool, int, bool, float]:
         rows = [row for _, row in dialect.sample(start)]
-        width = columns.commonest_width(rows)
+        width = commonest_width(rows)
         alike = sum(len(row) == width for row in rows) / max(len(rows), 1) if width > 1 else 0
-        heads = [row for row in rows[: columns.HEADER_WITHIN] if len(row) > 1]
+        heads = [row for row in rows[:HEADER_WITHIN] if len(row) > 1]
         if dialect.separator == " ":  # any title has words, and some of them may be ours
             heads = [row for row in heads if len(row) == width and alike > 0.5]
         named = max((columns.score(row, reading) for row in heads), default=0)

@@ -12,6 +12,7 @@ from nbkit.host import Host
 LINE_BYTES = 2**24  # room for a user with a million items
 UNPACKED_BYTES = 2**32  # of one file; MovieLens 32M unpacks to less than 2**30
 SQUEEZE, SQUEEZE_FROM_BYTES = 200, 2**27  # tables shrink about fivefold, runs of zeros 1000-fold
+SAMPLE_ROWS = 200  # from which the layout and the columns are detected
 MEMBERS = 10_000
 NESTING = 3  # a gzip in a tar in a gzip
 ROW_BYTES = 80  # at the peak of reading, merging and splitting; see benchmarks/reading.py

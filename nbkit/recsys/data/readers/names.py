@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from nbkit.errors import error
 from nbkit.recsys.data.options import Reading
@@ -14,7 +13,9 @@ from nbkit.recsys.data.readers import columns, limits, values
 from nbkit.recsys.data.readers.table import Table
 
 
-def commonest(items: Any, count: int, cells: Any) -> tuple[list[str], float]:
+def commonest(
+    items: NDArray[np.int32], count: int, cells: pa.ChunkedArray
+) -> tuple[list[str], float]:
     """Each item's commonest name or "", and the share of named rows that agree with it."""
     codes, texts = values.ids(cells)
     named = (codes >= 0) & (items >= 0)
@@ -32,7 +33,7 @@ def commonest(items: Any, count: int, cells: Any) -> tuple[list[str], float]:
 
 
 def from_table(table: Table, items: list[str], item_column: str, reading: Reading) -> list[str]:
-    """The ids are in the column called `item_column`, or else in the likeliest."""
+    """The IDs are in the column called `item_column`, or else in the likeliest."""
     asked = {} if reading.name_column is None else {"name": reading.name_column}
     found = columns.by_option(table.label, table.names, asked)
     for key in (item_column, "id"):
@@ -64,7 +65,7 @@ def from_table(table: Table, items: list[str], item_column: str, reading: Readin
         raise error(
             "no-data",
             f"Column {table.called(wanted[0])} of {table.label} has none of the items.",
-            "Its ids must be typed as those of the interactions are. Check --names.",
+            "Its IDs must be typed as those of the interactions are. Check --names.",
             items=columns.listed(items[:3]),
             found=", ".join(map(limits.quoted, distinct[:3].to_pylist())) or "nothing",
         )

@@ -14,7 +14,8 @@ from packaging.version import Version
 from nbkit.errors import error
 from nbkit.recsys.data.readers import limits
 from nbkit.recsys.data.readers.files import File
-from nbkit.recsys.data.readers.table import SAMPLE_ROWS, Table, empty
+from nbkit.recsys.data.readers.limits import SAMPLE_ROWS
+from nbkit.recsys.data.readers.table import Table, empty
 from nbkit.recsys.data.readers.text import Text
 from nbkit.recsys.data.readers.values import cell_text
 
@@ -33,7 +34,7 @@ def parquet(file: File) -> Table:
     except (pa.ArrowException, OSError, ValueError) as failure:
         raise limits.damaged(file.label, failure) from None
 
-    def read(wanted: Sequence[int]) -> list[Any]:
+    def read(wanted: Sequence[int]) -> list[pa.Array | pa.ChunkedArray]:
         limits.require_rows(file.label, rows)
         try:
             table = opened.read([names[n] for n in set(wanted)])
@@ -57,7 +58,7 @@ def json_records(text: Text) -> Table:
     if not names:
         raise empty(text.label)
 
-    def read(wanted: Sequence[int]) -> list[Any]:
+    def read(wanted: Sequence[int]) -> list[pa.Array | pa.ChunkedArray]:
         limits.require_rows(text.label, text.content.count(b"\n"), len(text.content))
         keys = [names[n] for n in wanted]
         chunks: list[list[Any]] = [[] for _ in keys]
@@ -120,7 +121,7 @@ def in_memory(frame: Any) -> Table:
     if len(lengths) > 1 or min(lengths) < 0:
         raise limits.malformed(label, "its columns are not of one length", "Give a DataFrame.")
 
-    def read(wanted: Sequence[int]) -> list[Any]:
+    def read(wanted: Sequence[int]) -> list[pa.Array | pa.ChunkedArray]:
         limits.require_rows(label, min(lengths))
         return [_array(label, names[n], cells[n]) for n in wanted]
 

@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import pyarrow as pa
+
 from nbkit.errors import NbkitError, error
 from nbkit.recsys.data.readers.columns import listed
-
-SAMPLE_ROWS = 200
 
 
 @dataclass
 class Table:
     label: str
     names: list[str]  # of the columns; with no header they are blank, or a DataFrame's numbers
-    read: Callable[[Sequence[int]], list[Any]]  # those columns, as Arrow arrays
+    read: Callable[[Sequence[int]], list[pa.Array | pa.ChunkedArray]]  # those columns
     place: Callable[[int], str]  # where the user finds a row, as in "line 7"
     read_as: dict[str, Any]
     unnamed: Sequence[Sequence[str]] = ()  # the first rows, if there is no header

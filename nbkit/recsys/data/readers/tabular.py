@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from nbkit.errors import NbkitError, error
 from nbkit.recsys.data.interactions import Interactions
@@ -33,8 +33,7 @@ def interactions(
     """`parts` has each table's part of a given split. If `named`, names come from elsewhere."""
     roles = [_roles(table, reading, named, parts[0] is not None) for table in tables]
     shared = [role for role in roles[0] if all(role in found for found in roles)]
-    wanted = shared
-    read = [table.read([found[r] for r in wanted]) for table, found in zip(tables, roles)]
+    read = [table.read([found[r] for r in shared]) for table, found in zip(tables, roles)]
     sizes = [len(cells[0]) for cells in read]
     if not any(sizes):
         raise empty(tables[0].label, tables[0].names)
@@ -48,7 +47,7 @@ def interactions(
     called = {role: tables[0].called(roles[0][role]) for role in shared}
     found = {
         role: _joined(called[role], [cells[n] for cells in read], where)
-        for n, role in enumerate(wanted)
+        for n, role in enumerate(shared)
     }
     with ThreadPoolExecutor(2) as pool:  # Arrow works without the GIL
         (user, users), (item, items) = pool.map(
@@ -91,8 +90,8 @@ def _roles(table: Table, reading: Reading, named: bool, split: bool) -> dict[str
             listing = ", ".join(order).replace("rating", "weight or rating")
             table.notes.append(f"There is no header; read as {listing}.")
     else:
-        needed = ["user", "item"] + ["time"] * (reading.split in ("last", "time"))
-        needed += ["rating"] * (reading.min_rating is not None)
+        needs = {"time": reading.by_time, "rating": reading.min_rating is not None}
+        needed = ["user", "item", *(role for role in needs if needs[role])]
         known = columns.by_name(table.label, table.names, found, needed)
         found = columns.by_elimination(table.label, table.names, known)
         for role in [role for role in found if role not in known]:
@@ -100,12 +99,18 @@ def _roles(table: Table, reading: Reading, named: bool, split: bool) -> dict[str
     if found["user"] == found["item"]:
         summary = f"Column {table.called(found['user'])} cannot be both the user and the item."
         raise error("bad-option", summary, "Check --user-column and --item-column.")
-    unused = ["name"] * named + ["split"] * (split or reading.split not in ("auto", "given"))
-    unused += ["label", "quantity"] * ("rating" in asked)
-    return {role: found[role] for role in columns.ROLES if role in found and role not in unused}
+    unused = {
+        "name": named,
+        "split": split or reading.split not in ("auto", "given"),
+        "label": "rating" in asked,
+        "quantity": "rating" in asked,
+    }
+    return {role: found[role] for role in columns.ROLES if role in found and not unused.get(role)}
 
 
-def _joined(name: str, pieces: list[Any], where: Callable[[int], str]) -> values.Column:
+def _joined(
+    name: str, pieces: list[pa.Array | pa.ChunkedArray], where: Callable[[int], str]
+) -> values.Column:
     pieces = [values.chunked(piece) for piece in pieces]
     if len({piece.type for piece in pieces}) > 1:
         pieces = [values.as_text(values.Column(name, piece, where)) for piece in pieces]
@@ -161,7 +166,7 @@ def _apply_measures(
         rows.measure(f"column {column.name}", role, numbers, least)
 
 
-def _parts(column: values.Column, kept: Any) -> Any:
+def _parts(column: values.Column, kept: NDArray[np.bool_]) -> NDArray[np.int8]:
     codes, distinct = values.encoded(values.as_text(column))
     words = [word.strip().lower() for word in distinct.to_pylist()]
     parts = np.array([_PARTS.get(word, -1) for word in words], np.int8)[codes]

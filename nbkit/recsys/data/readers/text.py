@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import codecs
+import math
 import re
-from itertools import islice
 from typing import NamedTuple
 
 from nbkit.errors import error
 from nbkit.recsys.data.readers import limits
 from nbkit.recsys.data.readers.files import File
 
-_BOMS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_NAME_IT = "Give its encoding with --encoding (such as gbk, cp1252 or utf-16-le), or save as UTF-8."
+# Given every encoding that it knows, the library often picks a wrong one for a table.
+_LEGACY = ["gb18030", "cp1252"]
+_DETECTED = ["utf_8", "utf_16", "utf_32", *_LEGACY]
+_MOST_CHAOS = 0.2  # the library's own limit for what can pass as text
+_FOREIGN = re.compile(r"[^\0-\x7f]+\w*")
+_NAME_IT = "Give --encoding (such as big5, shift_jis or utf-16-le), or save the file as UTF-8."
 
 
 class Text(NamedTuple):
@@ -32,64 +30,39 @@ class Text(NamedTuple):
 
 
 def decoded(file: File, encoding: str | None = None) -> Text:
-    label, content = file
-    marked = next((name for bom, name in _BOMS.items() if content.startswith(bom)), None)
-    encoding, notes = encoding or marked, []
-    if encoding is None and b"\0" in content[:40].partition(b"\n")[0]:
-        raise limits.malformed(label, "this is not plain UTF-8 text or a known format", _NAME_IT)
-    try:
-        content = _as_utf8(content, encoding or "utf-8")
-    except UnicodeError as failure:
-        if encoding:
-            raise _undecodable(file, encoding, failure) from None
-        encoding = _legacy(file, failure)
+    label, notes = file.label, []
+    if encoding is None:
+        library = limits.library("charset_normalizer", "text")
+        # `best()` would rank cp1252 above valid UTF-8 in which Chinese stands beside hashed IDs.
+        matches = library.from_bytes(
+            file.content, cp_isolation=_DETECTED, threshold=math.inf, preemptive_behaviour=False
+        )
+        match = min(matches, key=lambda match: match.encoding in _LEGACY, default=None)
+        if match is None or (match.encoding in _LEGACY and match.chaos >= _MOST_CHAOS):
+            raise limits.malformed(label, "its encoding is not UTF-8, GBK or cp1252", _NAME_IT)
+        text, encoding = str(match), match.encoding.replace("_", "-")
+        if encoding == "utf-8" and match.bom:
+            encoding = "utf-8-sig"
+        if match.encoding in _LEGACY and (word := _FOREIGN.search(text)):
+            example = limits.quoted(text[text.rfind("\n", 0, word.start()) + 1 : word.end()][-40:])
+            notes.append(f"Read {label} as {encoding}, as in {example}. If not, give --encoding.")
+        if "\0" in text[:40].partition("\n")[0]:
+            raise limits.malformed(
+                label, "this is not plain UTF-8 text or a known format", _NAME_IT
+            )
+    else:
         try:
-            content = _as_utf8(content, encoding)
-        except UnicodeError as second:
-            raise _undecodable(file, f"UTF-8 or {encoding}", second) from None
-        example = limits.quoted(_foreign_words(content)[0].decode(errors="ignore"))
-        notes.append(f"Read {label} as {encoding}, as in {example}. If not, give --encoding.")
-    content = content.removeprefix(codecs.BOM_UTF8)
+            text = file.content.decode(encoding)
+        except UnicodeError as failure:
+            line = file.content.count(b"\n", 0, getattr(failure, "start", 0)) + 1
+            where = f"{label}, line {line}"
+            raise limits.malformed(where, f"this is not {encoding} text", _NAME_IT) from None
+    _refuse_stand_in(label, text[:400].lstrip("\ufeff \t\r\n"))
+    content = file.content if encoding == "utf-8" else text.encode(errors="replace")
+    content = content.removeprefix("\ufeff".encode())
     if b"\r" in content and content.count(b"\r") != content.count(b"\r\n"):
         content = content.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    _refuse_stand_in(label, content[:400].decode(errors="ignore").lstrip())
-    return Text(label, content, encoding or "utf-8", notes)
-
-
-def _as_utf8(content: bytes, encoding: str) -> bytes:
-    if encoding not in ("utf-8", "utf-8-sig"):
-        return content.decode(encoding).encode()
-    if not content.isascii():
-        content.decode()
-    return content
-
-
-def _foreign_words(content: bytes) -> list[bytes]:
-    first = re.search(rb"[\x80-\xff]", content)
-    at = max(0, first.start() - 20) if first else 0
-    words = re.finditer(rb"[@-~\x80-\xff][0-9@-~\x80-\xff]*", content[at : at + 2**20])
-    return list(islice((word[0] for word in words if not word[0].isascii()), 2000)) or [b""]
-
-
-def _legacy(file: File, failure: UnicodeError) -> str:
-    words = b" ".join(_foreign_words(file.content))
-    before = file.content[: getattr(failure, "start", 0)].decode()
-    if len(before.encode()) - len(before) >= 8:  # no accident: UTF-8, cut short or added to
-        raise _undecodable(file, "UTF-8", failure)
-    # An accent and the letter after it often make a Chinese character, which fools the library.
-    runs = re.findall(rb"[\x80-\xff]+", words)
-    may_be_chinese = 2 * sum(len(run) > 1 for run in runs) > len(runs)
-    library = limits.library("charset_normalizer", "text that is not UTF-8")
-    candidates = ["gb18030", "cp1252"] if may_be_chinese else ["cp1252"]
-    best = library.from_bytes(words, cp_isolation=candidates, threshold=10).best()
-    if best is None:
-        raise _undecodable(file, "UTF-8, GBK or Windows-1252", failure)
-    return str(best.encoding)
-
-
-def _undecodable(file: File, encoding: str, failure: UnicodeError) -> Exception:
-    line = file.content.count(b"\n", 0, getattr(failure, "start", 0)) + 1
-    return limits.malformed(f"{file.label}, line {line}", f"this is not {encoding} text", _NAME_IT)
+    return Text(label, content, encoding, notes)
 
 
 def _refuse_stand_in(label: str, start: str) -> None:

@@ -1,4 +1,4 @@
-"""A column's cells as ids or as numbers. The work is done once for each distinct cell."""
+"""A column's cells as IDs or as numbers. The work is done once for each distinct cell."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, SupportsInt
+from typing import SupportsInt
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from nbkit.display.report import plural
 from nbkit.errors import NbkitError, error
@@ -27,7 +28,7 @@ _WORDS = {"true": 1.0, "yes": 1.0, "是": 1.0, "false": 0.0, "no": 0.0, "否": 0
 @dataclass(frozen=True)
 class Column:
     name: str
-    cells: Any  # an Arrow ChunkedArray
+    cells: pa.ChunkedArray
     where: Callable[[int], str]  # a row's file and line
 
     def fault(
@@ -38,7 +39,7 @@ class Column:
         return error(code, summary, remedy)
 
 
-def cell_text(cell: Any) -> str:
+def cell_text(cell: object) -> str:
     """A spreadsheet's 501.0 was typed as 501. Past 15 digits some are lost, and it shows."""
     if isinstance(cell, float):
         if cell.is_integer():
@@ -47,7 +48,7 @@ def cell_text(cell: Any) -> str:
     return "" if cell is None or type(cell).__name__ in ("NAType", "NaTType") else str(cell)
 
 
-def as_text(column: Column) -> Any:
+def as_text(column: Column) -> pa.ChunkedArray:
     cells, kind = column.cells, column.cells.type
     try:
         if pa.types.is_floating(kind):
@@ -59,13 +60,13 @@ def as_text(column: Column) -> Any:
             whole = pc.floor(cells).cast(pa.int64()).cast(pa.string())
             cells = pc.if_else(pc.equal(pc.floor(cells), cells), whole, cells.cast(pa.string()))
         cells = cells.cast(pa.string())
-    except pa.ArrowException:
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         cause = f"is a {kind}, not text or a number"
         raise column.fault(0, cause, "Give each user and item a row of its own.") from None
     return cells.fill_null("") if cells.null_count else cells
 
 
-def encoded(cells: Any) -> tuple[Any, Any]:
+def encoded(cells: pa.ChunkedArray) -> tuple[NDArray[np.int32], pa.Array]:
     """(codes, distinct): row r holds distinct[codes[r]]."""
     if cells.type == pa.string() and 0 < (pc.max(pc.binary_length(cells)).as_py() or 0) <= 8:
         # Arrow hashes integers about three times as fast as text, and most ids fit in one.
@@ -77,7 +78,7 @@ def encoded(cells: Any) -> tuple[Any, Any]:
     return np.concatenate([chunk.indices.to_numpy() for chunk in chunks]), chunks[-1].dictionary
 
 
-def _packed(texts: Any) -> Any:
+def _packed(texts: pa.Array) -> pa.Array:
     """Each text of up to 8 bytes as one integer, padded with 0xFF, which UTF-8 never has."""
     _, offsets, data = texts.buffers()
     starts = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
@@ -87,17 +88,17 @@ def _packed(texts: Any) -> Any:
     return pa.array(from_each_byte[starts[:-1] - starts[0]] | _PADDING[np.diff(starts)])
 
 
-def _unpacked(words: Any) -> Any:
+def _unpacked(words: NDArray[np.uint64]) -> pa.Array:
     letters = words.view(np.uint8).reshape(-1, 8)
     used = letters != 0xFF
     offsets = np.append(0, used.sum(axis=1).cumsum()).astype(np.int32)
     return pa.StringArray.from_buffers(len(words), *map(pa.py_buffer, (offsets, letters[used])))
 
 
-def ids(cells: Any) -> tuple[Any, Any]:
-    """Like `encoded`, without the blanks round an id and with accents composed. -1 is no id.
+def ids(cells: pa.ChunkedArray) -> tuple[NDArray[np.int32], pa.Array]:
+    """Like `encoded`, without the blanks around an ID and with accents composed. -1 is no ID.
 
-    Ids are in order of length and then of text, so numbers are in order and rows may be in any.
+    IDs are in order of length and then of text, so numbers are in order and rows may be in any.
     """
     codes, typed = encoded(cells)
     clean = pc.utf8_trim_whitespace(typed)
@@ -106,7 +107,7 @@ def ids(cells: Any) -> tuple[Any, Any]:
         texts = clean.filter(foreign).to_pylist()
         composed = [unicodedata.normalize("NFC", text.lstrip("\ufeff")) for text in texts]
         clean = pc.replace_with_mask(clean, foreign, pa.array(composed, clean.type))
-    merged = np.arange(len(clean))
+    merged = np.arange(len(clean), dtype=np.int32)
     if not clean.equals(typed):
         merged, clean = encoded(pa.chunked_array([clean]))
     keys = pa.table({"length": pc.utf8_length(clean), "text": clean})
@@ -117,17 +118,17 @@ def ids(cells: Any) -> tuple[Any, Any]:
     return rank[merged][codes], clean.take(order[blank:])
 
 
-def doubts(role: str, distinct: Any) -> list[str]:
-    """Notes on ids that are kept as typed, but may not be what was meant."""
+def doubts(role: str, distinct: pa.Array) -> list[str]:
+    """Notes on IDs that are kept as typed, but may not be what was meant."""
     if pc.all(pc.ascii_is_decimal(distinct)).as_py():
         return []
     notes = []
     lower = pc.utf8_lower(distinct)
     if len(odd := distinct.filter(pc.is_in(lower, pa.array(MISSING)))):
-        notes.append(f"Kept as {role} ids: {', '.join(map(quoted, odd.to_pylist()[:4]))}.")
+        notes.append(f"Kept as {role} IDs: {', '.join(map(quoted, odd.to_pylist()[:4]))}.")
     if len(odd := distinct.filter(pc.match_substring_regex(lower, r"^\d[.,]\d+e\+\d\d$"))):
         notes.append(
-            f"{plural(len(odd), f'{role} id')} such as {quoted(odd[0].as_py())} may have been "
+            f"{plural(len(odd), f'{role} ID')} such as {quoted(odd[0].as_py())} may have been "
             "rounded by a spreadsheet, merging several into one. Export that column as text."
         )
     loose = pc.replace_substring_regex(pc.utf8_normalize(lower, "NFKD"), r"\.0*$", "")
@@ -135,23 +136,23 @@ def doubts(role: str, distinct: Any) -> list[str]:
     if len(groups) < len(distinct):
         alike = np.flatnonzero(codes == np.bincount(codes).argmax())[:2]
         pair = " and ".join(map(quoted, distinct.take(alike).to_pylist()))
-        notes.append(f"Kept apart {role} ids that look alike, such as {pair}.")
+        notes.append(f"Kept apart {role} IDs that look alike, such as {pair}.")
     return notes
 
 
-def numbers(column: Column, decimal: str, strict: bool, wary: bool = False) -> Any:
+def numbers(column: Column, decimal: str, strict: bool, wary: bool = False) -> NDArray[np.float64]:
     """Floats, with NaN where there is none.
 
     If `strict`, a cell that is no number is an error. If `wary`, 1.234 may be a thousand or more.
     """
     cells = column.cells
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
-        return cells.cast(pa.float64(), safe=False).to_numpy()
+        return np.asarray(cells.cast(pa.float64(), safe=False))
     codes, distinct = encoded(as_text(column))
     grouped = pc.match_substring_regex(distinct, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
     if decimal == "." or (decimal == "auto" and not (wary and pc.any(grouped).as_py())):
         try:
-            return distinct.cast(pa.float64()).to_numpy()[codes]
+            return np.asarray(distinct.cast(pa.float64()))[codes]
         except pa.ArrowInvalid:
             pass
     texts = [unicodedata.normalize("NFKC", t).strip().lower() for t in distinct.to_pylist()]
@@ -181,7 +182,7 @@ def _number(text: str, mark: str) -> float | None:
     return None
 
 
-def chunked(cells: Any) -> Any:
+def chunked(cells: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
     """Any Arrow array as a plain ChunkedArray."""
     cells = cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
     return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells

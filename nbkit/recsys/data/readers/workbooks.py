@@ -15,7 +15,9 @@ import pyarrow as pa
 from nbkit.errors import NbkitError, error
 from nbkit.recsys.data.options import Reading
 from nbkit.recsys.data.readers import columns, files, limits
-from nbkit.recsys.data.readers.table import SAMPLE_ROWS, Table, above, empty
+from nbkit.recsys.data.readers.header import HEADER_WITHIN, find_header
+from nbkit.recsys.data.readers.limits import SAMPLE_ROWS
+from nbkit.recsys.data.readers.table import Table, above, empty
 from nbkit.recsys.data.readers.values import cell_text
 
 CELL_BYTES = 48  # calamine holds the whole rectangle in use, blank cells and all
@@ -33,12 +35,12 @@ def table(file: files.File, reading: Reading) -> Table:
     label = f"{file.label}, sheet {name}"
     if not rows:
         raise empty(label)
-    header, first = columns.find_header(label, rows, reading)
+    header, first = find_header(label, rows, reading)
     if first == len(rows):
         raise empty(label, header)
     start, top = rows[first][0], first - (header is not None)
 
-    def read(wanted: Sequence[int]) -> list[Any]:
+    def read(wanted: Sequence[int]) -> list[pa.Array | pa.ChunkedArray]:
         with _opening(file.label):
             body = sheet.to_python(skip_empty_area=False)[start - 1 :]
         return [pa.array([cell_text(row[n]) for row in body], pa.string()) for n in wanted]
@@ -79,7 +81,7 @@ def _choose(label: str, book: Any, reading: Reading) -> str:
 
 
 def _merit(rows: list[tuple[int, list[str]]], reading: Reading) -> tuple[bool, bool, bool]:
-    tops = [row for _, row in rows[: columns.HEADER_WITHIN]]
+    tops = [row for _, row in rows[:HEADER_WITHIN]]
     return (
         any({"user", "item"} <= columns.by_name("", row, {}, ()).keys() for row in tops),
         any(columns.score(row, reading) > 1 for row in tops),

@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run lab test lint
+DEVICE ?= auto
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+.PHONY: run lab validate test test-slow test-all lint
 
 run: $(VENV)/has-nbkit
 	$(BIN)/nbkit install
@@ -12,13 +15,27 @@ run: $(VENV)/has-nbkit
 lab: $(VENV)/has-lab
 	$(BIN)/jupyter lab $(LAB_OPTIONS) --notebook-dir . notebooks/01_install.ipynb
 
+validate: $(VENV)/has-nbkit
+	$(BIN)/nbkit install --device $(DEVICE)
+	$(BIN)/nbkit validate --device $(DEVICE) $(VALIDATE_OPTIONS)
+
 # The workers share the cores, so a thread that waits must sleep.
-test: export OMP_WAIT_POLICY ?= passive
-test lint: export NBKIT_INDEX ?= pip
+test test-slow: export OMP_WAIT_POLICY ?= passive
+test test-slow lint: export NBKIT_INDEX ?= pip
 
 test: $(VENV)/has-tools
 	$(BIN)/nbkit install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(TEST_OPTIONS)
+	$(PYTEST) -m "not slow and not long" $(TEST_OPTIONS)
+
+# The GPU tests run twice on the mock GPUs: as they are, and with cuda as torch's default device.
+test-slow: $(VENV)/has-tools
+	$(BIN)/nbkit install
+	$(PYTEST) -m "slow and not long" $(TEST_OPTIONS)
+	PYTHONPATH=$(CURDIR)/tests/mock_cuda $(PYTEST) -m "gpu and not long" $(TEST_OPTIONS)
+	PYTHONPATH=$(CURDIR)/tests/mock_cuda MOCK_CUDA_DEFAULT=1 MOCK_CUDA_KERNELS=cpu \
+		$(PYTEST) -m "gpu and not long" $(TEST_OPTIONS)
+
+test-all: test test-slow
 
 lint: $(VENV)/has-tools
 	$(BIN)/nbkit install

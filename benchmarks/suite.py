@@ -1,6 +1,6 @@
 """The sparse product and the training step over several graphs, widths and sizes.
 
-    python benchmarks/suite.py --device cuda --pairs 50000000 --plot spmm.svg
+    python benchmarks/suite.py --device cpu --plot docs/spmm.png
 
 docs/performance.md explains the columns.
 """
@@ -10,62 +10,33 @@ from __future__ import annotations
 import argparse
 import multiprocessing
 import statistics
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import graphs
-import numpy as np
 import torch
 import torch.nn.functional as F
 
 from nbkit.backends.chooser import backend_for
-from nbkit.backends.contract import Backend
 from nbkit.backends.devices import choose_device
-from nbkit.backends.locality import by_community
 from nbkit.backends.operands import Population
-from nbkit.bench.peers import Peers, csr_product, csr_tensor, peers_on
-from nbkit.bench.steps import entrants, race_steps
-from nbkit.bench.timing import clock, race_functions
+from nbkit.bench import graphs
+from nbkit.bench.peers import Peers, peers_on
+from nbkit.bench.products import time_products
+from nbkit.bench.steps import step_contenders, time_steps
+from nbkit.bench.timing import clock, time_functions
 from nbkit.csr import Csr
-from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.train.config import Settings
 
 PARTS = ("spmm", "step", "memory", "scaling")
+NO_PEERS = Peers(None, None, {})
 BAG = 256  # rows summed at a time when the gather bandwidth is measured
-
-
-def products(
-    data: Dataset, backend: Backend, widths: list[int], rounds: int
-) -> Iterator[tuple[int, float, float, float, float]]:
-    """(width, our median ms, our worst, the CSR product's time over ours, share of bandwidth)."""
-    device, adjacency = backend.device, data.adjacency()
-    start = clock(device)
-    order = by_community(adjacency, len(data.users)) if device.type == "cpu" else None
-    graph = Csr(adjacency, device, order)
-    print(f"{data.name}: {adjacency.nnz:,} edges, prepared in {clock(device) - start:.2f} s")
-    order = torch.from_numpy(np.arange(data.nodes) if order is None else order).to(device)
-    matrix = csr_tensor(adjacency, device)
-    for width in widths:
-        x = torch.randn(data.nodes, width, device=device)
-        ordered, out = x[order], torch.empty_like(x)
-
-        def ours(ordered: torch.Tensor = ordered, out: torch.Tensor = out) -> torch.Tensor:
-            backend.spmm(graph, ordered, out)
-            return out
-
-        contenders = {"nbkit": ours, "csr": csr_product(matrix, x)}
-        in_order = {"csr": lambda answer: answer[order]}
-        mine, theirs = race_functions(contenders, device, rounds, 0.05, in_order)
-        share = adjacency.nnz / mine.median_ms / random_rows_per_ms(x, rounds)
-        yield width, mine.median_ms, mine.worst_ms, theirs.ratio, share
 
 
 def random_rows_per_ms(table: torch.Tensor, rounds: int) -> float:
     """The gather bandwidth: torch's embedding_bag summing uniformly random rows of this table."""
     rows = torch.randint(len(table), (4096, BAG), dtype=torch.int32, device=table.device)
     gather = {"nbkit": lambda: F.embedding_bag(rows, table, mode="sum")}
-    return rows.numel() / race_functions(gather, table.device, rounds, 0.02)[0].best_ms
+    return rows.numel() / time_functions(gather, table.device, rounds, 0.02)[0].best_ms
 
 
 def alone(name: str, pairs: int, contender: str, device_name: str) -> tuple[float, float, float]:
@@ -76,7 +47,7 @@ def alone(name: str, pairs: int, contender: str, device_name: str) -> tuple[floa
 
     def measure(peers: Peers) -> tuple[float, float]:
         start = clock(device)
-        run = entrants(data, settings, backend, peers)[contender]().run
+        run = step_contenders(data, settings, backend, peers)[contender]().run
         prepared, times = clock(device) - start, []
         while len(times) < 3 or sum(times) < 2:
             start = clock(device)
@@ -88,7 +59,7 @@ def alone(name: str, pairs: int, contender: str, device_name: str) -> tuple[floa
         with peers_on(device) as peers:
             figures = measure(peers)
     else:
-        figures = measure(Peers(None, None, {}))
+        figures = measure(NO_PEERS)
     if device.type == "cuda":
         return *figures, torch.cuda.max_memory_allocated(device) / 1e9
     status = Path("/proc/self/status").read_text()
@@ -132,8 +103,15 @@ def main() -> None:
     ratios: dict[str, dict[int, float]] = {}
     for name in options.graphs if "spmm" in options.only else []:
         data, ratios[name] = graphs.named(name, options.pairs), {}
-        for width, ms, worst, ratio, share in products(data, backend, options.widths, rounds):
-            ratios[name][width] = ratio
+        print(f"{name}: {2 * data.train.nnz:,} edges")
+        for width, (ours, theirs) in time_products(data, backend, NO_PEERS, options.widths, rounds):
+            ratio = ratios[name][width] = theirs.ratio
+            ms, worst, table = (
+                ours.median_ms,
+                ours.worst_ms,
+                torch.randn(data.nodes, width, device=device),
+            )
+            share = 2 * data.train.nnz / ms / random_rows_per_ms(table, rounds)
             print(
                 f"  width {width:3}  {ms:8.3f} ms (worst {worst:.3f})  {ratio:5.2f}x {peer}  "
                 f"{share:4.0%} of the gather bandwidth"
@@ -145,14 +123,14 @@ def main() -> None:
 
     with peers_on(device) as peers:
         for name in options.graphs if "step" in options.only else []:
-            timings = race_steps(
+            timings = time_steps(
                 graphs.named(name, options.pairs), Settings(), backend, peers, rounds
             )
             others = ", ".join(f"{timing.ratio:.1f}x {timing.name}" for timing in timings[1:])
             print(f"{name}: {timings[0].median_ms:.2f} ms a step; {others}")
         if "memory" in options.only:
             print(f"Each alone, on {options.graphs[0]}:")
-            for each in entrants(graphs.named("demo", 0), Settings(), backend, peers):
+            for each in step_contenders(graphs.named("demo", 0), Settings(), backend, peers):
                 report_alone(each, options.graphs[0], options.pairs, each, options.device)
     if "scaling" in options.only:
         print("nbkit alone, on heavy-tailed graphs of so many pairs:")

@@ -1,1 +1,1 @@
-"""Time nbkit's step, operators and DGL layers beside their peers. `race` has the method."""
+"""Time nbkit's step, operators and DGL layers beside their peers. `timing` has the method."""

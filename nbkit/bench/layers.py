@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any
 
 import torch
+from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from nbkit import dgl_bridge
-from nbkit.bench.timing import Timing, difference, race
+from nbkit.bench.timing import Timing, difference, time_in_turns
 from nbkit.dgl_bridge.patches import PATCHES
 
 HEADS = 4
@@ -20,8 +21,8 @@ SMALL_NODES, SMALL_EDGES = 100, 1000
 Step = Callable[[], Tensor]
 
 
-def race_layers(
-    adjacency: Any, width: int, device: torch.device, rounds: int
+def time_layers(
+    adjacency: csr_matrix, width: int, device: torch.device, rounds: int
 ) -> Iterator[tuple[str, list[Timing]]]:
     """The bridge must be enabled, and DGL's own kernels must work on `device`."""
     entries, generator = adjacency.tocoo(), torch.Generator().manual_seed(0)
@@ -39,11 +40,11 @@ def race_layers(
             step_on = partial(_step, layer.to(device), x, options, edges.to(device), renewed)
             yield (
                 f"{name}{label}",
-                race_steps({"nbkit": step_on(), "dgl": step_on()}, device, rounds),
+                time_steps({"nbkit": step_on(), "dgl": step_on()}, device, rounds),
             )
 
 
-def race_steps(steps: dict[str, Step], device: torch.device, rounds: int) -> list[Timing]:
+def time_steps(steps: dict[str, Step], device: torch.device, rounds: int) -> list[Timing]:
     """The step named nbkit runs with the bridge, and the other with every patch taken out."""
 
     def turn(name: str, repeats: int) -> Callable[[], None]:
@@ -65,7 +66,9 @@ def race_steps(steps: dict[str, Step], device: torch.device, rounds: int) -> lis
             answers[name] = step()
         ours = answers["nbkit"]
         errors = {name: difference(answer, ours, ours) for name, answer in answers.items()}
-        return race({name: partial(turn, name) for name in steps}, errors, device, rounds, 0.1)
+        return time_in_turns(
+            {name: partial(turn, name) for name in steps}, errors, device, rounds, 0.1
+        )
 
 
 def _layers(width: int, weights: Tensor) -> dict[str, tuple[Any, dict[str, Tensor]]]:

@@ -4,23 +4,38 @@ from __future__ import annotations
 
 import importlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from nbkit import dgl_bridge
 from nbkit.errors import NbkitError
+
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
 class Peers:
     dgl: Any  # the module, running on its own kernels, or None
     pyg: Any
-    absent: dict[str, str]  # why each of the others is not in the race
+    absent: dict[str, str]  # why each contender that is not timed was left out
+
+    def working(self, makers: Mapping[str, Callable[[], Made]]) -> dict[str, Made]:
+        """Make each contender. A peer that this device cannot run is left out, with the reason."""
+        made = {}
+        for name, make in makers.items():
+            try:
+                made[name] = make()
+            except RuntimeError as failure:
+                if name == "nbkit":
+                    raise
+                self.absent[name] = _first_line(failure)
+        return made
 
 
 @contextmanager
@@ -32,8 +47,13 @@ def peers_on(device: torch.device) -> Iterator[Peers]:
             try:
                 found[name] = load()
             except (ImportError, OSError, NbkitError) as failure:
-                absent[name] = str(failure).split("\n")[0]
+                is_missing = getattr(failure, "name", None) in ("dgl", "torch_geometric")
+                absent[name] = "not installed" if is_missing else _first_line(failure)
         yield Peers(found.get("dgl"), found.get("pyg"), absent)
+
+
+def _first_line(failure: Exception) -> str:
+    return str(failure).strip().split("\n")[0][:200]
 
 
 def _dgl(device: torch.device, stack: ExitStack) -> Any:
@@ -54,7 +74,11 @@ def _pyg() -> Any:
         return importlib.import_module("torch_geometric")
 
 
-def csr_tensor(matrix: Any, device: torch.device) -> Tensor:
+def csr_peer(device: torch.device) -> str:
+    return "cusparse" if device.type == "cuda" else "torch-csr"
+
+
+def csr_tensor(matrix: csr_matrix, device: torch.device) -> Tensor:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that CSR support is in beta
         offsets, columns, weights = map(
@@ -64,6 +88,6 @@ def csr_tensor(matrix: Any, device: torch.device) -> Tensor:
 
 
 def csr_product(matrix: Tensor, x: Tensor) -> Callable[[], Tensor]:
-    """matrix @ x into a reused result: MKL on an x86 CPU, and cuSPARSE on an NVIDIA card."""
+    """matrix @ x into a reused result: MKL on an x86 CPU, and cuSPARSE on an NVIDIA GPU."""
     out = x.new_zeros(matrix.shape[0], x.shape[1])
     return lambda: torch.addmm(out, matrix, x, beta=0, out=out)

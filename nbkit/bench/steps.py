@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from nbkit.backends.contract import Backend
 from nbkit.backends.operands import Population
 from nbkit.bench.peers import Peers, csr_tensor
-from nbkit.bench.timing import Timing, difference, race
+from nbkit.bench.timing import Timing, difference, time_in_turns
 from nbkit.csr import Csr
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.lightgcn import LightGCN
@@ -32,13 +33,13 @@ class Contender(NamedTuple):
     run: Callable[[Tensor], object]  # takes a step for each batch of these triples
 
 
-def entrants(
+def step_contenders(
     data: Dataset, settings: Settings, backend: Backend, peers: Peers
 ) -> dict[str, Callable[[], Contender]]:
     """How to make each contender that can run on this device."""
     device = backend.device
 
-    def around(make: Callable[[Any], Layer], captured: bool = False) -> Contender:
+    def around(make: Callable[[csr_matrix], Layer], captured: bool = False) -> Contender:
         start = initial_table(data, settings).to(device)
         return _on(make(data.adjacency()), start, settings, captured)
 
@@ -57,26 +58,30 @@ def entrants(
     return makers
 
 
-def race_steps(
+def time_steps(
     data: Dataset, settings: Settings, backend: Backend, peers: Peers, rounds: int
 ) -> list[Timing]:
     """Only nbkit needs its batches sorted, so the sort is timed with it. Sampling is not timed."""
     device, population = backend.device, Population(Csr(data.train, backend.device))
-    contenders = {name: make() for name, make in entrants(data, settings, backend, peers).items()}
 
     def turn(run: Callable[[Tensor], object], steps: int) -> Callable[[], object]:
         return partial(run, backend.sample(population, settings.seed, 0, steps * settings.batch))
 
+    def warmed_up(make: Callable[[], Contender]) -> Contender:
+        contender = make()
+        turn(contender.run, CHECKED_STEPS)()
+        return contender
+
+    makers = step_contenders(data, settings, backend, peers)
+    contenders = peers.working({name: partial(warmed_up, make) for name, make in makers.items()})
     turns = {name: partial(turn, contender.run) for name, contender in contenders.items()}
-    for prepare in turns.values():
-        prepare(CHECKED_STEPS)()  # which also warms it up
     ours = contenders["nbkit"].table()
     update = ours - initial_table(data, settings).to(device)
     errors = {name: difference(each.table(), ours, update) for name, each in contenders.items()}
-    return race(turns, errors, device, rounds, TURN_SECONDS)
+    return time_in_turns(turns, errors, device, rounds, TURN_SECONDS)
 
 
-def _symmetric(device: torch.device, adjacency: Any) -> Layer:
+def _symmetric(device: torch.device, adjacency: csr_matrix) -> Layer:
     """A CSR product in both passes."""
     matrix = csr_tensor(adjacency, device)
 
@@ -92,11 +97,11 @@ def _symmetric(device: torch.device, adjacency: Any) -> Layer:
     return Product.apply
 
 
-def _lg_conv(pyg: Any, device: torch.device, adjacency: Any) -> Layer:
+def _lg_conv(pyg: Any, device: torch.device, adjacency: csr_matrix) -> Layer:
     return partial(pyg.nn.LGConv(normalize=False), edge_index=csr_tensor(adjacency, device))
 
 
-def _graph_conv(dgl: Any, device: torch.device, adjacency: Any) -> Layer:
+def _graph_conv(dgl: Any, device: torch.device, adjacency: csr_matrix) -> Layer:
     graph = dgl.from_scipy(adjacency, idtype=torch.int32).to(device)
     layer = dgl.nn.GraphConv(1, 1, weight=False, bias=False, allow_zero_in_degree=True)
     return partial(layer, graph)
@@ -118,7 +123,7 @@ def _on(layer: Layer, start: Tensor, settings: Settings, captured: bool) -> Cont
         optimiser = torch.optim.Adam([table], settings.lr, fused=True, capturable=captured)
     except RuntimeError:  # torch before 2.4 fuses it on CUDA only
         optimiser = torch.optim.Adam([table], settings.lr, foreach=True)
-    step = _descent(loss, optimiser)
+    step = _optimiser_step(loss, optimiser)
     return Contender(table.detach, _in_batches(_Captured(step) if captured else step, settings))
 
 
@@ -132,11 +137,11 @@ def _authors(data: Dataset, settings: Settings, device: torch.device) -> Contend
         positive, negative = (rows - len(data.users) for rows in items)
         return model.loss(user, positive, negative, settings.decay)
 
-    step = _descent(loss, torch.optim.Adam(model.parameters(), settings.lr))
+    step = _optimiser_step(loss, torch.optim.Adam(model.parameters(), settings.lr))
     return Contender(model.table.detach, _in_batches(step, settings))
 
 
-def _descent(
+def _optimiser_step(
     loss: Callable[[Tensor], Tensor], optimiser: torch.optim.Optimizer
 ) -> Callable[[Tensor], None]:
     def step(triples: Tensor) -> None:

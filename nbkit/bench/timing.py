@@ -29,7 +29,7 @@ class Timing:
     error: float
 
 
-def race_functions(
+def time_functions(
     contenders: Mapping[str, Callable[[], Tensor]],
     device: torch.device,
     rounds: int,
@@ -42,7 +42,7 @@ def race_functions(
         answer = (in_order or {}).get(name, lambda same: same)(run()).flatten().to(ours.device)
         errors[name] = difference(answer, ours, ours)
     turns = {name: partial(_repeated, run) for name, run in contenders.items()}
-    return race(turns, errors, device, rounds, seconds)
+    return time_in_turns(turns, errors, device, rounds, seconds)
 
 
 def difference(answer: Tensor, ours: Tensor, scale: Tensor) -> float:
@@ -51,7 +51,7 @@ def difference(answer: Tensor, ours: Tensor, scale: Tensor) -> float:
     return float((answer - ours).norm() / scale.norm().clamp(min=1e-30))
 
 
-def race(
+def time_in_turns(
     turns: Mapping[str, Turn],
     errors: Mapping[str, float],
     device: torch.device,
@@ -63,7 +63,7 @@ def race(
         raise error(
             "bench-disagrees",
             "The contenders do not give the same answer, so their times would mean nothing.",
-            "Please report this with the output of `nbkit info --json`.",
+            "This is a bug. Attach the output of `nbkit info --json` to a report of it.",
             **errors,
         )
 

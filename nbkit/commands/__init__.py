@@ -31,6 +31,7 @@ from nbkit.commands import (
     slurm,
     train,
     undo,
+    validate,
 )
 from nbkit.display.console import Console
 from nbkit.display.report import Report
@@ -50,6 +51,7 @@ COMMANDS = {
     "train": train,
     "recommend": recommend,
     "bench": bench,
+    "validate": validate,
 }
 
 

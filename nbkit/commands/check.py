@@ -10,11 +10,11 @@ from nbkit.commands.options import Result, add_device
 from nbkit.display.console import Console
 from nbkit.display.report import Report
 from nbkit.doctor.check import check_device, needs_new_kernel, tables
-from nbkit.doctor.full import check_in_full
 from nbkit.doctor.kernels import check_kernels
 from nbkit.errors import NbkitError, fall_back, not_installed
 from nbkit.host import Host
 from nbkit.survey import select, survey
+from nbkit.validate.full import check_in_full
 
 __all__ = ["needs_new_kernel", "tables"]  # their old place
 

@@ -10,8 +10,8 @@ from nbkit.backends import cases, chooser
 from nbkit.backends.library import Library
 from nbkit.backends.native import Native
 from nbkit.backends.reference import Reference
-from nbkit.bench import full_check
 from nbkit.ext.recipe import Variant
+from nbkit.validate import kernels
 from support import need, shell
 from support.libraries import CPU, SANITIZE, compile_cpu, compile_emulated, with_fault
 
@@ -68,7 +68,7 @@ def test_the_full_check_names_each_group_that_is_wrong_and_goes_on(monkeypatch, 
 
     monkeypatch.setattr(chooser, "backend_for", lambda *given: Faulty(given[0], *given[2:]))
 
-    results = full_check.run_all("cpu", None)["results"]
+    results = kernels.run_all("cpu", None)["results"]
 
     wrong = {(r["group"], r["dtype"]): r["detail"] for r in results if not r["passed"]}
     assert list(wrong) == [("edgewise", "float16"), ("edgewise", "bfloat16")]

@@ -1,4 +1,4 @@
-"""The races run, and refuse contenders that disagree. No time is asserted on."""
+"""The benchmarks run, and refuse contenders that disagree. No time is asserted on."""
 
 import sys
 from importlib.util import find_spec
@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from nbkit import NbkitError
-from nbkit.bench.timing import race_functions
-from support import ROOT, here, shell
+from nbkit.bench.results import chart_of, table_of
+from nbkit.bench.timing import Timing, time_functions
+from support import ROOT, here, shell, write_dataset
 from support.dgl_cases import need_dgl
 
 
@@ -33,18 +34,39 @@ def test_bench_times_contenders_that_agree(native):
         assert all(entry["error"] < 1e-4 for entry in timings)
 
 
+def test_a_step_on_a_data_set_smaller_than_a_batch(native, tmp_path):
+    folder = write_dataset(tmp_path, "0 1 2\n1 2 3\n2 4\n", "0 3\n")
+
+    step = here("bench", "--dataset", folder, "--rounds", 1, "--batch", 8, "--only", "step")["step"]
+
+    assert {entry["name"] for entry in step} >= {"nbkit", "tuned-torch", "authors-coo"}
+    assert all(entry["update_error"] < 1e-4 and entry["median_ms"] > 0 for entry in step)
+
+
+def test_the_table_reads_plainly_and_has_a_chart():
+    timings = [Timing("nbkit", 0.5, 0.25, 1, 1, 0), Timing("dgl", 1250, 1200, 1300, 2500, 1e-7)]
+
+    lines = table_of("Step", {"": timings}).text().splitlines()
+
+    assert lines[2].split() == ["nbkit", "0.500", "0.250", "to", "1.00"]
+    assert lines[3].split() == ["dgl", "1,250", "1,200", "to", "1,300", "2500.0x"]
+    assert "<img" in chart_of("Step", {"": timings}).html()
+
+
 def test_a_missing_peer_is_named(native, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch_geometric", None)
-    assert "pyg" in here("bench", "--rounds", 1, "--only", "operators")["absent"]
+    absent = here("bench", "--rounds", 1, "--only", "operators")["absent"]
+    assert absent["pyg"] == "not installed"
 
 
 @pytest.mark.parametrize("wrong", [1.01, torch.nan])
 def test_contenders_that_disagree_are_not_timed(wrong):
     contenders = {"nbkit": lambda: torch.ones(3), "other": lambda: torch.full((3,), wrong)}
     with pytest.raises(NbkitError, match="do not give the same answer"):
-        race_functions(contenders, torch.device("cpu"), 1)
+        time_functions(contenders, torch.device("cpu"), 1)
 
 
+@pytest.mark.slow
 def test_the_suite_covers_generated_graphs_and_draws_its_plot(native, tmp_path):
     words = "--graphs uniform heavy-tailed clustered --pairs 3000 --widths 8 --rounds 1 --only spmm"
     script, plot = ROOT / "benchmarks/suite.py", tmp_path / "plot.svg"

@@ -24,7 +24,6 @@ from support import (
     nbkit_command,
     nbkit_json,
     script,
-    write_dataset,
 )
 from support.machines import EFSMI, smi_table
 
@@ -149,15 +148,6 @@ def test_with_torch_gcu_training_runs_on_reference_and_says_so(native, tmp_path,
     assert "no compiled kernels for the Enflame GCU" in result["warnings"][0]["summary"]
     assert result["epochs"][1]["loss"] == pytest.approx(expected["epochs"][1]["loss"], rel=1e-5)
     assert result["metrics"] == pytest.approx(expected["metrics"], abs=1e-3)
-
-
-def test_bench_times_contenders_that_agree(native, tmp_path):
-    folder = write_dataset(tmp_path, "0 1 2\n1 2 3\n2 4\n", "0 3\n")
-
-    step = here("bench", "--dataset", folder, "--rounds", 1, "--batch", 8, "--only", "step")["step"]
-
-    assert {entry["name"] for entry in step} >= {"nbkit", "tuned-torch", "authors-coo"}
-    assert all(entry["update_error"] < 1e-4 and entry["median_ms"] > 0 for entry in step)
 
 
 def test_text_stays_text_in_html():

@@ -9,7 +9,7 @@ import torch
 
 import nbkit
 from nbkit import NbkitError
-from nbkit.bench.layers import race_layers
+from nbkit.bench.layers import time_layers
 from nbkit.dgl_bridge import unbridged
 
 
@@ -84,7 +84,7 @@ def test_what_is_not_covered_is_refused_by_name(dgl, part, use):
 def test_the_layers_race_agrees_and_leaves_the_bridge_on(dgl, routing):
     adjacency = scipy.sparse.random(40, 40, density=0.2, format="csr", random_state=0)
 
-    name, timings = next(race_layers(adjacency, 8, torch.device("cpu"), rounds=1))
+    name, timings = next(time_layers(adjacency, 8, torch.device("cpu"), rounds=1))
 
     assert (name, [timing.name for timing in timings]) == ("GATConv", ["nbkit", "dgl"])
     assert 0 < timings[1].error < 1e-5  # other kernels, and so other rounding

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from nbkit import load_dataset
 from nbkit.recsys.data.dataset import Dataset, pairs_matrix
+from nbkit.recsys.data.loading import load_dataset
 
 KINDS = ("uniform", "heavy-tailed", "clustered")
 COMMUNITY = 1000  # items

@@ -1,0 +1,41 @@
+"""The trainer's weighted sparse product, beside torch's CSR product."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nbkit.backends.contract import Backend
+from nbkit.backends.locality import by_community
+from nbkit.bench.peers import Peers, csr_peer, csr_product, csr_tensor
+from nbkit.bench.timing import Timing, time_functions
+from nbkit.csr import Csr
+from nbkit.recsys.data.dataset import Dataset
+
+TURN_SECONDS = 0.05
+
+
+def time_products(
+    data: Dataset, backend: Backend, peers: Peers, widths: Sequence[int], rounds: int
+) -> Iterator[tuple[int, list[Timing]]]:
+    """nbkit has the nodes in the trainer's order, and the peer has them as they were given."""
+    device, adjacency, peer = backend.device, data.adjacency(), csr_peer(backend.device)
+    order = by_community(adjacency, len(data.users)) if device.type == "cpu" else None
+    graph = Csr(adjacency, device, order)
+    rows = torch.from_numpy(np.arange(data.nodes) if order is None else order).to(device)
+    matrices = peers.working({peer: partial(csr_tensor, adjacency, device)})
+
+    def ours(x: Tensor, out: Tensor) -> Tensor:
+        backend.spmm(graph, x, out)
+        return out
+
+    for width in widths:
+        x = torch.randn(data.nodes, width, device=device)
+        contenders = {name: csr_product(matrix, x) for name, matrix in matrices.items()}
+        contenders = {"nbkit": partial(ours, x[rows], torch.empty_like(x)), **contenders}
+        in_order = {peer: lambda answer: answer[rows]}
+        yield width, time_functions(contenders, device, rounds, TURN_SECONDS, in_order)

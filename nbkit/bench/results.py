@@ -1,0 +1,55 @@
+"""Timings as a table and as a bar chart."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nbkit.bench.timing import Timing
+from nbkit.display.plots import Plot
+from nbkit.display.report import Table
+
+Cases = Mapping[str, Sequence[Timing]]  # nbkit's timing comes first in each
+
+_OURS, _THEIRS = "#2f86d6", "#9a9a9a"
+
+
+def table_of(title: str, cases: Cases) -> Table:
+    """A case named "" needs no column for its name."""
+    rows = [
+        (
+            case if timing is timings[0] else "",
+            timing.name,
+            _milliseconds(timing.median_ms),
+            f"{_milliseconds(timing.best_ms)} to {_milliseconds(timing.worst_ms)}",
+            "" if timing is timings[0] else f"{timing.ratio:.1f}x",
+        )
+        for case, timings in cases.items()
+        for timing in timings
+    ]
+    header, first = ("case", "library", "median ms", "range", "nbkit's speed-up"), int("" in cases)
+    return Table(title, [row[first:] for row in rows], header[first:])
+
+
+def chart_of(title: str, cases: Cases) -> Plot:
+    """Cases differ too much in time to share an axis, so the bars are relative to nbkit's."""
+    bars = [(case, timing) for case, timings in cases.items() for timing in timings]
+
+    def draw(figure: Any) -> None:
+        axes, timings = figure.subplots(), [timing for _, timing in bars]
+        colours = [_OURS if timing.name == "nbkit" else _THEIRS for timing in timings]
+        drawn = axes.barh(range(len(bars)), [timing.ratio for timing in timings], color=colours)
+        times = [f"{_milliseconds(timing.median_ms)} ms" for timing in timings]
+        axes.bar_label(drawn, times, padding=3, size=8)
+        labels = [f"{case}: {timing.name}" if case else timing.name for case, timing in bars]
+        axes.set_yticks(range(len(bars)), labels)
+        axes.set(title=title, xlabel="time relative to nbkit (shorter is better)")
+        axes.set_ylim(len(bars) - 0.5, -0.5)
+        axes.margins(x=0.15)
+        axes.grid(False, axis="y")
+
+    return Plot(title, draw, inches=(7.0, 0.9 + 0.25 * len(bars)))
+
+
+def _milliseconds(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"

@@ -1,0 +1,56 @@
+"""DGL's layers and its sampling loader through the bridge, against DGL's own CPU kernels."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import importlib.util
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nbkit import dgl_bridge
+from nbkit.bench.timing import difference
+from nbkit.validate.stage import SKIPPED, Job, Verdict, within
+
+TOLERANCE = 1e-3
+NODES, EDGES, WIDTH = 200, 2000, 16
+
+
+def against_dgl(device: torch.device, job: Job) -> Verdict:
+    if importlib.util.find_spec("dgl") is None:
+        return Verdict(SKIPPED, "DGL is not installed")
+    dgl_bridge.enable_dgl()
+    dgl, nn = importlib.import_module("dgl"), importlib.import_module("dgl.nn")
+    torch.manual_seed(0)
+    graph = dgl.add_self_loop(dgl.graph(tuple(torch.randint(NODES, (2, EDGES))), num_nodes=NODES))
+    x, mean = torch.randn(NODES, WIDTH), nn.SAGEConv(WIDTH, WIDTH, "mean")
+    layers = {
+        "GraphConv": nn.GraphConv(WIDTH, WIDTH),
+        "GATConv": nn.GATConv(WIDTH, 4, num_heads=4),
+        "SAGEConv pool": nn.SAGEConv(WIDTH, WIDTH, "pool"),
+    }
+    errors = {name: _error(layer, graph.to(device), x) for name, layer in layers.items()}
+
+    # As in DGL's GraphSAGE example, whose default is UVA wherever there is an accelerator.
+    sampler, seeds = dgl.dataloading.NeighborSampler([5]), torch.arange(64, device=device)
+    options = {"device": device, "batch_size": 64, "use_uva": device.type != "cpu"}
+    sources, _, (block,) = next(iter(dgl.dataloading.DataLoader(graph, seeds, sampler, **options)))
+    errors["a sampled block"] = _error(mean, block, x[sources.cpu()])
+    return within(TOLERANCE, "Results and gradients against DGL's", errors)
+
+
+def _error(layer: Any, graph: Any, x: Tensor) -> float:
+    def answers(on: Any) -> Tensor:
+        features = x.clone().to(on.device).requires_grad_()
+        out = copy.deepcopy(layer).to(on.device)(on, features)
+        (gradient,) = torch.autograd.grad(out.square().sum(), features)
+        return torch.cat([out.detach().flatten(), gradient.flatten()]).cpu()
+
+    with dgl_bridge.rerouting(on=True):
+        ours = answers(graph)
+    on_cpu = graph.to("cpu")
+    with dgl_bridge.unbridged():
+        expected = answers(on_cpu)
+    return difference(ours, expected, expected)

@@ -49,7 +49,7 @@ def recalls(data: Dataset, settings: Settings, backend: Backend) -> Iterator[flo
     for epoch in range(1, settings.epochs + 1):
         trainer.epoch()
         if epoch % EVERY == 0 or epoch == settings.epochs:
-            yield evaluator.vectors(*trainer.embeddings().split(list(data.train.shape)))[
+            yield evaluator.embeddings(*trainer.embeddings().split(list(data.train.shape)))[
                 "recall@20"
             ]
 

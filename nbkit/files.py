@@ -7,7 +7,7 @@ import os
 import secrets
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Union
@@ -45,6 +45,26 @@ def check_writable(path: Path) -> None:
     """Raise now what `replacing` would raise after hours of work."""
     with _draft(path):
         pass
+
+
+def is_same_file(one: Path, other: Path) -> bool:
+    """Under any spelling or link, and whether or not it exists yet."""
+    one, other = Path(os.path.realpath(one)), Path(os.path.realpath(other))
+    with suppress(OSError):
+        return one.samefile(other)
+    return one == other
+
+
+def check_not_input(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse to write over the data that a model was trained on."""
+    for source in inputs:
+        if os.path.isfile(source) and is_same_file(path, source):
+            raise error(
+                "file-exists",
+                f"{path} is data that the model was trained on.",
+                "It was left as it is. Write to another path.",
+                data=source,
+            )
 
 
 @contextmanager

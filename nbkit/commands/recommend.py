@@ -39,7 +39,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--out", type=path_of, metavar="FILE", help="write the lists to .csv, .tsv or .jsonl"
     )
     parser.add_argument(
-        "--vectors", type=path_of, metavar="FILE", help="write the vectors to one of those, or .npz"
+        "--vectors",
+        type=path_of,
+        metavar="FILE",
+        help="write the embeddings to one of those, or .npz",
     )
 
 
@@ -101,7 +104,7 @@ def _check(options: argparse.Namespace) -> None:
         )
 
 
-def _answers(model: Recommender, options: argparse.Namespace) -> dict[Any, Recommendations]:
+def _answers(model: Recommender, options: argparse.Namespace) -> dict[str | None, Recommendations]:
     """By user; a list that is for nobody in the data stands under None."""
     user, k, keep_seen = options.user, options.top, options.keep_seen
     if options.why is not None:
@@ -109,7 +112,7 @@ def _answers(model: Recommender, options: argparse.Namespace) -> dict[Any, Recom
     if user is not None:
         return {user: model.recommend(user, k, keep_seen=keep_seen)}
     if options.all:
-        return model.recommend_all(k, keep_seen=keep_seen)
+        return dict(model.recommend_all(k, keep_seen=keep_seen).items())
     if options.basket is not None:
         return {None: model.recommend_for_basket(options.basket, k, keep_seen=keep_seen)}
     if options.similar is not None:

@@ -58,14 +58,6 @@ class Ranks:
         """Inside `collective`, let rank 0 order other work, or raise to stop all."""
         action()
 
-    def together(self, command: str, /, **payload: object) -> Any:
-        return self.collective(command, **payload)
-
-    def add(self, tensor: Tensor) -> Tensor:
-        return self.all_reduce(tensor)
-
-    share = shard
-
 
 ALONE = Ranks()
 

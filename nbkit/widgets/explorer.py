@@ -4,30 +4,39 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from nbkit.display.report import Report, Shown, Table, plural
 from nbkit.errors import NbkitError
 from nbkit.widgets.frontend import html_of, show
 
-if TYPE_CHECKING:
-    from nbkit.recsys.serve.recommender import Recommender
-
 HISTORY_SHOWN = 10
 USERS_OFFERED = 1000  # a longer list makes the page slow; any other id can be typed
 
 
+class Item(NamedTuple):
+    id: str
+    name: str
+
+
+class Profile(NamedTuple):
+    history: Sequence[Item]
+    title: str  # of the recommendations
+    recommended: Sequence[Item]
+    reasons: Sequence[Item | str]  # for each of those, an item of the history or some words
+
+
 class Explorer(Shown):
-    """`history` gives the numbers of a user's items, or raises if there is no such user."""
+    """`profile_of` raises `NbkitError` if there is no such user."""
 
     def __init__(
-        self, model: Recommender, user: str, history: Callable[[str], Sequence[int]]
+        self, users: Sequence[str], user: str, profile_of: Callable[[str], Profile]
     ) -> None:
-        self._model, self._user, self._history = model, user, history
-        history(user)
+        self._users, self._user, self._profile_of = users, user, profile_of
+        self._first = _tables(user, profile_of(user))
 
     def report(self) -> Report:
-        return Report(*self._tables(self._user))
+        return Report(*self._first)
 
     def __repr__(self) -> str:
         return str(self.report())
@@ -38,7 +47,7 @@ class Explorer(Shown):
     def controls(self) -> list[Any]:
         import ipywidgets as ui
 
-        users = self._model.data.users
+        users = self._users
         offered = list(users[:USERS_OFFERED])
         picker = ui.Combobox(self._user, options=offered, description="User")
         picker.continuous_update, picker.style.description_width = False, "initial"
@@ -55,28 +64,25 @@ class Explorer(Shown):
 
     def _html(self, user: str) -> str:
         try:
-            tables = self._tables(user)
+            tables = _tables(user, self._profile_of(user))
         except NbkitError as unknown:
             return html_of(Report(str(unknown)))
         columns = "".join(html_of(Report(table)) for table in tables)
         return f'<div style="display:flex;flex-wrap:wrap;gap:0 2.5em">{columns}</div>'
 
-    def _tables(self, user: str) -> tuple[Table, Table]:
-        model, top = self._model, self._model.recommend(user)
-        has = [model.data.item_names[item] for item in self._history(user)]
-        reasons = [self._reason(user, entry.item) for entry in top]
-        best = [(rank, e.name, why) for rank, (e, why) in enumerate(zip(top, reasons), 1)]
-        # The items that are given as reasons; then some from all over, as catalogues are in order.
-        shown = [name for name in reasons if name in has] + has[:: len(has) // HISTORY_SHOWN + 1]
-        rows = [(name,) for name in dict.fromkeys(shown + has)][:HISTORY_SHOWN]
-        heading = "history" if len(rows) == len(has) else f"{len(rows)} of them"
-        return (
-            Table(f"User {user} has {plural(len(has), 'item')}", rows, (heading,) * bool(rows)),
-            Table(top.title, best, ("rank", "item", "most of all because of")),
-        )
 
-    def _reason(self, user: str, item: str) -> str:
-        reasons = self._model.explain(user, item, k=1)
-        if not reasons:
-            return "its popularity"
-        return reasons[0].name if reasons[0].score > 0 else "no one item"
+def _tables(user: str, profile: Profile) -> tuple[Table, Table]:
+    has = list(profile.history)
+    # The items that are given as reasons; then some from all over, as catalogues are in order.
+    cited = [reason for reason in profile.reasons if isinstance(reason, Item)]
+    shown = list(dict.fromkeys(cited + has[:: len(has) // HISTORY_SHOWN + 1] + has))[:HISTORY_SHOWN]
+    heading = "history" if len(shown) == len(has) else f"{len(shown)} of them"
+    reasons = [reason.name if isinstance(reason, Item) else reason for reason in profile.reasons]
+    best = [
+        (n, item.name, why) for n, (item, why) in enumerate(zip(profile.recommended, reasons), 1)
+    ]
+    rows = [(item.name,) for item in shown]
+    return (
+        Table(f"User {user} has {plural(len(has), 'item')}", rows, (heading,) if rows else ()),
+        Table(profile.title, best, ("rank", "item", "most of all because of")),
+    )

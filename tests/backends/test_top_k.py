@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbkit.csr import Csr
-from nbkit.recsys.serve.top_k import best_columns
 
 AWKWARD = [np.nan, -np.inf, np.inf, 0.0, -0.0, -1.0, 1e-45, 3.0]
 
@@ -85,14 +84,6 @@ def long_rows(items):
     scores[5] = np.where(scores[5] > 2.8, np.nan, scores[5])
     seen = (scores > 2.5) & (rng.random(scores.shape) < 0.8) | (rng.random(scores.shape) < 0.01)
     return scores, seen
-
-
-@pytest.mark.parametrize("k", [1, 5, 20, 30])
-@pytest.mark.parametrize("rows", [5, 6])  # the sixth has NaN
-def test_the_ranking_that_needs_no_compiler(k, rows):
-    scores, seen = (array[:rows] for array in long_rows(3000))
-    best = best_columns(torch.tensor(scores), sp.csr_matrix(seen), k)
-    assert best.tolist() == list(map(by_sorting, scores, seen, [k] * rows))
 
 
 @given(

@@ -1,8 +1,7 @@
-"""Small data sets and models for the tests of judging, keeping and recommending."""
+"""Small data sets and models for the tests of evaluation, saving and recommending."""
 
 import numpy as np
 import scipy.sparse as sp
-import torch
 
 import nbkit
 from nbkit import Dataset
@@ -40,8 +39,8 @@ def quick(data, **options):
 def contents(model):
     """All that a model holds but its timings, as values that == compares bit for bit."""
     data = model.data
-    arrays = {"u": model.user_vectors, "i": model.item_vectors, "p": model.pulls, **model.state}
-    arrays = {n: a.numpy() if isinstance(a, torch.Tensor) else a for n, a in arrays.items()}
+    tables = model.embeddings
+    arrays = {"u": tables.users, "i": tables.items, "p": tables.contributions, **model.state}
     parts = data.train, data.validation, data.test
     return {
         **model.summary(),

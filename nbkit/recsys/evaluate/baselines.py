@@ -1,8 +1,8 @@
-"""What LightGCN has to beat: the most popular items, and item-kNN. Both learn from train alone.
+"""Item-kNN, which LightGCN has to beat. It learns from train alone.
 
-In item-kNN each of a user's items votes for its nearest neighbours, by the cosine of their sets
-of users, times a power of the neighbour's popularity. The best number of neighbours and the best
-power differ widely between data sets, so both are tuned.
+Each of a user's items votes for its nearest neighbours, by the cosine of their sets of users,
+times a power of the neighbour's popularity. The best number of neighbours and the best power
+differ widely between data sets, so both are tuned.
 """
 
 from __future__ import annotations
@@ -10,17 +10,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-import scipy.sparse as sp
 import torch
-from torch import Tensor
+from scipy.sparse import csr_matrix
 
-from nbkit.backends.contract import Backend
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.data.splits import hold_out
-from nbkit.recsys.evaluate.evaluator import Evaluator, selection_key
+from nbkit.recsys.evaluate.evaluator import Evaluator
+from nbkit.recsys.evaluate.metrics import selection_key
+from nbkit.recsys.evaluate.scorers import ItemKnn, Popularity
+from nbkit.recsys.evaluate.scores import Floats, Rows
 
 NEIGHBOURS = (5, 10, 20, 50, 100, 200)
 POWERS = (0.0, 0.25, 0.5)
@@ -28,38 +29,39 @@ TUNED_ON_USERS = 2000
 PAIRS_AT_ONCE, MOST_THREADS = 2**21, 4  # pairs of items that share a user, in each thread
 MOST_WORK = 10**10  # the sum of the users' squared degrees; Gowalla's is under 10**8
 
-
-def popularity(train: Any) -> Tensor:
-    """How many users have each item."""
-    return torch.from_numpy(np.bincount(train.indices, minlength=train.shape[1]))
+Value = TypeVar("Value")
 
 
-def knn_is_affordable(train: Any) -> bool:
+class KnnSettings(NamedTuple):
+    neighbours: int
+    popularity_power: float
+
+
+def knn_is_affordable(train: csr_matrix) -> bool:
     return bool(np.square(np.diff(train.indptr), dtype=np.float64).sum() <= MOST_WORK)
 
 
-def tuned_knn(data: Dataset, evaluator: Evaluator, backend: Backend) -> dict[str, Any]:
-    """Its settings and "metrics". With no validation part, it is tuned on a tenth of train."""
+def tuned_knn(data: Dataset) -> tuple[KnnSettings, ItemKnn]:
+    """With no validation part, it is tuned on a tenth of train."""
     kept, held = data.train, data.validation
     if held is None:
         kept, held = hold_out(data.train, 0.1, seed=0)
     count, power, near = NEIGHBOURS[-1], POWERS[0], nearest(kept, NEIGHBOURS[-1])
     if held.nnz:
-        tuner = Evaluator(kept, held, backend, most_users=TUNED_ON_USERS)
+        tuner = Evaluator(kept, held, None, most_users=TUNED_ON_USERS)
 
         @cache
         def key_of(count: int, power: float) -> tuple[float, float]:
-            return selection_key(tuner.product(kept, _votes(kept, near, count, power)))
+            return selection_key(tuner.evaluate(_knn(kept, near, count, power)).metrics)
 
         count = _peak(NEIGHBOURS, lambda tried: key_of(tried, power))
         power = _peak(POWERS, lambda tried: key_of(count, tried))
     if kept is not data.train:
         near = nearest(data.train, count)
-    metrics = evaluator.product(data.train, _votes(data.train, near, count, power))
-    return {"neighbours": count, "popularity_power": power, "metrics": metrics}
+    return KnnSettings(count, power), _knn(data.train, near, count, power)
 
 
-def _peak(values: Sequence[Any], key_of: Callable[[Any], tuple[float, float]]) -> Any:
+def _peak(values: Sequence[Value], key_of: Callable[[Value], tuple[float, float]]) -> Value:
     best = values[0]
     for value in values[1:]:
         if key_of(value) > key_of(best):
@@ -69,7 +71,7 @@ def _peak(values: Sequence[Any], key_of: Callable[[Any], tuple[float, float]]) -
     return best
 
 
-def nearest(train: Any, count: int) -> Any:
+def nearest(train: csr_matrix, count: int) -> csr_matrix:
     """Row i holds the cosines of item i's nearest items, best first. Ties go to the lower."""
     items = train.shape[1]
     owners = train.T.tocsr()
@@ -77,7 +79,7 @@ def nearest(train: Any, count: int) -> Any:
     work = np.minimum(owners @ np.diff(train.indptr).astype(np.float64), items).cumsum()
     cuts = np.flatnonzero(np.diff(work // PAIRS_AT_ONCE, prepend=-1)).tolist()
 
-    def rows(begin: int, end: int) -> list[tuple[Any, Any]]:
+    def rows(begin: int, end: int) -> list[tuple[Rows, Floats]]:
         shared, found = owners[begin:end] @ train, []  # scipy lets other threads run meanwhile
         weights, offsets = shared.data * scale[shared.indices], shared.indptr.tolist()
         for item, low, high in zip(range(begin, end), offsets, offsets[1:]):
@@ -94,13 +96,15 @@ def nearest(train: Any, count: int) -> Any:
         blocks = pool.map(rows, cuts, [*cuts[1:], items])
         columns, cosines = zip(*(row for block in blocks for row in block))
     starts = np.cumsum([0, *map(len, columns)])
-    return sp.csr_matrix((np.concatenate(cosines), np.concatenate(columns), starts), (items, items))
+    return csr_matrix((np.concatenate(cosines), np.concatenate(columns), starts), (items, items))
 
 
-def _votes(train: Any, near: Any, count: int, power: float) -> Any:
-    """The first `count` entries of each row of `near`, weighted by popularity."""
+def _knn(train: csr_matrix, near: csr_matrix, count: int, power: float) -> ItemKnn:
+    """With the first `count` entries of each row of `near`, weighted by popularity."""
     lengths = np.diff(near.indptr)
     keep = np.arange(near.nnz) < np.repeat(near.indptr[:-1] + count, lengths)
     starts = np.concatenate([[0], np.minimum(lengths, count).cumsum()])
-    columns, weights = near.indices[keep], (popularity(train).numpy() ** power).astype(np.float32)
-    return sp.csr_matrix((near.data[keep] * weights[columns], columns, starts), near.shape)
+    weights = (Popularity.of(train).counts.astype(np.float64) ** power).astype(np.float32)
+    columns = near.indices[keep]
+    votes = near.data[keep] * weights[columns]
+    return ItemKnn(train, csr_matrix((votes, columns, starts), near.shape))

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import nbkit
 from nbkit.errors import NbkitError, error
@@ -24,8 +25,10 @@ FORMAT = 1
 DOCUMENT = "nbkit-model.json"
 _NAME_AT = 30  # the offset of the first member's name in any zip
 
+Arrays = Mapping[str, NDArray[Any]]
 
-def write(path: Path, document: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+
+def write(path: Path, document: Mapping[str, Any], arrays: Arrays) -> None:
     head = {"format": FORMAT, "nbkit": nbkit.__version__, "arrays": list(arrays)}
     text = json.dumps({**head, **document}, allow_nan=False)
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -44,7 +47,7 @@ def is_model(path: Path) -> bool:
         return False
 
 
-def read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+def read(path: Path, with_arrays: bool = True) -> tuple[dict[str, Any], Arrays]:
     """The document and the arrays."""
     try:
         file = path.open("rb")
@@ -59,7 +62,8 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
             _check_size(path, archive.getinfo(DOCUMENT).file_size)
             document = json.loads(archive.read(DOCUMENT))
             _check_format(path, document)
-            members = {name: archive.getinfo(f"{name}.npy") for name in document["arrays"]}
+            names = document["arrays"] if with_arrays else []
+            members = {name: archive.getinfo(f"{name}.npy") for name in names}
             _check_size(path, sum(member.file_size for member in members.values()))
             return document, {name: _array(archive, member) for name, member in members.items()}
     except (NbkitError, MemoryError):
@@ -106,7 +110,7 @@ def _check_size(path: Path, size: int) -> None:
         )
 
 
-def _array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Any:
+def _array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> NDArray[Any]:
     """The header is checked first, because numpy allocates whatever it claims."""
     with archive.open(info) as member:
         np.lib.format.read_magic(member)

@@ -1,4 +1,4 @@
-"""Lists and vectors as files for other programs, each row under its own id."""
+"""Lists and embeddings as files for other programs, each row under its own id."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ import numpy as np
 from nbkit.errors import error
 from nbkit.files import replacing
 from nbkit.recsys.serve.results import Recommendations
-from nbkit.recsys.serve.trained_model import Trained
+from nbkit.recsys.serve.trained_model import TrainedModel
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 LIST_ENDINGS = (*SEPARATORS, ".jsonl")
@@ -28,7 +28,9 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
-def write_lists(path: Path, model: Trained, lists: Iterable[tuple[Any, Recommendations]]) -> None:
+def write_lists(
+    path: Path, model: TrainedModel, lists: Iterable[tuple[str | None, Recommendations]]
+) -> None:
     """`lists` pairs a user, or None for nobody in the data, with their list."""
     rows = (
         (user, rank, *entry, found.kind)
@@ -42,9 +44,9 @@ def write_lists(path: Path, model: Trained, lists: Iterable[tuple[Any, Recommend
         _write_table(path, model, header, rows)
 
 
-def write_vectors(path: Path, model: Trained) -> None:
+def write_vectors(path: Path, model: TrainedModel) -> None:
     ending, data = check_ending(path, VECTOR_ENDINGS), model.data
-    users, items = model.user_vectors.numpy(), model.item_vectors.numpy()
+    users, items = model.embeddings.users, model.embeddings.items
     if ending == ".npz":
         texts: dict[str, Any] = {
             name: np.array(getattr(data, name), str) for name in ("users", "items", "item_names")
@@ -81,13 +83,13 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
-def _write_json_lines(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def _write_json_lines(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with replacing(path) as file:
         file.writelines(f"{json.dumps(dict(zip(header, row)))}\n".encode() for row in rows)
 
 
 def _write_table(
-    path: Path, model: Trained, header: Sequence[str], rows: Iterable[Sequence[Any]]
+    path: Path, model: TrainedModel, header: Sequence[str], rows: Iterable[Sequence[object]]
 ) -> None:
     data = model.data
     with replacing(path) as file:

@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import scipy.sparse as sp
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
 
 from nbkit.recsys.data.dataset import Dataset
+from nbkit.recsys.evaluate.scorers import Embeddings
+from nbkit.recsys.evaluate.scores import Floats
 from nbkit.recsys.serve import array_file
-from nbkit.recsys.serve.trained_model import Trained
+from nbkit.recsys.serve.array_file import Arrays
+from nbkit.recsys.serve.trained_model import TrainedModel
 
 PARTS = ("train", "validation", "test")
 _NOTHING = type(None)
@@ -36,18 +38,21 @@ _RUN: dict[str, tuple[type, ...]] = {
 _DATA = {"name": str, "split": str, "benchmark": bool}
 _TEXTS = ("users", "items", "item_names", "notes")
 
-Model = TypeVar("Model", bound=Trained)
+Model = TypeVar("Model", bound=TrainedModel)
 
 
-def save(model: Trained, path: Path) -> None:
+def save(model: TrainedModel, path: Path) -> None:
     data = model.data
     texts = {name: list(getattr(data, name)) for name in _TEXTS}
     document = {
         "data": {**{name: getattr(data, name) for name in _DATA}, **texts},
         "run": {name: getattr(model, name) for name in _RUN},
     }
-    tables = {"users": model.user_vectors, "items": model.item_vectors, "pulls": model.pulls}
-    arrays = {f"vectors/{name}": table.detach().numpy() for name, table in tables.items()}
+    arrays: dict[str, NDArray[Any]] = {
+        "vectors/users": model.embeddings.users,
+        "vectors/items": model.embeddings.items,
+        "vectors/pulls": model.embeddings.contributions,
+    }
     for part in PARTS:
         if (matrix := getattr(data, part)) is not None:
             matrix = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
@@ -62,15 +67,24 @@ def load(path: Path, kind: type[Model]) -> Model:
     try:
         data = _dataset(document["data"], arrays)
         users = _table(arrays, "users", len(data.users))
-        items, pulls = (_table(arrays, name, len(data.items)) for name in ("items", "pulls"))
-        _expect(users.shape[1] == items.shape[1] == pulls.shape[1], "the vectors' width")
+        items, shares = (_table(arrays, name, len(data.items)) for name in ("items", "pulls"))
+        _expect(users.shape[1] == items.shape[1] == shares.shape[1], "the embeddings' width")
         state = {n[len("state/") :]: a for n, a in arrays.items() if n.startswith("state/")}
-        return kind(data, users, items, pulls, state=state, **_run(document["run"]))
+        return kind(data, Embeddings(users, items, shares), state=state, **_run(document["run"]))
     except (KeyError, TypeError, ValueError) as failure:
         raise array_file.damaged(path, failure) from None
 
 
-def _dataset(fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> Dataset:
+def run_of(path: Path) -> dict[str, Any]:
+    """The record of the run that a file holds. No array is read."""
+    document, _ = array_file.read(path, with_arrays=False)
+    try:
+        return _run(document["run"])
+    except (KeyError, TypeError, ValueError) as failure:
+        raise array_file.damaged(path, failure) from None
+
+
+def _dataset(fields: Mapping[str, Any], arrays: Arrays) -> Dataset:
     texts = {name: fields[name] for name in _TEXTS}
     for name, values in texts.items():
         _expect(type(values) is list and all(type(value) is str for value in values), name)
@@ -88,22 +102,22 @@ def _dataset(fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> Dataset:
     return Dataset(**{name: fields[name] for name in _DATA}, **parts, **texts)
 
 
-def _matrix(arrays: Mapping[str, Any], part: str, shape: tuple[int, int]) -> Any:
+def _matrix(arrays: Arrays, part: str, shape: tuple[int, int]) -> csr_matrix:
     """Checked here in full, because scipy's compiled code trusts what it is given."""
     offsets, items = arrays[f"{part}/offsets"], arrays[f"{part}/items"]
     _expect(offsets.dtype.kind == items.dtype.kind == "i", part)
     _expect(offsets.shape == (shape[0] + 1,) and items.shape == (offsets[-1],), part)
     _expect(offsets[0] == 0 and bool((offsets[1:] >= offsets[:-1]).all()), part)
     _expect(items.min(initial=0) >= 0 and items.max(initial=0) < shape[1], part)
-    matrix = sp.csr_matrix((np.ones(len(items), np.float32), items, offsets), shape)
+    matrix = csr_matrix((np.ones(len(items), np.float32), items, offsets), shape)
     _expect(matrix.has_canonical_format, part)
     return matrix
 
 
-def _table(arrays: Mapping[str, Any], name: str, rows: int) -> Tensor:
+def _table(arrays: Arrays, name: str, rows: int) -> Floats:
     array = arrays[f"vectors/{name}"]
     _expect(array.dtype.kind == "f" and array.ndim == 2 and len(array) == rows, f"vectors/{name}")
-    return torch.from_numpy(array.astype(np.float32, copy=False))
+    return array.astype(np.float32, copy=False)
 
 
 def _run(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,30 +1,26 @@
-"""Using a trained model under the data's own ids. It runs on the CPU and compiles nothing."""
+"""Using a trained model under the data's own ids. It needs no torch and compiles nothing."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from importlib.util import find_spec
 from numbers import Integral
-from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
 
-from nbkit.backends.chooser import compiled_already
-from nbkit.backends.contract import Backend, block_rows
-from nbkit.csr import Csr
 from nbkit.errors import error
 from nbkit.files import Place, path_of
 from nbkit.recsys.data.dataset import pairs_matrix
-from nbkit.recsys.evaluate.baselines import popularity
+from nbkit.recsys.evaluate.scorers import Popularity, Scorer
+from nbkit.recsys.evaluate.scores import Floats, Products, Rows, Scores
+from nbkit.recsys.evaluate.top_k import SCORES_AT_ONCE, TopK
 from nbkit.recsys.serve import export, model_file
 from nbkit.recsys.serve.results import Ids, Recommendation, Recommendations
-from nbkit.recsys.serve.top_k import best_columns
-from nbkit.recsys.serve.trained_model import Trained
-from nbkit.widgets.explorer import Explorer
+from nbkit.recsys.serve.trained_model import TrainedModel
+from nbkit.widgets.explorer import Explorer, Item, Profile
 
 MANY_SCORES = 2**26  # from here on the compiled ranking repays looking for it
 
@@ -34,68 +30,63 @@ def load_model(path: Place) -> Recommender:
     return model_file.load(path_of(path), Recommender)
 
 
-class Recommender(Trained):
+class Recommender(TrainedModel):
     """Made by `train` and `load_model`. A list is shorter than k when fewer items remain."""
 
-    def recommend(self, user: Any, k: int = 10, *, keep_seen: bool = False) -> Recommendations:
+    def recommend(self, user: object, k: int = 10, *, keep_seen: bool = False) -> Recommendations:
         """The k best items that `user` does not have yet; popular ones if they have none."""
-        row, k = self._users.row(user), self._length(k)
-        scores = _product(self.user_vectors[row, None], self.item_vectors)
-        [best] = self._best(scores, self._hidden([row], keep_seen), k)
-        return self._for_user(row, best, k, keep_seen)
+        [(_, found)] = self._for_users([self._users.row(user)], self._length(k), keep_seen)
+        return found
 
     def recommend_all(self, k: int = 10, *, keep_seen: bool = False) -> dict[str, Recommendations]:
         """The same for every user."""
-        return dict(self._for_everyone(self._length(k), keep_seen))
+        return dict(self._for_users(range(len(self.data.users)), self._length(k), keep_seen))
 
     def recommend_for_basket(
-        self, items: Iterable[Any], k: int = 10, *, keep_seen: bool = False
+        self, items: Iterable[object], k: int = 10, *, keep_seen: bool = False
     ) -> Recommendations:
         """The k best items for someone new who has `items`, with no retraining."""
         rows, k = self._basket(items), self._length(k)
-        hidden = self._only([] if keep_seen else rows)
-        known = [row for row in rows if self._popularity[row]]
-        if not known:
+        hidden, basket = self._row_of([] if keep_seen else rows), self._learnt(rows)
+        if basket.nnz == 0:
             return self._popular(hidden, k, ", for a basket with nothing to go by")
-        vector = self.pulls[known].sum(0, keepdim=True) / math.sqrt(len(known))
-        [best] = self._best(_product(vector, self.item_vectors), hidden, k)
+        [best] = self._best(TopK(), self._scorer.for_baskets(basket), hidden, k)
         title = f"Top {len(best)} for a basket of {len(rows)} in {self.data.name}"
         return Recommendations(best, "basket", title)
 
     def popular(self, k: int = 10) -> Recommendations:
         """The k items that most users have, for someone with no history."""
-        return self._popular(self._only([]), self._length(k), "")
+        return self._popular(self._row_of([]), self._length(k), "")
 
-    def similar(self, item: Any, k: int = 10) -> Recommendations:
-        """The k items whose vectors have the highest cosine with that of `item`."""
+    def similar(self, item: object, k: int = 10) -> Recommendations:
+        """The k items whose embeddings have the highest cosine with that of `item`."""
         row, k = self._items.row(item), self._length(k)
-        if not self._popularity[row]:
-            return self._popular(self._only([row]), k, f", for {item}, which nobody has in train")
-        cosines = _product(self._unit_items[row, None], self._unit_items)
-        unlearnt = np.flatnonzero(self._popularity.numpy() == 0)
-        [best] = self._best(cosines, self._only([row, *unlearnt]), k)
+        if not self._is_learnt[row]:
+            return self._popular(self._row_of([row]), k, f", for {item}, which nobody has in train")
+        cosines = Products(self._unit_items[row, None], self._unit_items)
+        [best] = self._best(TopK(self._is_learnt), cosines, self._row_of([row]), k)
         return Recommendations(best, "similar", f"Most like {self._label(row)}")
 
-    def explain(self, user: Any, item: Any, k: int = 10) -> Recommendations:
+    def explain(self, user: object, item: object, k: int = 10) -> Recommendations:
         """The k training items of `user` that add most to their score for `item`.
 
         `user` may also be a basket: a list of items.
         """
         if isinstance(user, (list, set)):
-            rows, whose = [row for row in self._basket(user) if self._popularity[row]], "the basket"
+            basket, whose = self._learnt(self._basket(user)), "the basket"
         else:
-            rows, whose = self.data.train[self._users.row(user)].indices.tolist(), f"user {user}"
+            basket, whose = self.data.train[self._users.row(user)], f"user {user}"
         target, k = self._items.row(item), self._length(k)
-        shares = _product(self.item_vectors[target, None], self.pulls[rows])[0]
-        shares /= math.sqrt(max(len(rows), 1))
-        best = sorted(zip(rows, shares.tolist()), key=lambda pair: (-pair[1], pair[0]))[:k]
+        shares = self._scorer.reasons(basket, target)
+        order = np.lexsort((basket.indices, -shares))[:k]
         title = f"The items of {whose} that add most to the score of {self._label(target)}"
-        return Recommendations(self._entries(best), "reasons", title)
+        reasons = self._entries(basket.indices[order], shares[order])
+        return Recommendations(reasons, "reasons", title)
 
-    def explore(self, user: Any = None) -> Explorer:
+    def explore(self, user: object = None) -> Explorer:
         """For a notebook to show: pick a user, and see their history, their top 10 and why."""
-        first = self.data.users[0] if user is None else str(user)
-        return Explorer(self, first, lambda who: sorted(self._seen[self._users.row(who)].indices))
+        users = self.data.users
+        return Explorer(users, users[0] if user is None else str(user), self._profile)
 
     def save(self, path: Place) -> None:
         """Write the model file, from which `load_model` recommends and `train` resumes."""
@@ -103,87 +94,88 @@ class Recommender(Trained):
 
     def export_lists(self, path: Place, k: int = 10, *, keep_seen: bool = False) -> None:
         """Write every user's list to a .csv, .tsv or .jsonl file."""
-        export.write_lists(path_of(path), self, self._for_everyone(self._length(k), keep_seen))
+        lists = self._for_users(range(len(self.data.users)), self._length(k), keep_seen)
+        export.write_lists(path_of(path), self, lists)
 
     def export_vectors(self, path: Place) -> None:
-        """Write the propagated vectors with their ids to a .npz, .csv, .tsv or .jsonl file."""
+        """Write the embeddings with their ids to a .npz, .csv, .tsv or .jsonl file."""
         export.write_vectors(path_of(path), self)
 
-    def _for_everyone(self, k: int, keep_seen: bool) -> Iterator[tuple[str, Recommendations]]:
-        users, (items, width) = self.data.users, self.item_vectors.shape
-        backend = compiled_already() if len(users) * items >= MANY_SCORES else None
-        size = block_rows(max(k * max(width, 64), 0 if backend else items), torch.device("cpu"))
-        scores = self.item_vectors.new_empty(0 if backend else min(size, len(users)), items)
+    def _for_users(
+        self, users: Sequence[int], k: int, keep_seen: bool
+    ) -> Iterator[tuple[str, Recommendations]]:
+        data, items = self.data, len(self.data.items)
+        top_k = _fastest_top_k(None) if len(users) * items >= MANY_SCORES else TopK()
+        size = top_k.rows_at_once(items, self._scorer.is_dot_product)
+        size = max(1, min(size, SCORES_AT_ONCE // (k * max(self.embeddings.items.shape[1], 64))))
         for start in range(0, len(users), size):
-            rows = list(range(len(users))[start : start + size])
-            hidden, vectors = self._hidden(rows, keep_seen), self.user_vectors[rows]
-            if backend:
-                best = self._best_compiled(backend, vectors, hidden, k)
-            else:
-                best = self._best(
-                    _product(vectors, self.item_vectors, scores[: len(rows)]), hidden, k
-                )
-            for row, entries in zip(rows, best):
-                yield users[row], self._for_user(row, entries, k, keep_seen)
+            rows = np.array(users[start : start + size], np.int32)
+            hidden = csr_matrix((len(rows), items)) if keep_seen else self._seen[rows]
+            lists = self._best(top_k, self._scorer.for_users(rows), hidden, k)
+            for place, (row, best) in enumerate(zip(rows.tolist(), lists)):
+                user = data.users[row]
+                if data.train.indptr[row] == data.train.indptr[row + 1]:
+                    why = f", for user {user}, who has no history in train"
+                    yield user, self._popular(hidden[place], k, why)
+                else:
+                    title = f"Top {len(best)} for user {user} in {data.name}"
+                    yield user, Recommendations(best, "personal", title)
 
-    def _for_user(
-        self, row: int, best: list[Recommendation], k: int, keep_seen: bool
-    ) -> Recommendations:
-        user, offsets = self.data.users[row], self.data.train.indptr
-        if offsets[row] == offsets[row + 1]:  # their vector has learnt nothing
-            why = f", for user {user}, who has no history in train"
-            return self._popular(self._hidden([row], keep_seen), k, why)
-        title = f"Top {len(best)} for user {user} in {self.data.name}"
-        return Recommendations(best, "personal", title)
-
-    def _hidden(self, rows: list[int], keep_seen: bool) -> Any:
-        return sp.csr_matrix((len(rows), len(self.data.items))) if keep_seen else self._seen[rows]
-
-    def _popular(self, hidden: Any, k: int, why: str) -> Recommendations:
-        [best] = self._best(self._popularity[None].clone(), hidden, k)
+    def _popular(self, hidden: csr_matrix, k: int, why: str) -> Recommendations:
+        [best] = self._best(TopK(), self._popularity.for_baskets(hidden), hidden, k)
         title = f"The {len(best)} most popular items in {self.data.name}{why}"
         return Recommendations(best, "popular", title)
 
-    def _best(self, scores: Tensor, hidden: Any, k: int) -> Iterator[list[Recommendation]]:
-        best = best_columns(scores, hidden, k)
-        return self._lists(best, scores.gather(1, best.clamp(min=0)))
-
-    def _best_compiled(
-        self, backend: Backend, vectors: Tensor, hidden: Any, k: int
+    def _best(
+        self, top_k: TopK, scores: Scores, hidden: csr_matrix, k: int
     ) -> Iterator[list[Recommendation]]:
-        everyone = torch.arange(len(vectors), dtype=torch.int32)
-        best = backend.top_products(vectors, self.item_vectors, Csr(hidden), everyone, k)
-        chosen = self.item_vectors.index_select(0, best.clamp(min=0).flatten())
-        scores = chosen.view(*best.shape, -1).mul_(vectors[:, None]).sum(2)
-        return self._lists(best, scores.cummin(1).values)  # summed anew, so a last bit may differ
+        """One list at a time, so that an export leaves the garbage collector little to walk."""
+        best = top_k(scores, hidden, k)
+        # The scores are summed anew, so a last bit may differ from those that were ranked.
+        values = np.minimum.accumulate(scores.at(np.maximum(best, 0)), 1)
+        return map(self._entries, best, values)
 
-    def _lists(self, best: Tensor, scores: Tensor) -> Iterator[list[Recommendation]]:
-        """One at a time, so that an export leaves the garbage collector little to walk through."""
-        rows = zip(best.numpy(), scores.detach().numpy())
-        return (self._entries(zip(items.tolist(), values.tolist())) for items, values in rows)
-
-    def _entries(self, scored: Iterable[tuple[int, float]]) -> list[Recommendation]:
+    def _entries(self, rows: Rows, scores: Floats) -> list[Recommendation]:
         items, names = self.data.items, self.data.item_names
+        scored = zip(rows.tolist(), scores.tolist())
         return [Recommendation(items[row], names[row], score) for row, score in scored if row >= 0]
+
+    def _profile(self, user: str) -> Profile:
+        top, data = self.recommend(user), self.data
+        has = sorted(self._seen[self._users.row(user)].indices)
+        history = [Item(data.items[row], data.item_names[row]) for row in has]
+        items = [Item(entry.item, entry.name) for entry in top]
+        return Profile(history, top.title, items, [self._reason(user, item.id) for item in items])
+
+    def _reason(self, user: str, item: str) -> Item | str:
+        reasons = self.explain(user, item, k=1)
+        if not reasons:
+            return "its popularity"
+        return Item(reasons[0].item, reasons[0].name) if reasons[0].score > 0 else "no one item"
 
     def _length(self, k: object) -> int:
         if not isinstance(k, Integral) or int(k) < 1:
-            raise error("bad-option", f"k cannot be {k!r}.", "It must be a whole number above 0.")
+            raise error("bad-option", f"k cannot be {k!r}.", "It must be an integer above 0.")
         return min(int(k), len(self.data.items))
 
-    def _basket(self, items: Iterable[Any]) -> list[int]:
+    def _basket(self, items: Iterable[object]) -> list[int]:
         one = isinstance(items, str) or not isinstance(items, Iterable)
         return sorted({self._items.row(item) for item in ([items] if one else items)})
 
-    def _only(self, rows: Sequence[int]) -> Any:
-        """One row that hides these items."""
-        return pairs_matrix(
-            (np.zeros(len(rows), int), np.array(rows, int)), (1, len(self.data.items))
-        )
+    def _learnt(self, items: Sequence[int]) -> csr_matrix:
+        return self._row_of([item for item in items if self._is_learnt[item]])
+
+    def _row_of(self, items: Sequence[int]) -> csr_matrix:
+        pairs = np.zeros(len(items), int), np.array(items, int)
+        return pairs_matrix(pairs, (1, len(self.data.items)))
 
     def _label(self, row: int) -> str:
         item, name = self.data.items[row], self.data.item_names[row]
         return item if name == item else f"{item} ({name})"
+
+    @property
+    def _scorer(self) -> Scorer:
+        return self.embeddings
 
     @cached_property
     def _users(self) -> Ids:
@@ -194,23 +186,33 @@ class Recommender(Trained):
         return Ids("item", self.data.name, self.data.items, self.data.item_names)
 
     @cached_property
-    def _seen(self) -> Any:
+    def _seen(self) -> csr_matrix:
         """A user has what was held out of their history too. A benchmark's test part is to come."""
         data = self.data
         held = [data.validation, None if data.benchmark else data.test]
         return sum((part for part in held if part is not None), data.train)
 
     @cached_property
-    def _popularity(self) -> Tensor:
-        return popularity(self.data.train).float()
+    def _popularity(self) -> Popularity:
+        return Popularity.of(self.data.train)
 
     @cached_property
-    def _unit_items(self) -> Tensor:
-        return torch.nn.functional.normalize(self.item_vectors, dim=1)
+    def _is_learnt(self) -> NDArray[np.bool_]:
+        return self._popularity.counts > 0
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _unit_items(self) -> Floats:
+        items = self.embeddings.items
+        return np.asarray(items / np.maximum(np.linalg.norm(items, axis=1, keepdims=True), 1e-12))
 
 
-def _product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
-    """left @ right.T. With `out` given, a notebook's autocast leaves it in float32."""
-    return torch.mm(
-        left, right.T, out=left.new_empty(len(left), len(right)) if out is None else out
-    )
+def _fastest_top_k(allowed: NDArray[np.bool_] | None) -> TopK:
+    """The CPU's kernels where torch is installed and they are in the cache, or else numpy."""
+    if find_spec("torch"):
+        from nbkit.backends.chooser import compiled_already
+        from nbkit.recsys.evaluate.device_top_k import DeviceTopK
+
+        if backend := compiled_already():
+            return DeviceTopK(backend, allowed)
+    return TopK(allowed)

@@ -13,6 +13,7 @@ from nbkit.display.report import Report, Shown, Table
 from nbkit.errors import NbkitError, error
 
 COMPARED = 20_000  # ids that are compared in full with an unknown one
+_HEADINGS = {"popular": "users", "similar": "cosine", "reasons": "adds"}
 
 
 class Recommendation(NamedTuple):
@@ -31,18 +32,16 @@ class Recommendations(Shown, list[Recommendation]):
         self.kind, self.title = kind, title
 
     def report(self) -> Report:
-        heading = {"popular": "users", "similar": "cosine", "reasons": "adds"}.get(
-            self.kind, "score"
-        )
         largest = max((abs(entry.score) for entry in self), default=0)
         digits = 2 - math.floor(math.log10(largest)) if 1e-6 < largest < 1 else 2
-        digits *= self.kind != "popular"
+        if self.kind == "popular":
+            digits = 0
+        rows = [("rank", "item", "name", _HEADINGS.get(self.kind, "score"))]
+        for rank, (item, name, score) in enumerate(self, 1):
+            rows.append((str(rank), item, name, f"{score:.{digits}f}"))
         named = any(entry.name != entry.item for entry in self)
-        rows = [
-            (rank, entry.item, *[entry.name] * named, f"{entry.score:.{digits}f}")
-            for rank, entry in enumerate(self, 1)
-        ]
-        return Report(Table(self.title, rows, ("rank", "item", *["name"] * named, heading)))
+        header, *body = (row if named else (*row[:2], row[3]) for row in rows)
+        return Report(Table(self.title, body, header))
 
 
 class Ids:

@@ -1,46 +1,49 @@
-"""What a run leaves: the learnt vectors, how they were made, and how good they are."""
+"""What a run leaves: the learnt embeddings, how they were made, and how good they are."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
-import scipy.sparse as sp
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from nbkit.display.report import Report, Shown, Table, plural
 from nbkit.recsys.data.dataset import Dataset
-from nbkit.recsys.evaluate.evaluator import Scores
+from nbkit.recsys.evaluate.metrics import Metrics
+from nbkit.recsys.evaluate.scorers import Embeddings
+from nbkit.recsys.evaluate.scores import Floats
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trained(Shown):
-    """The vectors are the propagated ones, on the CPU."""
-
+class TrainedModel(Shown):
     data: Dataset
-    user_vectors: Tensor
-    item_vectors: Tensor
-    pull_source: Tensor | Callable[[], Tensor]  # `pulls`, or how to compute them when needed
-    device: str  # where the training ran
-    backend: str
-    settings: Mapping[str, Any]  # plain values, so that a later release's fit as well
-    patience: int | None
-    epochs: list[dict[str, Any]]  # {"loss", "seconds"}, and "validation" if it was watched
-    best_epoch: int | None  # whose vectors these are; None for the latest step's
-    interrupted: bool
-    state: Mapping[str, Any]  # the trainer's arrays at the latest step; empty if there are none
-    metrics: Scores  # on the test part; empty if it is, or if it has not been scored yet
-    baseline: Scores  # the same for the most popular items
-    knn: dict[str, Any] | None  # {"neighbours", "metrics"} of item-kNN
+    embeddings: Embeddings  # after propagation
+    device: str = "cpu"  # where the training ran
+    backend: str = ""
+    settings: Mapping[str, Any] = field(default_factory=dict)  # plain, so a later release's fit
+    patience: int | None = None
+    epochs: list[dict[str, Any]] = field(default_factory=list)  # "loss", "seconds", "validation"
+    best_epoch: int | None = None  # whose embeddings these are; None for the latest step's
+    interrupted: bool = False
+    state: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # the trainer's checkpoint
+    metrics: Metrics = field(default_factory=dict)  # on the test part; empty until it is scored
+    baseline: Metrics = field(default_factory=dict)  # the same for the most popular items
+    knn: dict[str, Any] | None = None  # the settings and "metrics" of item-kNN
 
     @cached_property
-    def pulls(self) -> Tensor:
-        """A user with n items gets pulls[i] / sqrt(n) into their vector from each item i."""
-        return self.pull_source() if callable(self.pull_source) else self.pull_source
+    def user_vectors(self) -> Tensor:
+        """The users' embeddings, on the CPU. Where torch is not installed, a numpy array."""
+        return _tensor(self.embeddings.users)
+
+    @cached_property
+    def item_vectors(self) -> Tensor:
+        """The same for the items."""
+        return _tensor(self.embeddings.items)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -93,21 +96,9 @@ class Trained(Shown):
         return str(self.report())
 
 
-def pulls_of(train: Any, table: Tensor, layer: int) -> Tensor:
-    """`Trained.pulls`, from the layer-0 vectors of the users and then the items.
-
-    Layer k of a user is the weighted sum of layer k - 1 of their items. So the mean of a user's
-    layers is their own row / (layer + 1), plus a term for each item that no user enters into.
-    With no layers nothing flows, and a user is taken to resemble their items.
-    """
-    users, items = np.split(table.numpy(), [train.shape[0]])
-    if layer == 0:
-        return torch.from_numpy(items.copy())
-    degrees = np.diff(train.indptr), np.bincount(train.indices, minlength=len(items))
-    by_user, by_item = (np.maximum(degree, 1).astype(np.float32) ** -0.5 for degree in degrees)
-    weights = np.repeat(by_user, degrees[0]) * by_item[train.indices]
-    graph = sp.csr_matrix((weights, train.indices, train.indptr), train.shape)
-    total = items if layer % 2 else users  # the sides take turns, and the items come last
-    for left in reversed(range(layer - 1)):
-        total = users + graph @ total if left % 2 else items + graph.T @ total
-    return torch.from_numpy(total * (by_item[:, None] / np.float32(layer + 1)))
+def _tensor(array: Floats) -> Tensor:
+    try:
+        import torch
+    except ModuleNotFoundError:
+        return cast("Tensor", array)
+    return torch.from_numpy(array)

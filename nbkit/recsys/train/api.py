@@ -21,11 +21,8 @@ from nbkit.host import Host
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.data.loading import load
 from nbkit.recsys.data.splits import hold_out
-from nbkit.recsys.evaluate import baselines
-from nbkit.recsys.evaluate.evaluator import Evaluator
-from nbkit.recsys.process_group import Ranks
+from nbkit.recsys.serve.fitting import scored
 from nbkit.recsys.serve.recommender import Recommender
-from nbkit.recsys.serve.trained_model import Trained
 from nbkit.recsys.train import checkpoints
 from nbkit.recsys.train.config import OPTIONS, Run, Settings, settings_for
 from nbkit.recsys.train.launcher import BACKENDS, launch, world_size
@@ -106,7 +103,7 @@ def fit(
     console: Console,
     run: Run | None = None,
     observer: Observer | None = None,
-    earlier: Trained | None = None,
+    earlier: Recommender | None = None,
 ) -> Recommender:
     run = run or Run()
     try:
@@ -119,7 +116,7 @@ def fit(
                     loop.continue_from(earlier)
                 model = loop.finish()
             del loop, trainer  # the trainer's tables make room for the scores
-            model = _scored(model, backend, ranks, run, console)
+            model = scored(model, backend, console, ranks, run.knn)
     except torch.cuda.OutOfMemoryError:
         needed = _bytes_needed(data, settings, world_size(run, backend.device))
         raise _too_large(needed, settings, f"less than that on {backend.device}") from None
@@ -174,28 +171,6 @@ def _backend(
     console.say(f"device: {place}{card}")
     console.say(f"backend: {backend.name}{threads}")
     return backend
-
-
-def _scored(
-    model: Recommender, backend: Backend, ranks: Ranks, run: Run, console: Console
-) -> Recommender:
-    """The only place where the test part is read."""
-    data = model.data
-    if data.test.nnz == 0:
-        return model
-    if model.interrupted:
-        console.say("Scoring the model so far.")
-    evaluator = Evaluator.of_test(data, backend, model.settings["topks"], ranks)
-    metrics = evaluator.vectors(model.user_vectors, model.item_vectors)
-    baseline, knn = evaluator.same_for_all(baselines.popularity(data.train)), None
-    if run.knn and not baselines.knn_is_affordable(data.train):
-        console.say("Item-kNN is left out: too many pairs of items share a user.")
-    elif run.knn:
-        try:
-            knn = baselines.tuned_knn(data, evaluator, backend)
-        except KeyboardInterrupt:  # the model is worth more than its rival's score
-            console.say("Interrupted: item-kNN is left out.")
-    return replace(model, metrics=metrics, baseline=baseline, knn=knn)
 
 
 def _bytes_needed(data: Dataset, settings: Settings, ranks: int = 1, here: int = 1) -> float:

@@ -13,15 +13,14 @@ from nbkit.errors import NbkitError, error
 from nbkit.files import check_writable
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.serve.array_file import is_model
-from nbkit.recsys.serve.recommender import load_model
-from nbkit.recsys.serve.trained_model import Trained
+from nbkit.recsys.serve.recommender import Recommender, load_model
 from nbkit.recsys.train.config import Run, Settings, settings_for
 
 MAY_CHANGE = ("epochs", "topks")
 START_AGAIN = "To start again, leave out --resume, or give another --out."
 
 
-def earlier_run(run: Run, console: Console) -> Trained | None:
+def earlier_run(run: Run, console: Console) -> Recommender | None:
     """The run to continue, if there is one. Refuses an --out that cannot or must not be written."""
     if run.out is None:
         return None
@@ -42,7 +41,7 @@ def earlier_run(run: Run, console: Console) -> Trained | None:
     return None
 
 
-def settings_of(earlier: Trained, preset: str | None, given: Mapping[str, Any]) -> Settings:
+def settings_of(earlier: Recommender, preset: str | None, given: Mapping[str, Any]) -> Settings:
     """The earlier run's settings. What is given again must agree with them."""
     if unknown := sorted(earlier.settings.keys() - {field.name for field in fields(Settings)}):
         raise _from_a_newer_release(f"It has the setting {unknown[0]!r}.")
@@ -64,7 +63,7 @@ def settings_of(earlier: Trained, preset: str | None, given: Mapping[str, Any]) 
     return replace(stored, **{name: getattr(asked, name) for name in MAY_CHANGE if name in names})
 
 
-def check_same_data(earlier: Trained, data: Dataset) -> None:
+def check_same_data(earlier: Recommender, data: Dataset) -> None:
     """The same ids and pairs. The path and the items' names may have changed."""
     old = earlier.data
     differences = [n for n in ("users", "items") if list(getattr(old, n)) != list(getattr(data, n))]

@@ -6,8 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -16,23 +15,18 @@ from nbkit.display.console import Console
 from nbkit.display.report import plural
 from nbkit.errors import NbkitError, error, fall_back
 from nbkit.recsys.data.dataset import Dataset
-from nbkit.recsys.evaluate.evaluator import Evaluator, selection_key
+from nbkit.recsys.evaluate.evaluator import Evaluator
+from nbkit.recsys.evaluate.metrics import selection_key
+from nbkit.recsys.evaluate.scorers import Embeddings
 from nbkit.recsys.serve.recommender import Recommender
-from nbkit.recsys.serve.trained_model import Trained, pulls_of
 from nbkit.recsys.train.checkpoints import cannot_resume
 from nbkit.recsys.train.config import LOSSES, Run, Settings
 from nbkit.recsys.train.initialization import DEVIATIONS
 from nbkit.recsys.train.signals import Requests, deferred
 from nbkit.recsys.train.trainer import Trainer
 
-# Called after each epoch with its number, from 1, and its entry in `Trained.epochs`.
+# Called after each epoch with its number, from 1, and its entry in `Recommender.epochs`.
 Observer = Callable[[int, dict[str, Any]], object]
-
-
-class _Embeddings(NamedTuple):
-    users: Tensor
-    items: Tensor
-    pulls: Tensor | Callable[[], Tensor]
 
 
 class _Stop(Exception):
@@ -46,7 +40,7 @@ class Loop:
         self._data, self._trainer, self._run = data, trainer, run
         self._console, self._observer = console, observer
         self._epochs: list[dict[str, Any]] = []
-        self._best: _Embeddings | None = None
+        self._best: Embeddings | None = None
         self._best_epoch: int | None = None
         watched = data.validation is not None and run.patience != 0
         self._evaluator = (
@@ -55,7 +49,7 @@ class Loop:
         self._patience = run.patience or usual_patience(trainer)
         self._saved_at, self._seconds_saving = time.monotonic(), 0.0
 
-    def continue_from(self, earlier: Trained) -> None:
+    def continue_from(self, earlier: Recommender) -> None:
         if not earlier.state:
             raise cannot_resume("it was stopped in the middle of a step")
         try:
@@ -64,7 +58,7 @@ class Loop:
             raise cannot_resume(failure) from None
         self._epochs = list(earlier.epochs)
         if self._evaluator and earlier.best_epoch:
-            self._best = _Embeddings(earlier.user_vectors, earlier.item_vectors, earlier.pulls)
+            self._best = earlier.embeddings
             self._best_epoch = earlier.best_epoch
         done = plural(len(self._epochs), "epoch")
         self._console.say(f"Resuming {self._run.out} after {done}.")
@@ -139,7 +133,7 @@ class Loop:
         )
         if self._evaluator:
             vectors = self._trainer.embeddings()
-            scores = entry["validation"] = self._evaluator.vectors(*self._split(vectors))
+            scores = entry["validation"] = self._evaluator.embeddings(*self._split(vectors))
             line += f", validation recall@20: {scores['recall@20']:.4f}"
             best = self._best_epoch
             if best is None or selection_key(scores) > selection_key(
@@ -154,16 +148,16 @@ class Loop:
     def _split(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         return vectors[: len(self._data.users)], vectors[len(self._data.users) :]
 
-    def _on_host(self, vectors: Tensor) -> _Embeddings:
+    def _on_host(self, vectors: Tensor) -> Embeddings:
         table, layer = self._trainer.table().cpu(), self._trainer.settings.layer
-        pulls = partial(pulls_of, self._data.train, table, layer)
-        return _Embeddings(*self._split(vectors.cpu()), pulls)
+        users, items = (part.numpy() for part in self._split(vectors.cpu()))
+        return Embeddings.of_lightgcn(users, items, self._data, table.numpy(), layer)
 
     def _model(self, interrupted: bool, whole: bool = True) -> Recommender:
         trainer = self._trainer
         return Recommender(
             self._data,
-            *(self._best or self._on_host(trainer.embeddings())),
+            self._best or self._on_host(trainer.embeddings()),
             device=str(trainer.backend.device),
             backend=trainer.backend.name,
             settings=asdict(trainer.settings),

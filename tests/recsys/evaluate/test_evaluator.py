@@ -15,6 +15,8 @@ from nbkit.backends import contract
 from nbkit.display.console import SILENT
 from nbkit.recsys.evaluate import baselines, evaluator
 from nbkit.recsys.evaluate.evaluator import Evaluator
+from nbkit.recsys.evaluate.metrics import selection_key
+from nbkit.recsys.evaluate.scorers import Embeddings, Popularity
 from nbkit.recsys.train.api import fit
 from nbkit.recsys.train.config import Settings
 from support import here, shared
@@ -53,7 +55,7 @@ def test_metrics_of_worked_examples(reference, test, expected):
     data = dataset([[1, 0, 0, 0, 0, 0, 0]] * 2, [test, [0] * 7])  # user 1 has nothing to find
     evaluator = Evaluator.of_test(data, reference, [3])
 
-    scores = evaluator.vectors(torch.ones(2, 1), -torch.arange(7.0)[:, None])
+    scores = evaluator.embeddings(torch.ones(2, 1), -torch.arange(7.0)[:, None])
 
     assert list(scores) == ["recall@3", "ndcg@3", "precision@3"]
     assert list(scores.values()) == pytest.approx(expected, abs=1e-4)
@@ -61,7 +63,7 @@ def test_metrics_of_worked_examples(reference, test, expected):
 
 def test_a_list_longer_than_the_catalogue_counts_no_padding(reference):
     evaluator = Evaluator.of_test(dataset([[0, 1, 0]], [[1, 0, 0]]), reference, [10])
-    assert evaluator.same_for_all(torch.ones(3)) == {
+    assert evaluator.evaluate(Popularity(np.ones(3, "f4"))).metrics == {
         "recall@10": 1,
         "ndcg@10": 1,
         "precision@10": 0.1,
@@ -128,22 +130,23 @@ def test_the_test_part_changes_nothing_but_the_test_scores(native, validation):
 
 
 def test_early_stopping_restores_the_best_epoch_and_tests_once(native, monkeypatch):
-    data, judged, usual = shop(), [], Evaluator.vectors
+    data, parts, usual = shop(), [], Evaluator.evaluate
 
-    def vectors(evaluator, *tables):
-        judged.append("test" if evaluator._wanted is data.test else "validation")
-        return usual(evaluator, *tables)
+    def evaluate(evaluator, scorer, *rest):
+        if isinstance(scorer, Embeddings):
+            parts.append("test" if evaluator._wanted is data.test else "validation")
+        return usual(evaluator, scorer, *rest)
 
-    monkeypatch.setattr(Evaluator, "vectors", vectors)
+    monkeypatch.setattr(Evaluator, "evaluate", evaluate)
 
     model = quick(data, epochs=500, patience=4)
 
-    merits = [evaluator.selection_key(epoch["validation"]) for epoch in model.epochs]
-    assert model.best_epoch == merits.index(max(merits)) + 1 == len(model.epochs) - 4
-    assert judged == ["validation"] * len(model.epochs) + ["test"]
+    keys = [selection_key(epoch["validation"]) for epoch in model.epochs]
+    assert model.best_epoch == keys.index(max(keys)) + 1 == len(model.epochs) - 4
+    assert parts == ["validation"] * len(model.epochs) + ["test"]
     plain = quick(data, epochs=model.best_epoch, patience=0)
     assert torch.equal(model.item_vectors, plain.item_vectors)
-    assert torch.equal(model.pulls, plain.pulls)
+    assert np.array_equal(model.embeddings.contributions, plain.embeddings.contributions)
     assert "the best on validation" in str(model)
     assert "as in the paper: no validation" in str(plain)
 

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import nbkit
 from nbkit import NbkitError
+from nbkit.recsys.evaluate.scorers import Embeddings
 from nbkit.recsys.serve.array_file import DOCUMENT
 from support import ROOT
 from support.models import contents, dataset, quick, shop
@@ -83,12 +84,13 @@ def test_any_ids_and_any_bits_come_back(model, path, users, items, width, valida
     part = rng.integers(4, size=(len(users), len(items)))
     texts = {"users": users, "items": list(items), "item_names": list(items.values())}
     data = dataset(part == 0, part == 1, part == 2 if validation else None, notes=users, **texts)
-    tables = {
-        name: torch.from_numpy(rng.integers(2**32, size=(len(ids), width), dtype="u4").view("f4"))
-        for name, ids in (("user_vectors", users), ("item_vectors", items), ("pull_source", items))
-    }
+    tables = (
+        rng.integers(2**32, size=(len(ids), width), dtype="u4").view("f4")
+        for ids in (users, items, items)
+    )
     state = {"none": np.empty(0, "f4"), "later": rng.integers(2**64, size=(2, 1, 2), dtype="u8")}
-    saved = replace(model, data=data, state=state, settings={"seed": seed, "topks": []}, **tables)
+    changed = {"embeddings": Embeddings(*tables), "settings": {"seed": seed, "topks": []}}
+    saved = replace(model, data=data, state=state, **changed)
 
     saved.save(path)
 

@@ -11,7 +11,8 @@ import torch
 
 import nbkit
 from nbkit import NbkitError
-from nbkit.backends import chooser, contract
+from nbkit.backends import chooser
+from nbkit.recsys.evaluate import top_k
 from nbkit.recsys.serve import recommender
 from support import here, nbkit_json
 from support.models import dataset, quick, shop
@@ -54,7 +55,8 @@ def test_all_that_a_user_has_is_hidden_unless_asked_for(model):
 @pytest.mark.parametrize(("at_once", "k"), [(1, 5), (20_000, 99), (2**23, 5)])
 @pytest.mark.parametrize(("keep_seen", "compiled"), [(False, False), (False, True), (True, True)])
 def test_everyone_gets_their_own_list(model, monkeypatch, at_once, k, keep_seen, compiled):
-    monkeypatch.setattr(contract, "SCORES_ON_CPU", at_once)
+    monkeypatch.setattr(top_k, "SCORES_AT_ONCE", at_once)
+    monkeypatch.setattr(recommender, "SCORES_AT_ONCE", at_once)
     if compiled:
         monkeypatch.setattr(recommender, "MANY_SCORES", 0)
 

@@ -99,7 +99,7 @@ class TestAgainstOneRank:
         alone = Evaluator(demo.train, demo.test, native, (5, 20), users)
         shared = Evaluator(demo.train, demo.test, native, (5, 20), users, ranks)
 
-        assert shared.vectors(*vectors) == pytest.approx(alone.vectors(*vectors), rel=1e-12)
+        assert shared.embeddings(*vectors) == pytest.approx(alone.embeddings(*vectors), rel=1e-12)
 
     def test_a_second_group_is_refused(self, ranks):
         with pytest.raises(NbkitError, match="already belongs"), launch(TWO, CPU):

@@ -1,0 +1,138 @@
+"""What the evaluator and `Recommender` need of a model, and the three simplest models.
+
+None of this imports torch, so a saved model is served without it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Protocol
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from nbkit.recsys.data.dataset import Dataset
+from nbkit.recsys.evaluate.scores import Floats, Products, Rows, Scores, Votes
+
+
+class Scorer(Protocol):
+    @property
+    def is_dot_product(self) -> bool:
+        """Whether its scores are `Products` with no sparse term, which are ranked unstored."""
+
+    def for_users(self, users: Rows) -> Scores:
+        """A row of scores for each of these users."""
+
+    def for_baskets(self, baskets: csr_matrix) -> Scores:
+        """A row of scores for each row of ones, which is the history of someone new."""
+
+    def reasons(self, basket: csr_matrix, item: int) -> Floats:
+        """What each item of one basket adds to its score for `item`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Embeddings:
+    """Scores by the dot product of a user's embedding and an item's."""
+
+    users: Floats
+    items: Floats
+    contribution_source: Floats | Callable[[], Floats]  # a function defers the work until needed
+
+    is_dot_product = True
+
+    @classmethod
+    def of_lightgcn(
+        cls, users: Floats, items: Floats, data: Dataset, table: Floats, layer: int
+    ) -> Embeddings:
+        """`users` and `items` are propagated from `table`, which is layer 0 of both."""
+        return cls(users, items, partial(_contributions, data, table, layer))
+
+    @cached_property
+    def contributions(self) -> Floats:
+        """A user with n items gets contributions[i] / sqrt(n) into their embedding from item i."""
+        source = self.contribution_source
+        return source() if callable(source) else source
+
+    def for_users(self, users: Rows) -> Products:
+        return Products(self.users[users], self.items)
+
+    def for_baskets(self, baskets: csr_matrix) -> Products:
+        return Products(_by_size(baskets) @ self.contributions, self.items)
+
+    @np.errstate(all="ignore")
+    def reasons(self, basket: csr_matrix, item: int) -> Floats:
+        shares: Floats = self.contributions[basket.indices] @ self.items[item]
+        return shares * np.asarray(_by_size(basket).data)
+
+
+@dataclass(frozen=True, eq=False)
+class Popularity:
+    """Gives everyone the same scores."""
+
+    counts: Floats
+
+    is_dot_product = True
+
+    @classmethod
+    def of(cls, train: csr_matrix) -> Popularity:
+        """How many users have each item."""
+        return cls(np.bincount(train.indices, minlength=train.shape[1]).astype(np.float32))
+
+    def for_users(self, users: Rows) -> Products:
+        return Products(np.ones((len(users), 1), np.float32), self._column)
+
+    def for_baskets(self, baskets: csr_matrix) -> Products:
+        return Products(np.ones((baskets.shape[0], 1), np.float32), self._column)
+
+    def reasons(self, basket: csr_matrix, item: int) -> Floats:
+        return np.zeros(basket.nnz, np.float32)
+
+    @cached_property
+    def _column(self) -> Floats:
+        return self.counts.reshape(-1, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class ItemKnn:
+    """Each of a user's items votes for its nearest neighbours."""
+
+    train: csr_matrix
+    neighbours: csr_matrix  # row i holds item i's votes
+
+    is_dot_product = False
+
+    def for_users(self, users: Rows) -> Votes:
+        return self.for_baskets(self.train[users])
+
+    def for_baskets(self, baskets: csr_matrix) -> Votes:
+        return Votes(baskets, self.neighbours)
+
+    def reasons(self, basket: csr_matrix, item: int) -> Floats:
+        return np.asarray(self.neighbours[basket.indices][:, item].toarray()).ravel()
+
+
+def _by_size(baskets: csr_matrix) -> csr_matrix:
+    """Each row over the square root of its length, as LightGCN weighs a user's edges."""
+    sizes = np.diff(baskets.indptr)
+    weights = np.repeat(np.maximum(sizes, 1).astype(np.float32) ** -0.5, sizes)
+    return csr_matrix((weights, baskets.indices, baskets.indptr), baskets.shape)
+
+
+def _contributions(data: Dataset, table: Floats, layer: int) -> Floats:
+    """Layer k of a user is the weighted sum of layer k - 1 of their items.
+
+    So the mean of a user's layers is their own row / (layer + 1), plus a term for each item that
+    no user enters into. With no layers nothing flows, and a user is taken to resemble their items.
+    """
+    users, items = np.split(table, [len(data.users)])
+    if layer == 0:
+        return items.copy()
+    total = items if layer % 2 else users  # the sides take turns, and the items come last
+    if layer > 1:
+        graph = data.adjacency()[: len(users), len(users) :]
+        for left in reversed(range(layer - 1)):
+            total = users + graph @ total if left % 2 else items + graph.T @ total
+    by_degree = np.maximum(Popularity.of(data.train).counts, 1) ** -0.5
+    return np.asarray(total * (by_degree[:, None] / np.float32(layer + 1)))

@@ -27,7 +27,7 @@ def choose_device(device: str | torch.device = "auto") -> torch.device:
     # AMD's and Hygon's torch call their devices "cuda", and so may the user.
     vendor = vendor_of(torch.device("cuda")) if torch.cuda.is_available() else None
     if vendor and choice.kind in ("auto", "cuda", vendor.kind):
-        return _numbered("cuda", choice)
+        return _with_kernels(vendor, choice, host)
     try:
         selection = select(survey(host, compilers=False), choice)
         if selection.kind != "cpu":
@@ -40,6 +40,31 @@ def choose_device(device: str | torch.device = "auto") -> torch.device:
     if cause and host.env.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
         fall_back(cause, "The work runs on the CPU.")
     return torch.device("cpu")
+
+
+def _with_kernels(vendor: Vendor, choice: DeviceChoice, host: Host) -> torch.device:
+    """`is_available()` is True even for a GPU that this build of torch has no kernels for."""
+    first, built_for = _numbered("cuda", choice), torch.cuda.get_arch_list()
+
+    def arch(index: int) -> str:
+        return vendor.target(torch.cuda, index, host).arch
+
+    if not built_for or vendor.has_kernels(arch(first.index), built_for):
+        return first
+    name = f"{torch.cuda.get_device_name(first.index)} ({first}, {arch(first.index)})"
+    failure = error(
+        "torch-cannot-use-device",
+        f"torch {torch.__version__} has no kernels for the {name}.",
+        "Run `nbkit install` for a build that has them, or choose another `--device`.",
+        built_for=" ".join(built_for),
+    )
+    if choice != DeviceChoice("auto"):
+        raise failure
+    indexes = range(torch.cuda.device_count())
+    fitting = (n for n in indexes if vendor.has_kernels(arch(n), built_for))
+    other = next((torch.device("cuda", index) for index in fitting), torch.device("cpu"))
+    fall_back(failure.finding, f"The work runs on {other}.")
+    return other
 
 
 def _through_plugin(selection: Selection, choice: DeviceChoice) -> torch.device:

@@ -138,6 +138,8 @@ VENDOR = Vendor(
     arch_pattern=hip.ARCH_PATTERN,
     example_arch="gfx906",
     arch_of=hip.arch_of,
+    # A generic target, such as gfx11-generic, covers GPUs that it does not name.
+    has_kernels=lambda arch, built: any(arch in code or "generic" in code for code in built),
     gres="gpu",
     job_setup=hip.job_setup,
     collectives="nccl",  # torch's name for RCCL

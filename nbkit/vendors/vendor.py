@@ -52,6 +52,8 @@ class Vendor:
     example_arch: str | None = None
     # Given torch's module for the device, such as torch.cuda, and an index. Empty if unknown.
     arch_of: Callable[[Any, int | None], str] = lambda module, index: ""
+    # Given an architecture and torch's `get_arch_list()`, which is not empty.
+    has_kernels: Callable[[str, Sequence[str]], bool] = lambda arch, built_for: True
 
     # Jobs
     gres: str | None = None  # Slurm's usual name for it

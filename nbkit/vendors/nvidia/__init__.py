@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from nbkit.errors import error
 from nbkit.host import Host, Outcome
 from nbkit.machine import Device, Toolkit, numbers
-from nbkit.vendors.nvidia import faults
+from nbkit.vendors.nvidia import builds, faults
 from nbkit.vendors.tools import ask, first_program, search, table_rows, tool_failure
 from nbkit.vendors.vendor import Vendor
 
@@ -151,6 +151,7 @@ VENDOR = Vendor(
     arch_pattern=r"sm_[1-9][0-9]{1,2}",
     example_arch="sm_90",
     arch_of=lambda cuda, index: "sm_{}{}".format(*cuda.get_device_capability(index)),
+    has_kernels=builds.has_kernels,
     gres="gpu",
     job_setup=job_setup,
     collectives="nccl",

@@ -22,10 +22,20 @@ def misfit(build: str, torch: tuple[int, ...], gpus: Sequence[Device], cpu_arch:
     for gpu in gpus:
         if gpu.driver and numbers(gpu.driver) < numbers(oldest):
             return f"{build} needs driver {oldest} or newer, and this one is {gpu.driver}"
-        for level in numbers(gpu.arch)[:1]:  # code for X.Y runs on X.Z when Z >= Y
-            if not any(level // 10 * 10 <= at <= level for at in _levels(cuda, torch, cpu_arch)):
-                return f"{build} has no kernels for the {gpu.name} ({gpu.arch})"
+        built_for = [f"sm_{level}" for level in _levels(cuda, torch, cpu_arch)]
+        if gpu.arch and not has_kernels(gpu.arch, built_for):
+            return f"{build} has no kernels for the {gpu.name} ({gpu.arch})"
     return None
+
+
+def has_kernels(arch: str, built_for: Sequence[str]) -> bool:
+    """Machine code for X.Y runs on X.Z when Z >= Y, and PTX on anything newer."""
+    level = numbers(arch)[0]
+    for code in built_for:
+        oldest = 0 if code.startswith("compute") else level // 10 * 10
+        if any(oldest <= at <= level for at in numbers(code)):
+            return True
+    return False
 
 
 def _levels(cuda: tuple[int, int], torch: tuple[int, ...], cpu_arch: str) -> tuple[int, ...]:

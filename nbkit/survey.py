@@ -19,6 +19,7 @@ NOTEBOOK_STACK = (
     *("numpy", "scipy", "matplotlib", "pandas", "pillow", "requests", "tornado", "pyzmq"),
     *("ipython", "ipykernel", "ipywidgets", "traitlets", "jupyter-client", "jupyter-core"),
 )
+TAKES_NUMPY_2 = (2, 3)  # the first release of torch that does
 _OTHERS = (
     *("pip", "ninja", "papermill", "dgl", "dgl-ascend", "torchdata", "nbkit", "psutil", "pyyaml"),
     *("networkx", "pyarrow", "python-calamine", "tqdm", "packaging", "pydantic"),

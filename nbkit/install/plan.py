@@ -8,8 +8,8 @@ from nbkit.errors import Finding, NbkitError, error
 from nbkit.install.index import UNVERIFIED
 from nbkit.install.stacks import dgl, planner_for
 from nbkit.install.steps import Request, Stack, Step, name_of
-from nbkit.machine import Device, DeviceChoice, Machine, numbers
-from nbkit.survey import NOTEBOOK_STACK, Selection, frameworks, select
+from nbkit.machine import Device, DeviceChoice, Machine, numbers, release_of
+from nbkit.survey import NOTEBOOK_STACK, TAKES_NUMPY_2, Selection, frameworks, select
 from nbkit.vendors import VENDORS
 
 NUMERIC = ("numpy", "scipy", "matplotlib")
@@ -49,6 +49,9 @@ def plan_install(machine: Machine, request: Request) -> Plan:
         stack = planner_for("cpu").stack(machine, selection, request)
 
     changes_stack = bool(stack.steps)
+    changes_stack |= _hold_numpy_for_old_torch(machine, request, stack)
+    if selection.devices and (unread := machine.failed_probe(selection.kind)):
+        stack.notes.append(f"{unread.summary} Going by --device.")
     steps = [*stack.steps, *_other_steps(machine, request, stack)]
     coming = replace(machine, packages={**dict.fromkeys(_named(steps), ""), **machine.packages})
     for_dgl = dgl.stack(coming, selection, request, stack, planner_for(selection.kind).native_dgl)
@@ -121,6 +124,20 @@ def _for_arch(selection: Selection, request: Request) -> Selection:
     return replace(
         selection, devices=(Device(selection.kind, 0, selection.vendor.name, driver, request.arch),)
     )
+
+
+def _hold_numpy_for_old_torch(machine: Machine, request: Request, stack: Stack) -> bool:
+    """Whether an installed NumPy has to go."""
+    supplied = request.wheel("torch")
+    torch = supplied.version if supplied else stack.torch or machine.packages.get("torch")
+    if not torch or numbers(torch) >= TAKES_NUMPY_2 or "numpy<2" in stack.limits:
+        return False
+    stack.limits += ("numpy<2",)
+    if numbers(machine.packages.get("numpy", "2")) < (2,):
+        return False
+    reason = f"torch {release_of(torch)} cannot use NumPy 2."
+    stack.steps.append(Step(("numpy<2",), reason, request.index.general))
+    return "numpy" in machine.packages
 
 
 def _named(steps: list[Step]) -> set[str]:

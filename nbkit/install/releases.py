@@ -11,6 +11,9 @@ from dataclasses import dataclass, replace
 from nbkit.errors import error
 from nbkit.machine import Machine, numbers
 
+# Arm has no ROCm build, and before torch 2.9 at most one CUDA build that a +cuNNN can name.
+_ONE_ARM_BUILD = {(2, 8): ["cu129"], (2, 7): ["cu128"], (2, 6): ["cu126"]}
+
 
 @dataclass(frozen=True)
 class Release:
@@ -28,11 +31,19 @@ class Release:
     def pypi_build(self, cpu_arch: str) -> str:
         return self.on_pypi if cpu_arch == "x86_64" or self.line >= (2, 11) else "cpu"
 
-    def why_not_on(self, machine: Machine) -> str | None:
+    def builds_for(self, cpu_arch: str) -> list[str]:
+        builds = self.builds.split()
+        if cpu_arch != "x86_64":
+            cuda = [build for build in builds if build.startswith("cu")]
+            builds = cuda if self.line >= (2, 9) else _ONE_ARM_BUILD.get(self.line, [])
+        return ["cpu", *builds]
+
+    def why_not_on(self, machine: Machine, build: str = "cpu") -> str | None:
         (first, last), python, glibc = self.pythons, machine.python.version, machine.system.glibc
         if not (3, first) <= numbers(python)[:2] <= (3, last):
             return f"it is built for Python 3.{first} to 3.{last}, and this is {python}"
-        oldest = 28 if self.line >= ((2, 7) if machine.system.arch == "x86_64" else (2, 6)) else 17
+        early = machine.system.arch != "x86_64" or build.startswith(("rocm", "cu126"))
+        oldest = 28 if self.line >= ((2, 6) if early else (2, 7)) else 17
         if glibc and numbers(glibc) < (2, oldest):
             return f"it needs glibc 2.{oldest}, and this system has {glibc}"
         return None

@@ -55,17 +55,13 @@ def job_script(
     compiler = selection.toolkit.compiler if selection.toolkit else None
     folders = [os.path.dirname(program) for program in (python, compiler) if program]
     lines.append(f'export PATH={shlex.quote(":".join(folders))}:"$PATH"')
-    launcher = ["srun", "--"] if directives.get("nodes") != 1 else ["exec", "--"]
+    # From Slurm 22.05 to 23.11, srun does not inherit the job's cores for a task.
+    cores = directives.get("cpus-per-task")
+    per_task = [f"--cpus-per-task={cores}"] if cores else []
+    launcher = ["srun", *per_task, "--"] if directives.get("nodes") != 1 else ["exec", "--"]
     if nproc:
         lines.append(_MEETING.format(nproc=nproc))
-        # Newer releases of srun do not inherit the job's cores for a task.
-        cores = directives.get("cpus-per-task")
-        launcher = [
-            "srun",
-            "--kill-on-bad-exit",
-            *([f"--cpus-per-task={cores}"] if cores else []),
-            "--",
-        ]
+        launcher = ["srun", "--kill-on-bad-exit", *per_task, "--"]
         launcher += ["bash", "-c", _TORCHRUN, python, f"--nproc-per-node={nproc}", "--no-python"]
     return "\n".join([*lines, "", shlex.join([*launcher, *command]), ""])
 

@@ -14,6 +14,7 @@ from nbkit.vendors.tools import TOOL_SECONDS, first_program, search
 from nbkit.vendors.vendor import Vendor
 
 HIPCC_VARIABLES = {"HIP_PLATFORM": "amd"}  # or else hipcc hands over to any nvcc that it finds
+_GET_HIPCC = "Install ROCm's HIP SDK (or `module load rocm`), or set ROCM_PATH to where it is."
 
 # The first ROCm build with kernels for each target. A build newer than the table is taken to
 # keep them all. Source: astral-sh/uv, crates/uv-torch/src/backend.rs.
@@ -77,7 +78,7 @@ def compiler_toolkit(host: Host) -> Toolkit:
         raise error(
             "no-compiler",
             "The HIP compiler, hipcc, was not found.",
-            "Install ROCm's HIP SDK (or `module load rocm`), or set ROCM_PATH to where it is.",
+            _GET_HIPCC,
             tried=f"{host.env.get('ROCM_PATH') or '/opt/rocm'}/bin/hipcc, hipcc",
         )
     root = posixpath.dirname(posixpath.dirname(host.resolve(hipcc))).removesuffix("/hip")
@@ -112,13 +113,25 @@ def misfit(build: str, torch: tuple[int, ...], gpus: Sequence[Device], cpu_arch:
     return None
 
 
+def missing_compiler(machine: Machine) -> Finding | None:
+    if any(toolkit.compiler for toolkit in machine.toolkits_of("rocm")):
+        return None
+    summary = (
+        "nbkit's kernels need hipcc, which torch's wheels do not bring. Without it, training runs "
+        "on the slower reference kernels."
+    )
+    return Finding("no-compiler", summary, _GET_HIPCC)
+
+
 def symptoms(machine: Machine) -> Iterator[Finding]:
     yield from hip.symptoms(machine)
     torch, build = machine.packages.get("torch"), machine.torch_build or "cpu"
     gpus = [gpu for gpu in machine.devices if gpu.arch in FIRST_ROCM]
-    if not (torch and gpus and machine.devices[0].kind == "rocm"):  # it may only drive a screen
+    if not (gpus and machine.devices[0].kind == "rocm"):  # it may only drive a screen
         return
-    if why := misfit(build, numbers(torch), gpus, machine.system.arch):
+    if lack := missing_compiler(machine):
+        yield lack
+    if torch and (why := misfit(build, numbers(torch), gpus, machine.system.arch)):
         summary = f"torch does not fit the GPU: {why}."
         yield Finding("torch-does-not-fit", summary, "Run `nbkit install`.", {"torch": torch})
 

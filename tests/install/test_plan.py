@@ -4,7 +4,7 @@ import pytest
 
 from nbkit import NbkitError
 from nbkit.host import Outcome
-from support.machines import NUMERIC, colab, kaggle, machine
+from support.machines import NUMERIC, colab, kaggle, machine, radeon
 from support.plans import plan, requirements
 
 
@@ -137,10 +137,40 @@ def test_a_login_node_is_not_taken_for_a_cpu_machine():
 
 
 def test_the_colab_of_the_dgl_guide_keeps_its_torch():
-    found = machine(
-        ["A100"], "525.85.12", packages={**NUMERIC, "torch": "2.0.1+cu118"}, cuda="11.8"
-    )
-    assert plan(found).steps == ()
+    packages = {**NUMERIC, "numpy": "1.22.4", "torch": "2.0.1+cu118"}
+    assert plan(machine(["A100"], "525.85.12", packages=packages, cuda="11.8")).steps == ()
+
+
+@pytest.mark.parametrize(
+    ("packages", "options", "wanted"),
+    [
+        ({}, {"torch": "2.2.2"}, ["torch==2.2.2", "numpy<2", "scipy", "matplotlib"]),
+        (NUMERIC, {"torch": "2.1"}, ["torch==2.1.2", "numpy<2"]),
+        ({**NUMERIC, "torch": "2.2.2"}, {}, ["numpy<2"]),
+        ({**NUMERIC, "numpy": "1.26.4"}, {"torch": "2.2"}, ["torch==2.2.2"]),
+    ],
+)
+def test_a_torch_before_2_3_gets_numpy_1(packages, options, wanted):
+    planned = plan(machine(python="3.11.7", packages=packages), **options)
+    assert (requirements(planned), planned.limits) == (wanted, ("numpy<2",))
+
+
+def test_torch_2_3_takes_numpy_2():
+    assert plan(machine(), torch="2.3").limits == ()
+
+
+@pytest.mark.parametrize(
+    ("found", "options", "wanted"),
+    [
+        (radeon("gfx90a", glibc="2.17"), {}, "2.5.1+rocm6.2"),
+        (machine(["A100"], glibc="2.17"), {}, "2.6.0+cu124"),
+        (machine(["H100"], arch="aarch64", python="3.9.18"), {}, "2.8.0+cu129"),
+        (machine(["H100"], arch="aarch64"), {"torch": "2.7"}, "2.7.1+cu128"),
+        (machine(["H100"], arch="aarch64"), {}, "2.13.0+cu130"),
+    ],
+)
+def test_only_a_wheel_that_exists_for_this_system_is_named(found, options, wanted):
+    assert requirements(plan(found, **options))[0] == f"torch=={wanted}"
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from nbkit import NbkitError
 from nbkit.vendors.ascend import torch_npu
-from support.machines import CLUSTER, ascend, dcu, gcu, old_modelarts, radeon
+from support.machines import CLUSTER, ascend, dcu, gcu, machine, old_modelarts, radeon, rocminfo
 from support.plans import plan, requirements
 
 HYGON = "https://vendor.example/torch-{}-cp311-cp311-manylinux_2_28_x86_64.whl"
@@ -28,6 +28,13 @@ CANN_READY = dict.fromkeys(torch_npu.CANN_NEEDS, "1.0")
 )
 def test_the_rocm_build_follows_the_gfx_target(found, options, wanted):
     assert requirements(plan(found, **options))[0] == wanted
+
+
+def test_the_rocm_plan_says_when_hipcc_is_needed():
+    programs = {"rocminfo": rocminfo("ROCk", "gfx942"), "hipcc": "HIP version: 6.2.0"}
+
+    assert "need hipcc" in " ".join(plan(radeon("gfx942")).notes)
+    assert plan(machine(programs=programs)).notes == ()
 
 
 def test_a_processors_own_graphics_is_passed_over_aloud():
@@ -80,7 +87,9 @@ def test_a_cuda_torch_makes_way_for_torch_npu():
         ("8.0.rc3", {}, "2.4.0", ""),
         ("8.0.0", {}, "2.4.0.post2", ""),
         ("8.2.RC2", {}, "2.6.0", "not in Huawei's table"),
-        ("9.2.1", {}, "2.9.0.post2", "newer than any that nbkit knows"),
+        ("9.1.0", {"torch": "2.13.0"}, "2.13.0", "unverified"),
+        ("9.2.1", {"torch": "2.9"}, "2.9.0.post6", "unverified"),
+        ("9.2.1", {}, "2.12.0", "newer than any that nbkit knows"),
         ("7.0.RC1", {}, "2.1.0rc1", ""),
     ],
 )
@@ -91,13 +100,17 @@ def test_the_post_number_follows_cann(cann, options, wanted, note):
     assert note in " ".join(planned.notes) if note else planned.notes == ()
 
 
+def test_python_3_14_gets_a_torch_npu_that_has_a_wheel_for_it():
+    assert requirements(plan(ascend(python="3.14.0")))[:2] == ["torch==2.13.0", "torch_npu==2.13.0"]
+
+
 def test_the_table_is_in_canns_own_order():
     assert [torch_npu.row_for(cann) for cann in torch_npu.BY_CANN] == list(torch_npu.BY_CANN)
     assert (torch_npu.row_for("8.0.1"), torch_npu.row_for("6.3.RC2")) == ("8.0.0", None)
 
 
 def test_an_ascend_pair_that_works_stays_though_the_table_lacks_it():
-    found = ascend(packages={"torch": "2.13.0+cpu", "torch-npu": "2.13.0"})
+    found = ascend(packages={"torch": "2.15.0+cpu", "torch-npu": "2.15.0"})
     assert not plan(found, works=True).changes_stack
 
 
@@ -137,7 +150,7 @@ def test_paddles_guide():
         (radeon("gfx1031"), {"device": "rocm"}, "HSA_OVERRIDE_GFX_VERSION"),
         (ascend(cann=None), {}, "CANN was not found"),
         (ascend("8.0.RC2", python="3.12.1"), {}, r"2.3.1 \(Python 3.8-3.10\)"),
-        (ascend(), {"torch": "2.13.0"}, "No torch_npu 2.13.0"),
+        (ascend(), {"torch": "2.15.0"}, "No torch_npu 2.15.0"),
         (ascend(arch="x86_64"), {"index": "pip", "pypi_only": True}, "only a CUDA build"),
         (old_modelarts(**{"torch-npu": "2.1.0"}), {"device": "cpu", "torch": "2.8"}, "would break"),
         (dcu(), {"device": "rocm"}, "no AMD GPU"),

@@ -130,6 +130,17 @@ def test_submit_reports_the_job_or_sbatchs_words(tmp_path, monkeypatch, capsys):
         here(*words)
 
 
+def test_srun_is_told_the_cores_again(tmp_path):
+    words = ["--device", "cpu", "--out", tmp_path / "job.sh", "-N", 2, "--cpus", 8]
+    assert here("slurm", *words, "--", "x")["script"].endswith("srun --cpus-per-task=8 -- x\n")
+
+
+def test_a_script_that_cannot_be_written_gets_a_message(tmp_path):
+    with pytest.raises(NbkitError, match="Choose another --out") as refusal:
+        here("slurm", "--device", "cpu", "--out", tmp_path, "--", "true")
+    assert refusal.value.finding.code == "read-only"
+
+
 def test_a_training_job_asks_for_a_device_and_a_core_a_rank(cann):
     text = here("slurm", "--device", "npu", "--nproc", 4, "--", "nbkit", "train")["script"]
 

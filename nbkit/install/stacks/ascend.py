@@ -49,7 +49,7 @@ def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
 def _plugin_for(machine: Machine, cann: str, request: Request, notes: list[str]) -> str:
     row = torch_npu.row_for(cann)
     python, asked = numbers(machine.python.version)[1], numbers(request.torch)
-    pairings = torch_npu.BY_CANN.get(row or "", [])
+    pairings = torch_npu.pairings_for(cann)
     fitting = [
         pairing.version
         for pairing in pairings
@@ -74,6 +74,8 @@ def _plugin_for(machine: Machine, cann: str, request: Request, notes: list[str])
         newer = release_key(cann) > release_key(next(iter(torch_npu.BY_CANN)))
         gap = "is newer than any that nbkit knows" if newer else "is not in Huawei's table"
         notes.append(f"CANN {cann} {gap}, so taking the row of {row} is unverified.")
+    if chosen in torch_npu.NEWER_THAN_THE_TABLE:
+        notes.append(f"torch_npu {chosen} is newer than Huawei's table, so the pair is unverified.")
     if (row, chosen) == torch_npu.FROM_THE_GUIDE:
         notes.append("That pair is from Huawei's DGL guide; its table prefers --torch 2.12.0.")
     return chosen

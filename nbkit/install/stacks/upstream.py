@@ -29,12 +29,14 @@ def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
         selection = replace(selection, devices=_supported(selection.devices, machine, notes))
     problem = _why_replace(machine, selection, request)
     if problem is None:
-        return Stack(notes=[f"torch {machine.packages['torch']} suits this machine and stays."])
+        stays = f"torch {machine.packages['torch']} suits this machine and stays."
+        return Stack(notes=[stays, *_compiler_notes(machine, selection)])
     release, build, passed_over = _choose(machine, selection, request, asked)
     step = torch_step(machine, release, build, request.index, f"{problem} {_fit(selection, build)}")
     if passed_over:
         notes.append(f"Not the default torch {releases.by_preference()[0].version}: {passed_over}.")
     notes += _caveats(selection, release, build, request.index)
+    notes += _compiler_notes(machine, selection)
     return Stack([step], notes, torch=release.version, build=build)
 
 
@@ -106,11 +108,16 @@ def _choose(
     refusals: dict[str, str] = {}
     for release in [asked] if asked else releases.by_preference():
         offered = _offered(machine, selection, release, request)
-        why = [_misfit(machine, selection, build, release.line) for build in offered]
+        why = [
+            release.why_not_on(machine, build) or _misfit(machine, selection, build, release.line)
+            for build in offered
+        ]
         refusal = release.why_not_on(machine)
         if refusal is None and None in why:
             return release, offered[why.index(None)], next(iter(refusals.values()), None)
-        refusals[release.version] = refusal or "; ".join(map(str, why)) or "that index lacks it"
+        refusals[release.version] = (
+            refusal or "; ".join(map(str, dict.fromkeys(why))) or "that index lacks it"
+        )
     first, refusal = next(iter(refusals.items()))
     raise error(
         "no-fitting-torch",
@@ -131,7 +138,7 @@ def _offered(
     # PyPI has no ROCm build, but pip's sources may have been set up to.
     if index.like_pypi and (kind != "rocm" or request.pypi_only):
         return [release.pypi_build(machine.system.arch) if machine.system.os == "Linux" else "cpu"]
-    offered = ["cpu", *release.builds.split()]
+    offered = release.builds_for(machine.system.arch)
     if index.only_build:
         return [build for build in offered if build == index.only_build]
     prefix = {"cpu": "cpu", "cuda": "cu", "rocm": "rocm"}[kind]
@@ -169,3 +176,10 @@ def _caveats(selection: Selection, release: Release, build: str, index: Index) -
         and (selection.kind == "rocm" or not index.like_pypi),
     }
     return [note for note, applies in conditions.items() if applies]
+
+
+def _compiler_notes(machine: Machine, selection: Selection) -> list[str]:
+    """What will compile nbkit's kernels, which pip cannot always bring."""
+    if selection.kind == "rocm" and (lack := amd.missing_compiler(machine)):
+        return [f"{lack.summary} {lack.remedy}"]
+    return []

@@ -28,7 +28,7 @@ def symptoms(machine: Machine) -> Iterator[Finding]:
             "no-toolkit", summary, "Install CANN, or `pip uninstall torch_npu`.", evidence
         )
         return
-    pairings = torch_npu.BY_CANN.get(torch_npu.row_for(toolkit.version) or "", [])
+    pairings = torch_npu.pairings_for(toolkit.version)
     if plugin not in [pairing.version for pairing in pairings]:
         summary = "Huawei's table does not pair this torch_npu with this CANN. It may still work."
         yield Finding("cann-pairing", summary, remedy, evidence)

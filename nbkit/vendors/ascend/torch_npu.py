@@ -29,11 +29,16 @@ def _row(*entries: tuple[str, int, int]) -> list[Pairing]:
 
 # Huawei's table lists this one under 9.0.0. Its own DGL guide and image pair it with 9.1.0.
 FROM_THE_GUIDE = "9.1.0", "2.9.0.post2"
+# On PyPI, and newer than Huawei's table. 2.14.0's README names CANN 9.1.0; the rest are inferred.
+NEWER_THAN_THE_TABLE = (
+    *("2.13.0", "2.14.0", "2.12.0.post3", "2.11.0.post3", "2.10.0.post7", "2.9.0.post9"),
+)
 
 # fmt: off
 BY_CANN = {  # newest first; within a row, best first
     "9.1.0": _row(("2.9.0.post2", 10, 13), ("2.12.0", 10, 13), ("2.11.0", 10, 13),
-                  ("2.10.0.post4", 10, 13), ("2.9.0.post6", 10, 13), ("2.7.1.post8", 9, 13)),
+                  ("2.10.0.post4", 10, 13), ("2.9.0.post6", 10, 13), ("2.7.1.post8", 9, 13),
+                  *((version, 10, 14) for version in NEWER_THAN_THE_TABLE)),
     "9.0.0": _row(("2.10.0.post2", 10, 13), ("2.9.0.post2", 10, 13), ("2.8.0.post4", 9, 13),
                   ("2.7.1.post4", 9, 13)),
     "8.5.0": _row(("2.9.0", 10, 12), ("2.8.0.post2", 9, 12), ("2.7.1.post2", 9, 12),
@@ -65,6 +70,13 @@ def row_for(cann: str) -> str | None:
     series = [row for row in BY_CANN if release_key(row)[:2] == key[:2]]
     older = [row for row in series or BY_CANN if release_key(row) <= key]
     return next(iter(older or reversed(series)), None)
+
+
+def pairings_for(cann: str) -> list[Pairing]:
+    """Best first. The guide's exception says nothing about a CANN later than its own."""
+    pairings, (guides, exception) = BY_CANN.get(row_for(cann) or "", []), FROM_THE_GUIDE
+    is_later = release_key(cann) > release_key(guides)
+    return [pairing for pairing in pairings if not (is_later and pairing.version == exception)]
 
 
 def needs_numpy_1(cann: str) -> bool:

@@ -7,6 +7,20 @@ from nbkit.host import Host
 MODELARTS = ("/home/ma-user", "/modelarts")
 SAGEMAKER = ("/opt/ml/metadata/resource-metadata.json", "/home/studio-lab-user")
 
+_GPU_RUNTIMES = {
+    "colab": "For a GPU, choose one under Runtime > Change runtime type.",
+    "kaggle": "For a GPU, choose one under Settings > Accelerator.",
+    "modelarts": "For an accelerator, stop the notebook and change its flavor to one that has it.",
+    "sagemaker": "For a GPU, restart the notebook on an instance type that has one.",
+    "binder": "Binder has no GPUs; Colab and Kaggle do.",
+    "slurm-login": "This is a login node: `nbkit slurm` writes a job that runs on an accelerator.",
+    "slurm-job": "This job was given no accelerator: ask Slurm for one, as with `--gres=gpu:1`.",
+}
+_ELSEWHERE = (
+    "For a GPU, choose a GPU runtime on Colab or Kaggle; a container needs one passed in, as with "
+    "`docker run --gpus all`."
+)
+
 
 def runtime(host: Host) -> str:
     # Kaggle's image is built on Colab's and keeps its markers, so it is tested first.
@@ -21,3 +35,7 @@ def runtime(host: Host) -> str:
         "slurm-login": host.which("sbatch") is not None,
     }
     return next((name for name, found in markers.items() if found), "local")
+
+
+def how_to_get_a_gpu(runtime: str) -> str:
+    return _GPU_RUNTIMES.get(runtime, _ELSEWHERE)

@@ -12,6 +12,7 @@ from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
 from nbkit.machine import Device, DeviceChoice, Machine, Target, Toolkit
 from nbkit.vendors import VENDORS, ascend, device_kinds, pci
+from nbkit.vendors.tools import UNREADABLE
 from nbkit.vendors.vendor import Vendor
 
 CANN_NEEDS = ascend.VENDOR.needs  # the old place
@@ -145,15 +146,16 @@ def select(
     if present and not devices:
         summary = f"There is no {choice}; this machine has {plural(len(present), vendor.name)}."
         raise error("no-device", summary, "Devices count from 0.")
+    trouble = machine.failed_probe(kind)
+    if trouble and trouble.code == UNREADABLE:  # the user's word stands in for the tool's
+        devices = (Device(kind, choice.index or 0, vendor.name, arch=arch),)
     if not devices and device_needed:
-        if trouble := machine.failed_probe(kind):
+        if trouble:
             raise NbkitError(_or_the_cpu(trouble))
         others = " or ".join(dict.fromkeys([*(device.kind for device in machine.devices), "cpu"]))
-        hint = {
-            "colab": " Or choose a GPU under Runtime > Change runtime type.",
-            "slurm-login": " This is a login node: `nbkit slurm` writes a job for the devices.",
-        }
-        remedy = f"Use --device {others}.{hint.get(machine.runtime, '')}"
+        remedy = f"Use --device {others}."
+        if not machine.devices:
+            remedy += f" {platforms.how_to_get_a_gpu(machine.runtime)}"
         raise error("no-device", f"This machine has no {vendor.name}.", remedy)
     return Selection(kind, choice.index, devices, vendor.toolkit_on(machine))
 
@@ -170,6 +172,17 @@ def target_for(machine: Machine, selection: Selection, arch: str | None) -> Targ
         f"Name it, as in `--arch {vendor.example_arch}`.",
         **({"cause": f"{trouble.summary} {trouble.remedy}"} if trouble else {}),
     )
+
+
+def absent(machine: Machine) -> dict[str, str]:
+    """For each kind of accelerator that this machine does not offer, why not."""
+    reasons = {}
+    for kind, vendor in VENDORS.items():
+        if trouble := machine.failed_probe(kind):
+            reasons[kind] = f"{trouble.summary} {trouble.remedy}"
+        elif kind != "cpu" and not machine.devices_of(kind):
+            reasons[kind] = f"No {vendor.name}: there is no {vendor.looks_for} here."
+    return reasons
 
 
 def kinds_here(machine: Machine) -> list[str]:

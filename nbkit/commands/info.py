@@ -10,7 +10,7 @@ from nbkit.display.console import Console
 from nbkit.display.report import Report, Table, plural
 from nbkit.host import Host
 from nbkit.machine import Device
-from nbkit.survey import frameworks, survey
+from nbkit.survey import absent, frameworks, survey
 
 _SHOWN = ("dgl", "numpy", "scipy", "matplotlib", "ipykernel", "ipywidgets")
 
@@ -38,7 +38,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         ("packages", ", ".join(f"{name} {packages[name]}" for name in shown) or "none"),
     ]
     report = Report(Table("This machine", rows), *map(str, machine.findings))
-    return {"nbkit": nbkit.__version__, **machine.to_json()}, report
+    return {"nbkit": nbkit.__version__, **machine.to_json(), "absent": absent(machine)}, report
 
 
 def _describe(device: Device) -> str:

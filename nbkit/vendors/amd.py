@@ -10,7 +10,7 @@ from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
 from nbkit.machine import Device, Machine, Toolkit, numbers
 from nbkit.vendors import hip, hsa, hygon, nvidia, pci
-from nbkit.vendors.tools import TOOL_SECONDS, first_program, search
+from nbkit.vendors.tools import TOOL_SECONDS, UNREADABLE, first_program, search
 from nbkit.vendors.vendor import Vendor
 
 HIPCC_VARIABLES = {"HIP_PLATFORM": "amd"}  # or else hipcc hands over to any nvcc that it finds
@@ -23,8 +23,12 @@ FIRST_ROCM = {
     "gfx942": (6, 0),
     **dict.fromkeys(("gfx1101", "gfx1102", "gfx1200", "gfx1201"), (6, 2, 4)),
     "gfx950": (7, 0),
-    **dict.fromkeys(("gfx1150", "gfx1151"), (7, 2)),
+    **dict.fromkeys(("gfx1103", "gfx1150", "gfx1151"), (7, 2)),
 }
+# Second-hand, so a plan for these is called unverified. gfx1103 is in torch 2.13's wheel script
+# and not in 2.12's. Later wheels are reported to lack rocBLAS's files for gfx900 and gfx906.
+FIRST_TORCH = {"gfx1103": (2, 13)}
+LAST_ROCM = {"gfx900": (6, 3), "gfx906": (6, 3)}
 VERIFIED_ROCM = (6, 0), (7, 2)
 
 
@@ -37,7 +41,7 @@ def devices(host: Host) -> list[Device]:
     except NbkitError as failure:
         if failure.finding.code == "driver-not-loaded" and not _may_have_a_gpu(host):
             return []  # the tools came with a compiler, and there is nothing to drive
-        if not archs or failure.finding.code != "probe-failed":
+        if not archs or failure.finding.code not in ("probe-failed", UNREADABLE):
             raise
         gpus = []
     gpus = gpus or [Device("rocm", index, "AMD GPU") for index in range(len(archs))]
@@ -47,7 +51,9 @@ def devices(host: Host) -> list[Device]:
 
 
 def _may_have_a_gpu(host: Host) -> bool:
-    return host.exists("/dev/kfd") or bool(pci.matching(host, r"1002:\w+ (03|12)"))
+    """Hygon's driver offers /dev/kfd too."""
+    on_bus = pci.matching(host, r"1002:\w+ (03|12)")
+    return bool(on_bus) or (host.exists("/dev/kfd") and not hygon.is_likely(host))
 
 
 def _kernel_archs(host: Host) -> list[str]:
@@ -108,9 +114,23 @@ def misfit(build: str, torch: tuple[int, ...], gpus: Sequence[Device], cpu_arch:
     if not build.startswith("rocm"):
         return f"a {build} build cannot use an AMD GPU"
     for gpu in gpus:
-        if gpu.arch and numbers(build) < FIRST_ROCM.get(gpu.arch, (99,)):
-            return f"{build} has no kernels for the {gpu.name} ({gpu.arch})"
+        if gpu.arch is None:
+            continue
+        named = f"the {gpu.name} ({gpu.arch})"
+        if numbers(build) < FIRST_ROCM.get(gpu.arch, (99,)):
+            return f"{build} has no kernels for {named}"
+        if torch < FIRST_TORCH.get(gpu.arch, ()):
+            return f"this release of torch has no kernels for {named}"
+        if numbers(build)[:2] > LAST_ROCM.get(gpu.arch, (99,)):
+            return f"{build}'s rocBLAS is reported to have no kernels for {named}"
     return None
+
+
+def as_torch_sees(gpus: Sequence[Device], machine: Machine) -> list[Device]:
+    override = numbers(machine.variables.get("HSA_OVERRIDE_GFX_VERSION"))
+    if len(override) != 3:
+        return list(gpus)
+    return [replace(gpu, arch="gfx{}{:x}{:x}".format(*override)) for gpu in gpus]
 
 
 def missing_compiler(machine: Machine) -> Finding | None:
@@ -126,7 +146,9 @@ def missing_compiler(machine: Machine) -> Finding | None:
 def symptoms(machine: Machine) -> Iterator[Finding]:
     yield from hip.symptoms(machine)
     torch, build = machine.packages.get("torch"), machine.torch_build or "cpu"
-    gpus = [gpu for gpu in machine.devices if gpu.arch in FIRST_ROCM]
+    gpus = [
+        gpu for gpu in as_torch_sees(machine.devices_of("rocm"), machine) if gpu.arch in FIRST_ROCM
+    ]
     if not (gpus and machine.devices[0].kind == "rocm"):  # it may only drive a screen
         return
     if lack := missing_compiler(machine):
@@ -143,9 +165,10 @@ VENDOR = Vendor(
     devices,
     toolkits,
     dedicated_toolkit=False,
+    looks_for="/dev/kfd, or rocminfo from ROCm",
     pci=r"1002:\w+ (0380|1200)",  # accelerators only: most displays are no use to torch
     variables=hip.VARIABLES,
-    harmless=("driver-not-loaded",),  # many an AMD GPU only drives a screen
+    harmless=("driver-not-loaded", "wsl-gpu-hidden"),  # many an AMD GPU only drives a screen
     drives=lambda version, host: bool(version.hip),
     compiler_toolkit=compiler_toolkit,
     arch_pattern=hip.ARCH_PATTERN,

@@ -47,6 +47,7 @@ VENDOR = Vendor(
     "gcu",
     devices,
     toolkits,
+    looks_for="efsmi or /dev/gcu0",
     plugin="torch_gcu",
     paddle_plugin="paddle-custom-gcu",
     downloads="Enflame's TopsRider",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,12 @@ from nbkit.vendors.known import NEW_KERNEL, UNLOADED, KnownError
 
 KINDS = ("dcu", "rocm")
 ARCH_PATTERN = r"gfx[0-9a-f]{3,4}"
-VARIABLES = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION")
+VARIABLES = (
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HSA_OVERRIDE_GFX_VERSION",
+    "HSA_ENABLE_DXG_DETECTION",
+)
 
 # hipcc without --offload-arch succeeds, and the program then sees no device.
 _EXPORTS = """\
@@ -27,6 +32,12 @@ arch=$(rocminfo | grep -o 'amdhsa--gfx[0-9a-f]\\{3,\\}' | head -n 1 | sed 's/.*-
 
 def job_setup(arch: str | None) -> list[str]:
     return [f"arch={shlex.quote(arch)}" if arch else _ASK_THE_GPU, _EXPORTS]
+
+
+def override_for(arch: str, available: Container[str]) -> str | None:
+    """The HSA_OVERRIDE_GFX_VERSION that borrows the kernels of this GPU's own family, if any."""
+    relative = f"{arch[:-1]}0"
+    return f"{arch[3:-2]}.{arch[-2]}.0" if relative != arch and relative in available else None
 
 
 def arch_of(cuda: Any, index: int | None) -> str:

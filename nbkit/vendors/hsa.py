@@ -6,11 +6,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from nbkit.errors import NbkitError
 from nbkit.host import Host
 from nbkit.machine import Device
-from nbkit.vendors.tools import ask, first_program, search, tool_failure
+from nbkit.vendors.tools import UNREADABLE, ask, search, tool_failure
 
 FAILURES = (
+    (
+        r"WSL environment detected(?s:.*)hsa_init Failed",
+        "wsl-gpu-hidden",
+        "Under WSL, ROCm 7.2 sees the GPU only after `export HSA_ENABLE_DXG_DETECTION=1`, before "
+        "Python starts. If that does not help, install AMD's Windows driver for this ROCm.",
+    ),
     (
         "module is NOT loaded|Driver not initialized",
         "driver-not-loaded",
@@ -28,6 +35,8 @@ FAILURES = (
         "Join the groups video and render (`sudo usermod -aG video,render $USER`); log in again.",
     ),
 )
+# rocm-smi and hy-smi count GPUs that this process may not open, so they cannot overrule these.
+NO_ACCESS = ("device-node-missing", "device-access-denied")
 
 
 def whose(output: str) -> str | None:
@@ -64,19 +73,30 @@ def devices(
     host: Host, kind: str, if_unsigned: str, folders: Iterable[str], activation: str = ""
 ) -> list[Device]:
     """The devices of `kind`. Output that does not show its vendor counts as `if_unsigned`'s."""
-    failure, folders = None, list(folders)
-    for name in ("rocminfo", *(["hy-smi"] if kind == "dcu" else []), "rocm-smi"):
-        tool = first_program(host, [name, *(f"{folder}/{name}" for folder in folders)])
-        if tool is None:
-            continue
+    failures: list[NbkitError] = []
+    for name, tool in _tools(host, kind, list(folders)):
+        if name != "rocminfo" and any(failure.finding.code in NO_ACCESS for failure in failures):
+            break
         outcome = ask(host, tool, activation=activation)
         if ("dcu" if name == "hy-smi" else whose(outcome.output) or if_unsigned) != kind:
             continue
-        found = (read_rocminfo if name == "rocminfo" else read_smi)(outcome.output, kind)
-        # rocm-smi counts GPUs that this process may not open, so it cannot overrule rocminfo.
-        if found and (failure is None or failure.finding.code == "probe-failed"):
+        if found := (read_rocminfo if name == "rocminfo" else read_smi)(outcome.output, kind):
             return found
-        failure = failure or tool_failure(name, outcome, FAILURES)
-    if failure:
-        raise failure
+        # A rocminfo that lists only processors has been understood.
+        understood = set(re.findall(r"Device Type:\s+(\w+)", outcome.output)) == {"CPU"}
+        failure = tool_failure(name, outcome, FAILURES, understood)
+        # If hy-smi ran well, the driver works, whatever another vendor's rocminfo says.
+        ran_well = name == "hy-smi" and failure.finding.code == UNREADABLE
+        failures.insert(0 if ran_well else len(failures), failure)
+    if failures:
+        raise failures[0]
     return []
+
+
+def _tools(host: Host, kind: str, folders: list[str]) -> list[tuple[str, str]]:
+    """Every copy of each, since the one on PATH may be the other vendor's."""
+    found: dict[str, tuple[str, str]] = {}
+    for name in ("rocminfo", *(["hy-smi"] if kind == "dcu" else []), "rocm-smi"):
+        for tool in filter(None, map(host.which, [name, *(f"{f}/{name}" for f in folders)])):
+            found.setdefault(f"{name} {host.resolve(tool)}", (name, tool))
+    return list(found.values())

@@ -87,9 +87,8 @@ def _stated_version(host: Host, root: str) -> str | None:
 
 def is_likely(host: Host) -> bool:
     """Whether a ROCm tool that does not name its vendor is Hygon's."""
-    return bool(
-        roots(host) or host.exists("/dev/mkfd") or host.which("hy-smi") or pci.matching(host, PCI)
-    )
+    smi = first_program(host, ["hy-smi", f"{DRIVER_TOOLS}/hy-smi"])
+    return bool(roots(host) or host.exists("/dev/mkfd") or smi or pci.matching(host, PCI))
 
 
 def devices(host: Host) -> list[Device]:
@@ -135,6 +134,7 @@ VENDOR = Vendor(
     devices,
     toolkits,
     best_toolkit=best_for,
+    looks_for="hy-smi, or rocminfo from DTK",
     pci=PCI,
     variables=hip.VARIABLES,
     downloads=DOWNLOADS,

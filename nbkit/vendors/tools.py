@@ -9,6 +9,7 @@ from nbkit.errors import NbkitError, error
 from nbkit.host import Host, Outcome
 
 TOOL_SECONDS = 15  # without persistence mode, waking eight GPUs takes several seconds
+UNREADABLE = "probe-unreadable"
 
 
 def first_program(host: Host, places: Iterable[str]) -> str | None:
@@ -20,17 +21,28 @@ def ask(host: Host, *argv: str, activation: str = "") -> Outcome:
 
 
 def tool_failure(
-    tool: str, outcome: Outcome, known: Sequence[tuple[str, str, str]] = ()
+    tool: str,
+    outcome: Outcome,
+    known: Sequence[tuple[str, str, str]] = (),
+    understood: bool = False,
 ) -> NbkitError:
-    """`known` holds a pattern of the tool's words, our code for it, and the remedy."""
-    code, remedy = next(
-        ((code, remedy) for words, code, remedy in known if re.search(words, outcome.output)),
-        ("probe-failed", f"Run {tool} yourself, and fix the driver until it lists the device."),
-    )
+    """Why a tool gave no device. `known` holds a pattern of its words, our code, and the remedy.
+
+    If it succeeded, and its output was not `understood`, the fault is ours and not the driver's.
+    """
+    summary = f"{tool} is installed but lists no device."
+    code, remedy = "probe-failed", f"Run {tool} yourself, and fix the driver until it lists one."
+    if matches := [entry for entry in known if re.search(entry[0], outcome.output)]:
+        _, code, remedy = matches[0]
+    elif outcome.status == 0 and outcome.output.strip() and not understood:
+        code, summary = UNREADABLE, f"nbkit cannot read what {tool} prints."
+        remedy = (
+            "If it lists your device, name that with `--device`, and its architecture with "
+            f"`--arch`. Attach the output of {tool} to a bug report."
+        )
     said = " ".join(outcome.output.split()) if outcome.status is not None else ""
     # Some tools print serial numbers and UUIDs, and this text ends up in bug reports.
     said = re.sub(r"[A-Za-z0-9-]*[0-9][A-Za-z0-9-]*", _unless_serial, said[:600])[:300]
-    summary = f"{tool} is installed but lists no device."
     return error(code, summary, remedy, said=said or outcome.last_error_line)
 
 

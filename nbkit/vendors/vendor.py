@@ -7,8 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from nbkit.errors import Finding, NbkitError
-from nbkit.host import Host, normalised
+from nbkit.host import Host
 from nbkit.machine import Device, Machine, Target, Toolkit
 from nbkit.vendors.known import KnownError
 
@@ -30,6 +32,7 @@ class Vendor:
     # Whether its toolkit is there only for its devices: it is then known by its files alone, and
     # is loaded before anything runs. Otherwise torch's wheels bring their own runtime.
     dedicated_toolkit: bool = True
+    looks_for: str = "driver"  # what `devices` finds none of where there is no such device
     pci: str | None = None  # matches "vendor:device class" of its devices on the PCI bus
     variables: tuple[str, ...] = ()  # those that steer it; the first selects devices
     harmless: tuple[str, ...] = ()  # codes of failed probes after which `auto` may take the CPU
@@ -73,7 +76,7 @@ class Vendor:
     @property
     def package(self) -> str:
         """The distribution through which torch reaches the device."""
-        return normalised(self.plugin or "torch")
+        return canonicalize_name(self.plugin or "torch")
 
     def toolkit_on(self, machine: Machine) -> Toolkit | None:
         return self.best_toolkit(machine.toolkits_of(self.kind), machine.torch_build)

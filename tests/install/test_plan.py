@@ -4,6 +4,11 @@ import pytest
 
 from nbkit import NbkitError
 from nbkit.host import Outcome
+from nbkit.install.index import PYTORCH
+from nbkit.install.plan import plan_install
+from nbkit.install.steps import Request
+from nbkit.install.wheels import Wheel
+from nbkit.machine import DeviceChoice
 from support.machines import NUMERIC, colab, kaggle, machine, radeon
 from support.plans import plan, requirements
 
@@ -171,6 +176,26 @@ def test_torch_2_3_takes_numpy_2():
 )
 def test_only_a_wheel_that_exists_for_this_system_is_named(found, options, wanted):
     assert requirements(plan(found, **options))[0] == f"torch=={wanted}"
+
+
+def test_planning_reads_nothing_but_its_arguments(tmp_path, monkeypatch):
+    found, wheel = machine(["T4"], python="3.11.7"), tmp_path / "x-1.0-py3-none-any.whl"
+    request = Request(
+        DeviceChoice("auto"),
+        PYTORCH,
+        "2.4.0",
+        wheels=(Wheel.parse(str(wheel)),),
+        dgl="native",
+        dgl_index=str(tmp_path / "absent"),
+    )
+
+    with monkeypatch.context() as patch:
+        for name in ("os.stat", "os.getcwd", "os.scandir", "io.open", "builtins.open"):
+            patch.setattr(name, None)
+        planned = plan_install(found, request)
+
+    assert str(wheel) in requirements(planned)
+    assert planned.steps[-1].pip_options[-1] == str(tmp_path / "absent")
 
 
 @pytest.mark.parametrize(

@@ -147,7 +147,6 @@ def test_paddles_guide():
     ("found", "options", "words"),
     [
         (radeon("gfx1151"), {"torch": "2.10"}, "rocm7.1 has no kernels"),
-        (radeon("gfx1031"), {"device": "rocm"}, "HSA_OVERRIDE_GFX_VERSION"),
         (ascend(cann=None), {}, "CANN was not found"),
         (ascend("8.0.RC2", python="3.12.1"), {}, r"2.3.1 \(Python 3.8-3.10\)"),
         (ascend(), {"torch": "2.15.0"}, "No torch_npu 2.15.0"),

@@ -28,6 +28,8 @@ def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
     result = Stack()
     plugin = supplied.version if supplied else _plugin_for(machine, cann, request, result.notes)
     result.plugin = plugin
+    if selection.arch == "950" and not supplied:
+        result.notes.append("Which torch_npu suits an Ascend 950 is unverified.")
     add_cpu_torch(result, machine, request, release_of(plugin), f"torch_npu {plugin}")
     if packages.get("torch-npu") != plugin:
         wanted = supplied.location if supplied else f"torch_npu=={plugin}"

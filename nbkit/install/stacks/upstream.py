@@ -12,7 +12,7 @@ from nbkit.install.releases import Release
 from nbkit.install.steps import Request, Stack, Step, Wheel
 from nbkit.machine import Device, Machine, numbers, release_of
 from nbkit.survey import Selection
-from nbkit.vendors import amd
+from nbkit.vendors import amd, hip
 from nbkit.vendors.nvidia import builds
 
 COMPANIONS = ("torchvision", "torchaudio")  # compiled against one torch, so they move with it
@@ -31,6 +31,13 @@ def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
     if problem is None:
         stays = f"torch {machine.packages['torch']} suits this machine and stays."
         return Stack(notes=[stays, *_compiler_notes(machine, selection)])
+    if any(map(builds.is_jetson, selection.devices)):
+        raise error(
+            "wheel-needed",
+            "This is a Jetson, and PyTorch's own builds have no kernels for its GPU.",
+            f"Nothing was changed. Get NVIDIA's wheel for your JetPack ({builds.JETSON_WHEELS}) "
+            "and run `nbkit install --wheel URL_OR_PATH`. To do without it, use `--device cpu`.",
+        )
     release, build, passed_over = _choose(machine, selection, request, asked)
     step = torch_step(machine, release, build, request.index, f"{problem} {_fit(selection, build)}")
     if passed_over:
@@ -67,18 +74,18 @@ def torch_step(machine: Machine, release: Release, build: str, index: Index, why
 
 
 def _supported(gpus: Sequence[Device], machine: Machine, notes: list[str]) -> tuple[Device, ...]:
-    overridden = numbers(machine.variables.get("HSA_OVERRIDE_GFX_VERSION"))
-    if len(overridden) == 3:
-        gpus = [replace(gpu, arch="gfx{}{:x}{:x}".format(*overridden)) for gpu in gpus]
+    gpus = amd.as_torch_sees(gpus, machine)
     usable = tuple(gpu for gpu in gpus if gpu.arch in (None, *amd.FIRST_ROCM))
     others = ", ".join(f"{gpu.name} ({gpu.arch})" for gpu in gpus if gpu not in usable)
     if others and not usable:
-        raise error(
-            "unsupported-card",
-            f"No build of torch has kernels for the {others}.",
-            "A close relative's may work: for gfx103x, set HSA_OVERRIDE_GFX_VERSION=10.3.0 and "
-            "install again. Otherwise use `--device cpu`.",
-        )
+        override = hip.override_for(gpus[0].arch or "", amd.FIRST_ROCM)
+        remedy = "Use `--device cpu`."
+        if override:
+            remedy = (
+                f"A close relative's may work: `export HSA_OVERRIDE_GFX_VERSION={override}` and "
+                "install again. Otherwise use `--device cpu`."
+            )
+        raise error("unsupported-card", f"No build of torch has kernels for the {others}.", remedy)
     if others:
         notes.append(f"No build has kernels for the {others}; hide it with HIP_VISIBLE_DEVICES.")
     return usable
@@ -91,7 +98,9 @@ def _why_replace(machine: Machine, selection: Selection, request: Request) -> st
     if not is_as_asked(machine, request):
         return f"torch {request.torch} was asked for, and {installed} is installed."
     misfit = _misfit(machine, selection, machine.torch_build or "cpu", numbers(installed))
-    return None if request.works or misfit is None else f"torch {installed} must go: {misfit}."
+    if request.works or misfit is None or builds.is_from_jetpack(installed):
+        return None
+    return f"torch {installed} must go: {misfit}."
 
 
 def _misfit(
@@ -166,7 +175,8 @@ def _caveats(selection: Selection, release: Release, build: str, index: Index) -
         f"Which builds torch {release.version} has is unverified.": not release.verified,
         f"Which GPUs {build} supports is unverified.": (build, release.line) == ("cu128", (2, 7))
         or build == "cu129"
-        or (selection.kind == "rocm" and not oldest <= numbers(build) <= newest),
+        or (selection.kind == "rocm" and not oldest <= numbers(build) <= newest)
+        or any(gpu.arch in {*amd.FIRST_TORCH, *amd.LAST_ROCM} for gpu in selection.devices),
         "This may bring a CUDA build of several GB. It runs on the CPU too.": not on_gpu
         and build != "cpu",
         f"The GPU's architecture is unknown, so {build} is a guess; --arch settles it.": on_gpu

@@ -65,6 +65,8 @@ def devices(host: Host) -> list[Device]:
 def read_smi(text: str, driver: str | None) -> list[Device]:
     """A chip takes two rows, and only the second has a bus address. An A3 card has two chips."""
     rows = [row for row in table_rows(re.split("Process", text)[0]) if len(row) >= 3]
+    # A 950's table gives the id and the name a column each.
+    rows = [[" ".join(row[:2]), *row[2:]] if len(row) == 4 else row for row in rows]
     chips: list[Device] = []
     for first, second in zip(rows, rows[1:]):
         named = re.fullmatch(r"([0-9]+)\s+(.*[0-9].*)", first[0])
@@ -132,6 +134,7 @@ VENDOR = Vendor(
     "npu",
     devices,
     toolkits,
+    looks_for="npu-smi or /dev/davinci0",
     pci=r"19e5:d(100|500|80[0-9])",  # 19e5 alone is also Huawei's network cards and bridges
     variables=("ASCEND_RT_VISIBLE_DEVICES", "TORCH_DEVICE_BACKEND_AUTOLOAD"),
     plugin="torch_npu",

@@ -32,7 +32,7 @@ FAILURES = (
 def devices(host: Host) -> list[Device]:
     smi = first_program(host, SMI_PLACES)
     if smi is None:
-        return _from_proc(host)
+        return _from_proc(host) or _jetson(host)
 
     def query(fields: str) -> Outcome:
         return ask(host, smi, f"--query-gpu={fields}", "--format=csv")
@@ -91,6 +91,13 @@ def _from_proc(host: Host) -> list[Device]:
     return [Device("cuda", index, name, driver) for index in range(len(nodes))]
 
 
+def _jetson(host: Host) -> list[Device]:
+    """Before JetPack 6 there is no nvidia-smi."""
+    chip = search(r"nvidia,(tegra[0-9]+)", host.read("/proc/device-tree/compatible"))
+    arch = builds.JETSONS.get(chip or "")
+    return [Device("cuda", 0, "Tegra GPU", arch=arch)] if arch else []
+
+
 def compilers(host: Host) -> list[str]:
     """Every nvcc here, without running one: the user's own choice first, then the newest."""
     homes = filter(None, (host.env.get("CUDA_HOME"), host.env.get("CUDA_PATH")))
@@ -145,6 +152,7 @@ VENDOR = Vendor(
     devices,
     toolkits,
     dedicated_toolkit=False,
+    looks_for="NVIDIA driver that lists a GPU",
     pci=r"10de:\w+ 030[02]",
     variables=("CUDA_VISIBLE_DEVICES", "TORCH_CUDA_ARCH_LIST"),
     drives=lambda version, host: not version.hip,

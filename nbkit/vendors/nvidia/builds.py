@@ -11,6 +11,20 @@ from nbkit.machine import Device, numbers
 # Source: astral-sh/uv, crates/uv-torch/src/backend.rs.
 OLDEST_DRIVER = {11: "450.80.02", 12: "525.60.13", 13: "580"}
 
+# Jetsons up to Orin run no other GPU's machine code, and PyTorch's builds have none for them.
+# Source: DEVICE_REQUIREMENT in torch/cuda/__init__.py.
+JETSONS = {"tegra210": "sm_53", "tegra186": "sm_62", "tegra194": "sm_72", "tegra234": "sm_87"}
+JETSON_WHEELS = "https://docs.nvidia.com/deeplearning/frameworks/install-pytorch-jetson-platform/"
+
+
+def is_jetson(gpu: Device) -> bool:
+    return gpu.arch in JETSONS.values() if gpu.arch else "(nvgpu)" in gpu.name
+
+
+def is_from_jetpack(torch: str) -> bool:
+    """As in 2.5.0a0+872d972e41.nv24.08."""
+    return bool(re.search(r"[+.]nv[0-9]", torch))
+
 
 def misfit(build: str, torch: tuple[int, ...], gpus: Sequence[Device], cpu_arch: str) -> str | None:
     """Why this build of this torch release cannot drive these GPUs; None if it can."""
@@ -20,6 +34,8 @@ def misfit(build: str, torch: tuple[int, ...], gpus: Sequence[Device], cpu_arch:
     cuda = int(tag[1]), int(tag[2])
     oldest = OLDEST_DRIVER.get(cuda[0], "0")
     for gpu in gpus:
+        if is_jetson(gpu):
+            return f"PyTorch's own builds have no kernels for the {gpu.name}, a Jetson"
         if gpu.driver and numbers(gpu.driver) < numbers(oldest):
             return f"{build} needs driver {oldest} or newer, and this one is {gpu.driver}"
         built_for = [f"sm_{level}" for level in _levels(cuda, torch, cpu_arch)]

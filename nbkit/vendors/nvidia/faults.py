@@ -15,7 +15,12 @@ def symptoms(machine: Machine) -> Iterator[Finding]:
     gpus, nvcc = machine.devices_of("cuda"), next(iter(machine.toolkits_of("cuda")), None)
     if not gpus:
         return
-    if torch and (why := builds.misfit(build, numbers(torch), gpus, machine.system.arch)):
+    is_nvidias = builds.is_from_jetpack(torch or "")  # the tables know only PyTorch's builds
+    if (
+        torch
+        and not is_nvidias
+        and (why := builds.misfit(build, numbers(torch), gpus, machine.system.arch))
+    ):
         summary = f"torch does not fit the GPU: {why}."
         yield Finding("torch-does-not-fit", summary, "Run `nbkit install`.", {"torch": torch})
     if nvcc is None:

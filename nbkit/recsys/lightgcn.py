@@ -1,4 +1,4 @@
-"""LightGCN as the paper writes it (He et al., SIGIR 2020): for reading, and as the test oracle."""
+"""LightGCN (He et al., SIGIR 2020) as a torch module, to read, subclass and train by hand."""
 
 from __future__ import annotations
 
@@ -7,15 +7,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nbkit import ops
+from nbkit.graph import Graph
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.train.config import Settings
 from nbkit.recsys.train.initialization import initial_table
 
 
 class LightGCN(nn.Module):
-    """One embedding for each user and item, smoothed over the graph. There is no other weight."""
+    """One embedding for each user and item, propagated over the graph, and no other weight."""
 
-    adjacency: Tensor
+    _entries: Tensor  # the adjacency's rows and columns. Dense, as not every device has sparse
+    _weights: Tensor
 
     def __init__(
         self,
@@ -30,17 +33,25 @@ class LightGCN(nn.Module):
         self.sizes = [len(data.users), len(data.items)]
         self.layer = settings.layer
         self.table = nn.Parameter(initial_table(data, settings))
-        graph = data.adjacency().tocoo()
-        edges = torch.from_numpy(np.stack([graph.row, graph.col])).long()
-        adjacency = torch.sparse_coo_tensor(edges, graph.data, graph.shape, check_invariants=True)
-        self.register_buffer("adjacency", adjacency.coalesce(), persistent=False)
+        matrix = data.adjacency().sorted_indices().tocoo()
+        entries = torch.from_numpy(np.stack([matrix.row, matrix.col])).long()
+        self.register_buffer("_entries", entries, persistent=False)
+        self.register_buffer("_weights", torch.from_numpy(matrix.data), persistent=False)
+        self._graph: tuple[Tensor, Graph] | None = None  # and the entries that it was made from
+
+    def propagate(self, x: Tensor) -> Tensor:
+        """One layer: adjacency @ x."""
+        if self._graph is None or self._graph[0] is not self._entries:  # `to` replaces buffers
+            rows, columns = self._entries
+            self._graph = self._entries, Graph(columns, rows, sum(self.sizes))
+        return ops.gspmm(self._graph[1], "mul", "sum", x, self._weights[:, None])
 
     def forward(self) -> tuple[Tensor, Tensor]:
         """The users' and the items' embeddings: the mean of layers 0 to `layer`."""
-        layers: list[Tensor] = [self.table]
+        total: Tensor = self.table
         for _ in range(self.layer):
-            layers.append(torch.sparse.mm(self.adjacency, layers[-1]))
-        users, items = torch.stack(layers, dim=1).mean(dim=1).split(self.sizes)
+            total = self.table + self.propagate(total)
+        users, items = (total / (self.layer + 1)).split(self.sizes)
         return users, items
 
     def loss(
@@ -53,3 +64,32 @@ class LightGCN(nn.Module):
         used = torch.cat([first_users[user], first_items[positive], first_items[negative]])
         loss: Tensor = F.softplus(margin).mean() + decay * used.square().sum() / (2 * len(user))
         return loss
+
+    @property
+    def adjacency(self) -> Tensor:
+        """The normalised graph as a sparse COO tensor. Assign to it to drop or reweigh edges."""
+        return torch.sparse_coo_tensor(
+            self._entries,
+            self._weights,
+            [sum(self.sizes)] * 2,
+            device=self._weights.device,
+            check_invariants=False,
+            is_coalesced=True,
+        )
+
+    @adjacency.setter
+    def adjacency(self, matrix: Tensor) -> None:
+        matrix = matrix.to_sparse_coo().coalesce()
+        self._entries, self._weights = matrix.indices(), matrix.values()
+
+
+class TorchLightGCN(LightGCN):
+    """As its authors wrote it, in plain torch: the tests' oracle and the benchmark's contender."""
+
+    def forward(self) -> tuple[Tensor, Tensor]:
+        adjacency = self.adjacency
+        layers: list[Tensor] = [self.table]
+        for _ in range(self.layer):
+            layers.append(torch.sparse.mm(adjacency, layers[-1]))
+        users, items = torch.stack(layers, dim=1).mean(dim=1).split(self.sizes)
+        return users, items

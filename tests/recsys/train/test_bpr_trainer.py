@@ -5,8 +5,9 @@ import pytest
 import torch
 
 import nbkit
-from nbkit import LightGCN, NbkitError
+from nbkit import NbkitError
 from nbkit.backends.locality import by_community
+from nbkit.recsys.lightgcn import TorchLightGCN
 from nbkit.recsys.train import trainer as trainer_module
 from nbkit.recsys.train.bpr import BprTrainer
 from nbkit.recsys.train.config import Settings
@@ -28,7 +29,7 @@ def update_error(data, settings, backend, steps=20):
     triples = backend.sample(trainer.population, 1, 0, steps * settings.batch - 3)
     losses = trainer.run(triples)
 
-    model = LightGCN(
+    model = TorchLightGCN(
         data, recdim=settings.recdim, layer=settings.layer, seed=settings.seed
     ).double()
     start, optimiser = model.table.detach().clone(), torch.optim.Adam([model.table], settings.lr)
@@ -46,7 +47,7 @@ def update_error(data, settings, backend, steps=20):
 
 
 def test_the_readable_model_is_the_papers(small):
-    model = LightGCN(small, recdim=3, layer=2)
+    model = TorchLightGCN(small, recdim=3, layer=2)
     seen, first = small.train.toarray().astype(float), model.table.detach().double().numpy()
     scaled = seen / np.sqrt(np.maximum(np.outer(seen.sum(1), seen.sum(0)), 1))
     a = np.block([[np.zeros((20, 20)), scaled], [scaled.T, np.zeros((140, 140))]])
@@ -59,7 +60,7 @@ def test_the_readable_model_is_the_papers(small):
     loss = model.loss(*map(torch.tensor, (user, positive - 20, negative - 20)), decay=0.5)
 
     assert loss.item() == pytest.approx(expected, rel=1e-6)
-    assert LightGCN(small).table.std().item() == pytest.approx(0.1, rel=0.03)
+    assert TorchLightGCN(small).table.std().item() == pytest.approx(0.1, rel=0.03)
 
 
 @pytest.mark.parametrize(("layer", "recdim"), [(0, 8), (1, 5), (2, 20), (3, 64)])

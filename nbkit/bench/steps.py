@@ -17,7 +17,7 @@ from nbkit.bench.peers import Peers, csr_tensor
 from nbkit.bench.timing import Timing, difference, time_in_turns
 from nbkit.csr import Csr
 from nbkit.recsys.data.dataset import Dataset
-from nbkit.recsys.lightgcn import LightGCN
+from nbkit.recsys.lightgcn import TorchLightGCN
 from nbkit.recsys.train.bpr import BprTrainer
 from nbkit.recsys.train.config import Settings
 from nbkit.recsys.train.initialization import initial_table
@@ -129,7 +129,7 @@ def _on(layer: Layer, start: Tensor, settings: Settings, captured: bool) -> Cont
 
 def _authors(data: Dataset, settings: Settings, device: torch.device) -> Contender:
     """COO products under autograd, stacked layers, plain Adam."""
-    model = LightGCN(data, recdim=settings.recdim, layer=settings.layer, seed=settings.seed)
+    model = TorchLightGCN(data, recdim=settings.recdim, layer=settings.layer, seed=settings.seed)
     model.to(device)
 
     def loss(triples: Tensor) -> Tensor:

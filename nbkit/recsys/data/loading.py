@@ -23,7 +23,7 @@ from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.data.demo import demo
 from nbkit.recsys.data.interactions import Interactions, from_dataset, from_matrix
 from nbkit.recsys.data.options import KEYWORDS, Reading
-from nbkit.recsys.data.readers import dialect, files, folders, limits, text
+from nbkit.recsys.data.readers import dialect, files, folders, limits, preamble, text
 from nbkit.recsys.data.readers.adjacency_lists import read_lists
 
 CHOICES = f"Give demo, {', '.join(published.SHA256)}, or the path of a file, folder or archive."
@@ -31,6 +31,7 @@ _FOR_ANY_SOURCE = {
     *("core", "min_rating", "names", "name_column"),
     *("split", "test_share", "validation_share", "split_seed"),
 }
+_FOR_TEXT = {"layout", "encoding", "skip_lines"}
 
 
 def load_dataset(source: Any = "demo", *, progress: bool = True, **options: Any) -> Dataset:
@@ -63,15 +64,17 @@ def load(source: Any, console: Console, reading: Reading | None = None) -> Datas
         named = reading.names is not None
         rows = tabular.interactions([structured.in_memory(source)], [None], reading, named)
         return _finish(type(source).__name__, rows, reading)
-    except OSError as failure:
+    except (MemoryError, OSError, ImportError, RuntimeError) as failure:
+        name = source if isinstance(source, (str, os.PathLike)) else "the data"
+        if limits.lacks_memory(failure):
+            raise limits.out_of_memory(name) from None
+        if not isinstance(failure, OSError):
+            raise
         raise error(
             "unreadable-data",
-            f"{failure.filename or source} cannot be read: {failure.strerror or failure}.",
+            f"{failure.filename or name} cannot be read: {failure.strerror or failure}.",
             "Check the path and its permissions.",
         ) from None
-    except MemoryError:
-        remedy = "Free some memory, or give fewer rows."
-        raise error("out-of-memory", "The memory ran out while reading.", remedy) from None
 
 
 def _from_name(source: str, console: Console, reading: Reading) -> Dataset:
@@ -93,9 +96,9 @@ def _from_name(source: str, console: Console, reading: Reading) -> Dataset:
     else:
         choice = folders.choose(str(path), members)
         if choice.names and reading.names is None:
-            catalogue = members[choice.names]
+            catalogue = members[choice.names].read
         named = reading.names is not None or bool(catalogue and reading.name_column is not None)
-        chosen = [members[name]() for name in choice.files]
+        chosen = files.read_all([members[name] for name in choice.files], file)
         rows = _read(chosen, list(choice.files.values()), reading, choice.paper, named)
         rows.read_as["files"] = list(map(str, choice.files))
         if file is None:
@@ -121,7 +124,7 @@ def _read(
     paper: bool,
     named: bool,
 ) -> Interactions:
-    opened = [text.opened(file, reading.encoding) for file in chosen]
+    opened = [_opened(file, reading) for file in chosen]
     texts = [source for source in opened if isinstance(source, text.Text)]
     if len(texts) == len(opened) and dialect.holds_lists(texts[0], reading, paper):
         if paper and not all(dialect.holds_lists(other, reading, paper) for other in texts[1:]):
@@ -135,9 +138,14 @@ def _read(
     return tabular.interactions(tables, parts, reading, named)
 
 
+def _opened(file: files.File, reading: Reading) -> files.File | text.Text:
+    opened = text.opened(file, reading.encoding)
+    return preamble.skipped(opened, reading) if isinstance(opened, text.Text) else opened
+
+
 def _finish(name: str, rows: Interactions, reading: Reading, benchmark: bool = False) -> Dataset:
     if "columns" not in rows.read_as:
-        usable = _FOR_ANY_SOURCE | ({"layout", "encoding"} if "encoding" in rows.read_as else set())
+        usable = _FOR_ANY_SOURCE | (_FOR_TEXT if "encoding" in rows.read_as else set())
         if idle := [flag(option) for option in reading.given() if option not in usable]:
             raise error(
                 "bad-option", f"{name} is no table, so {idle[0]} has no effect.", "Omit it."
@@ -152,18 +160,19 @@ def _finish(name: str, rows: Interactions, reading: Reading, benchmark: bool = F
 
 
 def _add_names(rows: Interactions, source: Any, reading: Reading) -> None:
-    """`source` is a file, a DataFrame, or a dict or Series from id to name."""
+    """`source` is a file, a DataFrame, or a dict or Series from ID to name."""
     limits.library("pyarrow", "tables")
     from nbkit.recsys.data.readers import formats, names, structured
 
     if isinstance(source, files.File):
         if (members := files.in_archive(source)) is not None:
-            source = members[next(iter(folders.choose(source.label, members).files))]()
+            source = members[next(iter(folders.choose(source.label, members).files))].read()
+        own = Reading(name_column=reading.name_column)
         try:
-            opened = text.opened(source, reading.encoding)
+            opened = _opened(source, replace(own, encoding=reading.encoding))
         except NbkitError:  # --encoding was meant for the interactions alone
-            opened = text.opened(source, None)
-        table = formats.table(opened, Reading(name_column=reading.name_column))
+            opened = _opened(source, own)
+        table = formats.table(opened, own)
     elif isinstance(source, Mapping) or (hasattr(source, "items") and hasattr(source, "dtype")):
         pairs = list(source.items())
         table = structured.in_memory({"item": [k for k, _ in pairs], "name": [v for _, v in pairs]})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import io
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any
@@ -31,14 +31,18 @@ class Reading:
     time_column: str | int | None = None
     name_column: str | int | None = None
     split_column: str | int | None = None
+    event_column: str | int | None = None
     names: Any = None
     encoding: str | None = None
     separator: str | None = None
+    item_separator: str | None = None
     header_line: int | None = None
+    skip_lines: int = 0
     sheet: str | None = None
     layout: str = "auto"
     dates: str = "auto"
     decimal: str = "auto"
+    events: Sequence[str] | None = None  # or one text, with commas
     min_rating: float | None = None
     core: int = 1
     split: str = "auto"
@@ -59,7 +63,7 @@ class Reading:
         for name, allowed in CHOICES.items():
             if getattr(self, name) not in allowed:
                 raise self._bad(name, f"one of {', '.join(map(repr, allowed))}")
-        for name, least in (("core", 1), ("split_seed", 0), ("header_line", 0)):
+        for name, least in (("core", 1), ("split_seed", 0), ("header_line", 0), ("skip_lines", 0)):
             value = getattr(self, name)
             whole = isinstance(value, Integral) and least <= int(value) < 2**32
             if not whole and (name, value) != ("header_line", None):
@@ -72,11 +76,16 @@ class Reading:
         threshold: Any = self.min_rating
         if threshold is not None and not (isinstance(threshold, Real) and math.isfinite(threshold)):
             raise self._bad("min_rating", "a number")
-        if self.separator is not None:
-            mark = _SEPARATORS.get(str(self.separator), str(self.separator))
-            if not mark or set(mark) & set('"\r\n\0'):
-                raise self._bad("separator", "the text between two fields, as in ; or tab")
-            object.__setattr__(self, "separator", mark)
+        for name in ("separator", "item_separator"):
+            if (given := getattr(self, name)) is not None:
+                mark = _SEPARATORS.get(str(given), str(given))
+                if not mark or set(mark) & set('"\r\n\0'):
+                    raise self._bad(name, "the text between two fields, as in ; or tab")
+                object.__setattr__(self, name, mark)
+        if self.events is not None:
+            several = isinstance(self.events, Iterable) and not isinstance(self.events, str)
+            events = self.events if several else str(self.events).split(",")
+            object.__setattr__(self, "events", [str(event).strip() for event in events])
         if self.encoding is not None:
             try:
                 io.TextIOWrapper(io.BytesIO(), self.encoding)

@@ -114,7 +114,7 @@ def test_a_zip_that_is_ambiguous_or_too_large_is_refused(tmp_path, monkeypatch):
     with pytest.raises(NbkitError, match=r"(?s)not 2.*a, b"):
         load_dataset(zipped(tmp_path / "two.zip", two))
     monkeypatch.setattr(limits, "UNPACKED_BYTES", 10)
-    with pytest.raises(NbkitError, match="unpacks to 18 bytes"):
+    with pytest.raises(NbkitError, match="unpacks to 26 bytes"):
         load_dataset(zipped(tmp_path / "big.zip", {"train.txt": TRAIN, "test.txt": TEST}))
 
 

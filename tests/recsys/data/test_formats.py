@@ -8,6 +8,7 @@ import lzma
 import sys
 import tarfile
 import tracemalloc
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -134,7 +135,7 @@ def test_a_pyarrow_that_unpickles_is_given_no_parquet(tmp_path, monkeypatch):
 def test_json_keeps_numbers_as_typed_and_reaches_into_objects(tmp_path):
     lines = '{"user":{"id":18446744073709551617},"item":1.50}\n\n{"user":{"id":"a"},"item":7}\n'
     assert pairs(read(tmp_path, lines)) == {("18446744073709551617", "1.50"), ("a", "7")}
-    for fault, words in (("{oops}", "line 4: this is not JSON"), ('{"item":[1]}', "holds lists")):
+    for fault, words in (("{oops}", "line 4: this is not JSON"), ('{"item":[[1]]}', "nested")):
         with pytest.raises(NbkitError, match=words):
             read(tmp_path, lines + fault)
 
@@ -257,8 +258,76 @@ def test_what_will_not_fit_is_refused_before_it_is_allocated(tmp_path, monkeypat
 
     book = openpyxl.Workbook()
     book.active["A1"] = book.active["ZZ9999"] = "stray"
-    with pytest.raises(NbkitError, match="up to cell ZZ9999"):
+    with pytest.raises(NbkitError, match="up to row 9,999 and column 702"):
         read(tmp_path, written(book.save))
+
+
+def test_a_workbooks_size_is_taken_from_its_cells_and_not_from_its_word(tmp_path, monkeypatch):
+    monkeypatch.setattr(Host, "free_memory", lambda self: 10**8)
+    with zipfile.ZipFile(io.BytesIO(workbook(shop=[["user", "item"], [1, 7]]))) as book:
+        members = {name: book.read(name) for name in book.namelist()}
+    sheet = members[name := "xl/worksheets/sheet1.xml"]
+
+    def with_cell(cell):
+        members[name] = sheet.replace(b"</sheetData>", b'<row r="9999">%s</row></sheetData>' % cell)
+        return zipped(tmp_path / "a.xlsx", members)
+
+    assert load_dataset(with_cell(b'<c r="ZZ9999" s="0"/>')).items == ["7"]
+    with pytest.raises(NbkitError, match="up to row 9,999 and column 702"):
+        load_dataset(with_cell(b'<c r="ZZ9999"><v>1</v></c>'))
+
+
+def test_an_ods_sheet_is_read_and_its_repeats_count_before_a_filled_cell(tmp_path, monkeypatch):
+    monkeypatch.setattr(Host, "free_memory", lambda self: 10**8)
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    blank = '<table:table-cell table:number-columns-repeated="999"/>'
+    row = '<table:table-row table:number-rows-repeated="{}">{}</table:table-row>'
+    rows = [row.format(1, (cell * 2).format(*two) + blank) for two in (("user", "item"), "ax")]
+    spaces = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table", "text")
+    )
+
+    def ending_in(last):
+        body = f'<table:table table:name="S">{"".join(rows)}{row.format(9998, last)}</table:table>'
+        members = {
+            "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+            "META-INF/manifest.xml": "<manifest/>",
+            "content.xml": f"<office:document-content {spaces}>{body}</office:document-content>",
+        }
+        return zipped(tmp_path / "a.ods", members)
+
+    assert pairs(load_dataset(ending_in(blank))) == {("a", "x")}
+    with pytest.raises(NbkitError, match="up to row 10,000 and column 1,000"):
+        load_dataset(ending_in(blank + cell.format("stray")))
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_the_limit_holds_for_an_archives_total(tmp_path, monkeypatch, pack):
+    part = b"user,item\n" + b"a,x\n" * 1000
+    path = zipped(tmp_path / "a.zip", {f"part-{n}.csv": pack(part) for n in range(5)})
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", 3 * len(part))
+    with pytest.raises(NbkitError, match=r"a\.zip unpacks to"):
+        load_dataset(path)
+
+
+@pytest.mark.parametrize(
+    "failure", [pa.ArrowMemoryError("malloc failed"), OSError("Cannot allocate memory")]
+)
+def test_running_out_of_memory_is_not_called_damage(tmp_path, monkeypatch, failure):
+    def fail(*_):
+        raise failure
+
+    content = FILES["parquet"]()
+    monkeypatch.setattr("pyarrow.parquet.ParquetFile.read", fail)
+    with pytest.raises(NbkitError, match=r"(?s)memory ran out.*ulimit -v") as raised:
+        read(tmp_path, content)
+    assert raised.value.finding.code == "out-of-memory"
+
+
+def test_a_names_file_in_nobodys_home_is_a_message():
+    with pytest.raises(NbkitError, match=r"~nobodyhere/x\.csv cannot be read"):
+        load_dataset("demo", names="~nobodyhere/x.csv")
 
 
 def test_memory_follows_the_pairs_and_not_users_times_items():

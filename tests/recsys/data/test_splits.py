@@ -109,6 +109,12 @@ def test_the_core_is_what_peeling_leaves(log, k):
             load(log, core=k)
 
 
+def test_a_long_chain_is_peeled_to_its_end():
+    chain = [(f"u{n}", f"i{n + k}", 0) for n in range(300) for k in (0, 1)]
+    block = [(user, item, 0) for user in ("a", "b") for item in ("x", "i0")]
+    assert pairs(load(chain + block, core=2, split="none")) == {row[:2] for row in block}
+
+
 def test_hold_out_divides_a_matrix_and_leaves_it_alone(demo):
     before = demo.train.copy()
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from nbkit.errors import error
 from nbkit.recsys.data.interactions import Interactions
 from nbkit.recsys.data.readers import limits
+from nbkit.recsys.data.readers.dialect import colon_after_user
 from nbkit.recsys.data.readers.text import Text
 from nbkit.recsys.data.splits import VALIDATION
 
@@ -38,7 +39,7 @@ def read_lists(texts: Sequence[Text], parts: Sequence[int | None], any_ids: bool
     (user, user_ids), (item, item_ids) = _numbered(users), _numbered(items)
     rows = Interactions(np.repeat(user, lengths), item, user_ids, item_ids)
     rows.read_as = {"format": "lists", "encoding": texts[0].encoding}
-    rows.notes += [note for text in texts for note in text.notes if any_ids]
+    rows.notes += [note for text in texts for note in text.notes]
     if parts[0] is not None:
         rows.part = np.repeat(np.array(parts, np.int8), sizes)
     return rows
@@ -51,8 +52,9 @@ def _numbered(ids: list[str]) -> tuple[NDArray[np.int32], list[str]]:
 
 
 def _lines(text: Text, any_ids: bool) -> Iterator[list[str]]:
+    colon = colon_after_user(text)
     for number, line in enumerate(text.content.decode().split("\n"), 1):
-        fields = line.split()
+        fields = (line.replace(":", " ", 1) if colon else line).split()
         joined = "".join(fields)
         if joined and (any_ids or (joined.isascii() and joined.isdigit())):
             yield fields
@@ -65,4 +67,7 @@ def _lines(text: Text, any_ids: bool) -> Iterator[list[str]]:
 def _remedy(field: str) -> str:
     if separator := re.search(r"::|[,;|]", field):
         return f"Replace each {separator[0]!r} by a space, or give --layout table. {FORMAT}"
-    return f"Correct or remove that line, or give --layout lists if IDs are not numbers. {FORMAT}"
+    return (
+        "Correct that line, or give --layout lists if IDs are not numbers, or --skip-lines if it "
+        f"stands above the data. {FORMAT}"
+    )

@@ -29,8 +29,10 @@ _NAMES = {
     "user": (f"(user|用户){_ID}|uid", f"({_USER}){_ID}", _USER, f"({_USER}){_NAME}|session{_ID}?"),
     "item": (
         f"(item|物品){_ID}|iid",
-        f"(?!artist)({_ITEM}){_ID}|sku{_ID}?|asin|isbn|货号",
-        f"(?!artist$)({_ITEM})|parentasin",
+        f"(?!artist)({_ITEM}){_ID}|sku{_ID}?|isbn|货号",
+        "parentasin",  # Amazon's product, of which each asin is a colour or a size
+        "asin",
+        f"(?!artist$)({_ITEM})",
         f"artist{_ID}?",
     ),
     "rating": ("ratings?|评分|評分", "score|stars|overall|(book|user)rating|bewertung|打分|星级"),
@@ -45,18 +47,22 @@ _NAMES = {
         "time|ts|datum|时间|時間",
         "(invoice|order|purchase|event|transaction|review|unixreview|rating|click|visit)"
         "(date|time|timestamp|datetime)|createdat|(购买|下单|订单|交易|评分|评论|行为)(时间|日期)",
+        "tdat",
     ),
     "name": (f"({_ITEM}){_NAME}|书名|片名|品名", "title|标题", "name|名称", "description", _ITEM),
     "split": ("split|划分",),
 }
 
 
-ROLES = tuple(_NAMES)
+# These may also be the items, or a film's genre, so they are no sign of a header.
+_EVENT = "(event|action|behaviou?r|interaction|activity)(type|name)?|(行为|事件|操作)(类型)?"
+
+ROLES = (*_NAMES, "event")
 
 
 def asked(reading: Reading) -> dict[str, str | int]:
     """The columns that options name, by role."""
-    given = {role: getattr(reading, f"{role}_column", None) for role in _NAMES}
+    given = {role: getattr(reading, f"{role}_column", None) for role in ROLES}
     return {role: column for role, column in given.items() if column is not None}
 
 
@@ -69,6 +75,15 @@ def score(row: Sequence[str], reading: Reading) -> int:
 
 def may_be(role: str, name: str) -> bool:
     return role in _ranks(_plain(name))
+
+
+def names_events(name: str) -> bool:
+    return bool(re.fullmatch(_EVENT, _plain(name)))
+
+
+def names_only_items(name: str) -> bool:
+    """As product_name does. A bare name or title may be the customer's, or the review's."""
+    return _ranks(_plain(name)).get("name") == 0
 
 
 def filled(row: Sequence[str]) -> int:
@@ -90,7 +105,7 @@ def by_option(label: str, names: Sequence[str], wanted: Mapping[str, str | int])
             matches = [int(text) - 1]
         if len(matches) != 1:
             cause = f"has {'more than one' if matches else 'no'} column {quoted(text)}"
-            raise _which(f"{label} {cause}.", [role], names)
+            raise which(f"{label} {cause}.", [role], names)
         found[role] = matches[0]
     return found
 
@@ -110,47 +125,11 @@ def by_name(
             found[role] = best[0]
         elif best and role in needed:
             rivals = " or ".join(quoted(names[n]) for n in best[:4])
-            raise _which(f"In {label}, the {role} may be column {rivals}.", [role], names)
+            raise which(f"In {label}, the {role} may be column {rivals}.", [role], names)
     return found
 
 
-def by_elimination(label: str, names: Sequence[str], found: dict[str, int]) -> dict[str, int]:
-    """The user and the item, where their names say nothing but no other column can be meant."""
-    missing = [role for role in ("user", "item") if role not in found]
-    free = [n for n, name in enumerate(names) if n not in found.values() and name.strip()]
-    if missing == ["item"] and "name" in found and not free:
-        return {**found, "item": found["name"]}
-    if missing and len(free) != len(missing):
-        raise _which(
-            f"{label} has no column known as the {' or the '.join(missing)}.", missing, names
-        )
-    return {**found, **dict(zip(missing, free))}
-
-
-def by_position(
-    label: str, sample: Sequence[Sequence[str]], width: int, found: dict[str, int]
-) -> dict[str, int]:
-    """With no header: the user, the item, and then perhaps a rating and a time."""
-    found = dict(found)
-
-    def holds(column: int, pattern: str) -> bool:
-        cells = [row[column].strip() for row in sample if len(row) > column]
-        return any(cells) and all(re.fullmatch(pattern, cell) for cell in cells if cell)
-
-    day = r"\d{1,4}[-/.]\d\d?[-/.]\d\d.*"
-    patterns = {"user": "(?s).*", "item": "(?s).*", "time": rf"\d{{9,13}}(\.\d*)?|{day}"}
-    for role, pattern in {**patterns, "rating": r"[-+]?[\d.,]+"}.items():
-        free = [n for n in range(width) if n not in found.values() and holds(n, pattern)]
-        if role in found or (not free and role in ("time", "rating")):
-            continue
-        if not free or (role in ("user", "item") and (width > 6 or holds(free[0], day))):
-            summary = f"{label} has no header, and may not begin with a user and an item."
-            raise _which(summary, ["user", "item"], sample[0])
-        found[role] = free[0]
-    return found
-
-
-def _which(summary: str, roles: Sequence[str], names: Sequence[str]) -> NbkitError:
+def which(summary: str, roles: Sequence[str], names: Sequence[str]) -> NbkitError:
     options = " and ".join(flag(f"{role}_column") for role in roles)
     remedy = f"Give {options}: a name, or a number from 1."
     return error("ambiguous-data", summary, remedy, columns=listed(names))

@@ -51,7 +51,7 @@ def table(text: Text, reading: Reading) -> Table:
         or all(columns.filled(r[len(names) :]) for r in data)
     ):
         width = len(names)
-    body = _Body(text, dialect, rows[first][0], width, min(width, len(names)), header is not None)
+    body = _Body(text, dialect, rows[first][0], width, header, data)
     top = first - (header is not None)
     if top:
         body.notes.append(above(rows[top][0], header is not None, "line"))
@@ -76,10 +76,20 @@ class _Body:
     """The rows from line `first` on. Each has `width` fields, blank after the first `used`."""
 
     def __init__(
-        self, text: Text, dialect: Dialect, first: int, width: int, used: int, headed: bool
+        self,
+        text: Text,
+        dialect: Dialect,
+        first: int,
+        width: int,
+        header: list[str] | None,
+        sample: list[list[str]],
     ) -> None:
         self.label, self.notes, self.dialect = text.label, list(text.notes), dialect
-        self.first, self.width, self.used, self.headed = first, width, used, headed
+        self.first, self.width, self.headed = first, width, header is not None
+        self.used = min(width, len(header or sample[0]))
+        shown = [header, *sample] if header else sample
+        ends = (n + 1 for row in shown for n, cell in enumerate(row[: self.used]) if cell.strip())
+        self.fewest = max(ends, default=self.used)  # fields that a row needs; blanks may follow
         content = text.content
         if b"\0" in content:
             zeros = content.count(b"\0")
@@ -129,7 +139,9 @@ class _Body:
             except pa.ArrowInvalid:
                 parsed = parse(on_odd_row)
         except pa.ArrowInvalid as failure:
-            raise self._fault() or limits.damaged(self.label, failure) from None
+            if (fault := self._fault()) is None and self._evened():
+                return self.read(wanted)
+            raise fault or limits.damaged(self.label, failure) from None
         spare = (pc.utf8_trim_whitespace(parsed[name]) for name in names[self.used :])
         remarks = [text for text in skipped if text]
         if (
@@ -157,6 +169,28 @@ class _Body:
     def _is_remark(self, fields: list[str]) -> bool:
         return len(fields) != self.width and not columns.filled(fields[1:])
 
+    def _evened(self) -> bool:
+        """Pad or trim the rows that end in more or fewer separators than the rest; False if none does."""
+        uneven = {
+            last: self.width - len(fields)
+            for _, last, fields in self._records()
+            if len(fields) != self.width and not self._is_remark(fields)
+        }
+        if not uneven:
+            return False
+        lines, mark = self.content.split(b"\n"), self.dialect.delimiter.encode()
+        for number, lacking in uneven.items():
+            line = lines[number - 1].rstrip(b"\r")
+            lines[number - 1] = (
+                line + mark * lacking if lacking > 0 else line.rsplit(mark, -lacking)[0]
+            )
+        content, self.content = self.content, b"\n".join(lines)
+        self.notes.append(
+            f"Evened out the separators at the end of {plural(len(uneven), 'line')}, "
+            f"such as line {min(uneven)}."
+        )
+        return content != self.content
+
     def _fault(self) -> NbkitError | None:
         """The first record that has too many or too few fields, or that swallows other lines."""
         lines, passed, remarks = io.BytesIO(self.content), 0, []
@@ -176,18 +210,18 @@ class _Body:
                 remarks += [(where, fields)] if columns.filled(fields) else []
                 if len(remarks) > MOST_REMARKS:
                     return self._ragged(*remarks[0])
-            elif len(fields) != self.width or columns.filled(fields[self.used :]):
+            elif len(fields) < self.fewest or columns.filled(fields[self.used :]):
                 return self._ragged(where, fields)
         return None
 
     def _ragged(self, where: str, fields: list[str]) -> NbkitError:
         expected = self.used if len(fields) == self.width else self.width
         model = "header" if self.headed else "first row"
-        lists = " If a line is a user and all their items, give --layout lists."
+        lists = "" if self.headed else " If a line is a user and their items, give --layout lists."
         return limits.malformed(
             where,
             f"{plural(len(fields), 'field')} where the {model} has {expected}",
             f"Correct that line (a field with {self.dialect.separator!r} in it needs quotes), or "
-            f"give --separator or --header-line.{'' if self.headed else lists}",
+            f"give --separator, --header-line or --skip-lines.{lists}",
             understood=columns.listed(fields),
         )

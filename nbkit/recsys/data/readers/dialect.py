@@ -94,6 +94,14 @@ def _with_quotes(separator: str, start: str) -> Dialect:
     return dialect
 
 
+def colon_after_user(text: Text) -> bool:
+    """Whether lines are "user:item item ...", each with another user and no other colon."""
+    lines = [line for line in text.start().split("\n") if line.strip()]
+    users = {line.partition(":")[0] for line in lines}
+    alike = all(re.fullmatch(r"\s*[\w.-]+ ?:[\w\s.-]*", line) for line in lines)
+    return alike and len(users) == len(lines) > 1
+
+
 def holds_lists(text: Text, reading: Reading, paper: bool) -> bool:
     """Whether a line is a user and all their items. In train.txt that is presumed."""
     if reading.layout != "auto":
@@ -101,6 +109,8 @@ def holds_lists(text: Text, reading: Reading, paper: bool) -> bool:
     if columns.asked(reading) or reading.separator or reading.header_line is not None:
         return False
     start = text.start(2**18)
+    if re.fullmatch(r"[0-9:\s]*", start) and colon_after_user(text):
+        return True
     rows = [fields for line in start.split("\n") if len(fields := line.split()) > 1]
     widths, repeats = set(map(len, rows)), len(rows) - len({row[0] for row in rows})
     if paper:

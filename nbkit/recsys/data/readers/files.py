@@ -10,7 +10,7 @@ import os
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -24,7 +24,12 @@ class File(NamedTuple):
     content: bytes
 
 
-Members = dict[PurePosixPath, Callable[[], File]]  # each is read when it is called
+class Member(NamedTuple):
+    size: int  # unpacked, as the directory says
+    read: Callable[[], File]
+
+
+Members = dict[PurePosixPath, Member]
 
 
 def _zstandard(packed: io.BytesIO) -> Any:
@@ -43,7 +48,18 @@ _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"
 
 def in_folder(folder: Path) -> Members:
     names = sorted(name for name in os.listdir(folder) if not (folder / name).is_dir())
-    return {PurePosixPath(name): partial(on_disk, folder / name) for name in names}
+    return {PurePosixPath(name): Member(0, partial(on_disk, folder / name)) for name in names}
+
+
+def read_all(members: Sequence[Member], archive: File | None) -> list[File]:
+    """The limit on what one file unpacks to also holds for an archive's total."""
+    sizes, read = [member.size for member in members], []
+    for n, member in enumerate(members):
+        if archive:
+            limits.check_unpacked(archive.label, len(archive.content), sum(sizes))
+        read.append(member.read())
+        sizes[n] = len(read[-1].content)  # more than was said, if it is compressed itself
+    return read
 
 
 def on_disk(path: Path) -> File:
@@ -81,7 +97,9 @@ def in_archive(file: File) -> Members | None:
             return decompressed(File(label, _drained(label, stream, member.compress_size)))
 
     return {
-        PurePosixPath(member.filename.replace("\\", "/")): partial(read, member)
+        PurePosixPath(member.filename.replace("\\", "/")): Member(
+            member.file_size, partial(read, member)
+        )
         for member in archive.infolist()
         if not member.filename.endswith("/")
     }
@@ -114,7 +132,7 @@ def _in_tar(file: File) -> Members:
         for count, member in enumerate(archive, 1):
             limits.check_members(file.label, count)
             if member.isfile():  # never a link or a device
-                members[PurePosixPath(member.name)] = partial(read, member)
+                members[PurePosixPath(member.name)] = Member(member.size, partial(read, member))
     return members
 
 

@@ -7,14 +7,12 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from nbkit.errors import error
+from nbkit.errors import NbkitError, error
 from nbkit.recsys.data.splits import TEST, TRAIN, VALIDATION
 
-_DATA = re.compile(
-    r"(?!readme|licen[cs]e|[._~])(?P<stem>.*?)"
-    r"\.(?P<kind>csv|tsv|tab|txt|dat|data|inter|item|jsonl?|ndjson|parquet|pq|xls[xmb]?|ods)"
-    r"(\.(gz|bz2|xz|zst))?"
-)
+_FILE = r"(?!readme|licen[cs]e|[._~])(?P<stem>.*?)\.(?P<kind>{})(\.(gz|bz2|xz|zst))?"
+_KINDS = "csv|tsv|tab|txt|dat|data|inter|item|jsonl?|ndjson|parquet|pq|xls[xmb]?|ods"
+_FOLDS = "base|train|valid|test|rating"  # u1.base and u1.test; ml-1m.train.rating
 _PARTS = {TRAIN: "train|training", VALIDATION: "val|valid|validation|dev", TEST: "test|testing"}
 _INTERACTIONS = "inter|interactions?|ratings?|events|transactions|orders|purchases|reviews|clicks"
 _NAMES = "items?|products?|movies?|books?|articles|artists|games|titles|names"
@@ -28,7 +26,15 @@ class Choice(NamedTuple):
 
 def choose(label: str, members: Iterable[PurePosixPath]) -> Choice:
     members = list(members)
-    found = {path: match for path in members if (match := _DATA.fullmatch(path.name.lower()))}
+    try:
+        return _choose(label, members, _KINDS)
+    except NbkitError:
+        return _choose(label, members, f"{_KINDS}|{_FOLDS}")
+
+
+def _choose(label: str, members: list[PurePosixPath], kinds: str) -> Choice:
+    data = re.compile(_FILE.format(kinds))
+    found = {path: match for path in members if (match := data.fullmatch(path.name.lower()))}
 
     def called(words: str) -> list[PurePosixPath]:
         pattern = rf"(^|[^a-z])({words})($|[^a-z])"
@@ -62,7 +68,7 @@ def choose(label: str, members: Iterable[PurePosixPath]) -> Choice:
         remedy = f"Add it, or give {rest[0].name} itself to have it split."
     elif rest and all(re.match(r"part[-.]\d", path.name) for path in rest):  # Spark, Dask
         return Choice(dict.fromkeys(sorted(rest)), catalogue)
-    elif len(found) == 1:
+    elif len(found) == 1 and (rest or _FOLDS in kinds):
         return Choice(dict.fromkeys(found))
     else:
         for likely in (rest, called(_INTERACTIONS), [p for p in rest if p.name == "u.data"]):

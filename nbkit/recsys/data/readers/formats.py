@@ -17,7 +17,7 @@ def table(source: files.File | Text, reading: Reading) -> Table:
         if re.match(rb'\{\s*["}]|\[\s*[]{[]', start):
             return structured.json_records(source)
         if re.search(r"\.(jsonl?|ndjson)(\.\w+)?$", source.label.lower()) and start:
-            remedy = "Remove what stands before the first record."
+            remedy = "Give --skip-lines for what stands before the first record."
             raise limits.malformed(f"{source.label}, line 1", "this is not JSON", remedy)
         return delimited.table(source, reading)
     if source.content.startswith(b"PAR1"):

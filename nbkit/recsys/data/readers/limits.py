@@ -17,6 +17,10 @@ MEMBERS = 10_000
 NESTING = 3  # a gzip in a tar in a gzip
 ROW_BYTES = 80  # at the peak of reading, merging and splitting; see benchmarks/reading.py
 
+_MORE_MEMORY = (
+    "Free some memory, raise the job's limit (ulimit -v, Slurm's --mem), or give fewer rows."
+)
+
 
 def require_memory(needed: int, what: str, remedy: str) -> None:
     free = Host().free_memory() if needed > 2**20 else None
@@ -29,7 +33,7 @@ def require_rows(label: str, rows: int, besides: int = 0) -> None:
     require_memory(
         rows * ROW_BYTES + besides,
         f"Reading the {rows:,} rows of {label}",
-        "Free some memory, or give fewer rows. Of a Parquet file only the columns in use are read.",
+        _MORE_MEMORY,
     )
 
 
@@ -65,7 +69,19 @@ def malformed(where: str, cause: str, remedy: str, **evidence: object) -> NbkitE
     return error("malformed-data", f"{where}: {cause}.", remedy, **evidence)
 
 
+def out_of_memory(what: object) -> NbkitError:
+    return error("out-of-memory", f"The memory ran out while reading {what}.", _MORE_MEMORY)
+
+
+def lacks_memory(failure: BaseException) -> bool:
+    """Libraries, the loader and thread pools each have their own way to say so."""
+    said = r"(?i)out of memory|allocat|failed to map segment|(launch|start|spawn|create).* thread"
+    return isinstance(failure, MemoryError) or bool(re.search(said, str(failure)))
+
+
 def damaged(label: str, failure: BaseException) -> NbkitError:
+    if lacks_memory(failure):
+        return out_of_memory(label)
     return error(
         "malformed-data",
         f"{label} is damaged, cut short or encrypted.",
@@ -78,6 +94,8 @@ def library(module: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as failure:
+        if lacks_memory(failure):
+            raise out_of_memory(purpose) from None
         package = re.sub(r"\..*", "", module).replace("_", "-")
         raise error(
             "not-installed",

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from nbkit.errors import error
+from nbkit.recsys.data.interactions import Interactions
 from nbkit.recsys.data.options import Reading
 from nbkit.recsys.data.readers import columns, limits, values
 from nbkit.recsys.data.readers.table import Table
 
+JUDGED_ROWS = 20_000
+LEAST_AGREEMENT = 0.7
 
-def commonest(
-    items: NDArray[np.int32], count: int, cells: pa.ChunkedArray
-) -> tuple[list[str], float]:
-    """Each item's commonest name or "", and the share of named rows that agree with it."""
+
+def commonest(items: NDArray[np.int32], count: int, cells: pa.ChunkedArray) -> list[str]:
+    """Each item's commonest name, or ""."""
     codes, texts = values.ids(cells)
     named = (codes >= 0) & (items >= 0)
     if not named.any():
-        return [""] * count, 1.0
+        return [""] * count
     pairs, counts = np.unique(
         items[named].astype(np.int64) * len(texts) + codes[named], return_counts=True
     )
@@ -29,7 +34,39 @@ def commonest(
     best = order[np.r_[True, np.diff(item[order]) > 0]]
     names = np.full(count, "", object)
     names[item[best]] = [" ".join(name.split()) for name in texts.take(text[best]).to_pylist()]
-    return names.tolist(), counts[best].sum() / counts.sum()
+    return list(names)
+
+
+def from_column(rows: Interactions, column: values.Column, asked: bool) -> None:
+    """Take the names beside the interactions, unless they are not the items' own."""
+    cells = values.as_text(column)
+    if not asked and not columns.names_only_items(column.name):
+        at = np.flatnonzero(rows.kept)[:JUDGED_ROWS]
+        sample = zip(rows.user[at].tolist(), rows.item[at].tolist(), cells.take(at).to_pylist())
+        named = {(user, item, name.strip()) for user, item, name in sample if name.strip()}
+        by_item = _agreement((item, name) for _, item, name in named)
+        by_user = _agreement((user, name) for user, _, name in named)
+        if (1 - (by_user or 0) if by_item is None else by_item) < LEAST_AGREEMENT:
+            cause = "goes with the user" if by_item is None else "varies within an item"
+            rows.notes.append(
+                f"Column {column.name} {cause}, so it is not taken as the item's name. "
+                f"--name-column {column.name!r} overrules that."
+            )
+            del rows.read_as["columns"]["name"]
+            return
+        if by_item is None and named and rows.read_as["columns"]["item"] != column.name:
+            rows.notes.append(
+                f"Took column {column.name} as the item's name; --names gives others."
+            )
+    rows.names = commonest(rows.item, len(rows.items), cells)
+
+
+def _agreement(named: Iterable[tuple[int, str]]) -> float | None:
+    """The share of an owner's further rows that have its commonest name; None if none has any."""
+    counts = Counter(named)
+    most = {owner: count for (owner, _), count in reversed(counts.most_common())}
+    further = sum(counts.values()) - len(most)
+    return (sum(most.values()) - len(most)) / further if further else None
 
 
 def from_table(table: Table, items: list[str], item_column: str, reading: Reading) -> list[str]:
@@ -69,4 +106,4 @@ def from_table(table: Table, items: list[str], item_column: str, reading: Readin
             items=columns.listed(items[:3]),
             found=", ".join(map(limits.quoted, distinct[:3].to_pylist())) or "nothing",
         )
-    return commonest(np.append(known, -1)[codes], len(items), cells)[0]
+    return commonest(np.append(known, -1)[codes], len(items), cells)

@@ -20,6 +20,7 @@ from nbkit.recsys.data.readers.text import Text
 from nbkit.recsys.data.readers.values import cell_text
 
 KEYS_FROM_RECORDS = 1000
+_LISTS = (list, tuple, set)
 _AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None)
 
 
@@ -61,12 +62,15 @@ def json_records(text: Text) -> Table:
     def read(wanted: Sequence[int]) -> list[pa.Array | pa.ChunkedArray]:
         limits.require_rows(text.label, text.content.count(b"\n"), len(text.content))
         keys = [names[n] for n in wanted]
-        chunks: list[list[Any]] = [[] for _ in keys]
+        chunks: list[list[pa.Array]] = [[] for _ in keys]
         records = _records(text)
         while batch := list(islice(records, 2**14)):
             for key, column in zip(keys, chunks):
                 column.append(_texts(text.label, key, [record.get(key) for _, record in batch]))
-        return [pa.chunked_array(column, pa.string()) for column in chunks]
+        for column in chunks:
+            if len({chunk.type for chunk in column}) > 1:  # only some of the batches had lists
+                column[:] = map(_as_lists, column)
+        return list(map(pa.chunked_array, chunks))
 
     def place(row: int) -> str:
         return next(islice(_records(text), row, None))[0]
@@ -131,23 +135,42 @@ def in_memory(frame: Any) -> Table:
     return Table(label, list(map(str, names)), read, _row, {"format": label[4:]}, unnamed)
 
 
-def _array(label: str, name: object, cells: Any) -> Any:
+def _array(label: str, name: object, cells: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(cells, (pa.Array, pa.ChunkedArray)):
         return cells
     try:
         return pa.array(cells, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError, ValueError):  # mixed, or past 64 bits
+    except (
+        pa.ArrowNotImplementedError,
+        OverflowError,
+        TypeError,
+        ValueError,
+    ):  # mixed, or past 64 bits
         return _texts(label, name, list(cells))
 
 
-def _texts(label: str, name: object, cells: list[Any]) -> Any:
+def _texts(label: str, name: object, cells: list[object]) -> pa.Array:
+    """As text or, if any cell is a list, as lists of text."""
+
+    def text(cell: object) -> str:
+        if isinstance(cell, (dict, *_LISTS)):
+            raise ValueError("nested")
+        return cell_text(cell)
+
     try:
-        if any(isinstance(cell, (list, dict, tuple, set)) for cell in cells):
-            raise ValueError("a list")
-        return pa.array([c if isinstance(c, str) else cell_text(c) for c in cells], pa.string())
+        if not any(isinstance(cell, (dict, *_LISTS)) for cell in cells):
+            return pa.array([c if isinstance(c, str) else cell_text(c) for c in cells], pa.string())
+        lists = (cell if isinstance(cell, _LISTS) else [cell] for cell in cells)
+        return pa.array([list(map(text, cell)) for cell in lists], pa.list_(pa.string()))
     except ValueError:  # also half of a surrogate pair
-        cause = f"column {limits.quoted(name)} holds lists or broken text"
+        cause = f"column {limits.quoted(name)} holds nested records or broken text"
         raise limits.malformed(label, cause, "Give each user and item a row of its own.") from None
+
+
+def _as_lists(cells: pa.Array) -> pa.Array:
+    if pa.types.is_list(cells.type):
+        return cells
+    return pa.ListArray.from_arrays(list(range(len(cells) + 1)), cells)
 
 
 def _row(index: int) -> str:

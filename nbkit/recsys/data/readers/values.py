@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import SupportsInt
 
 import numpy as np
@@ -30,6 +30,10 @@ class Column:
     name: str
     cells: pa.ChunkedArray
     where: Callable[[int], str]  # a row's file and line
+
+    def only(self, kept: NDArray[np.bool_]) -> Column:
+        """With the other rows blank, since a dropped row may hold anything."""
+        return self if kept.all() else replace(self, cells=pc.if_else(kept, self.cells, None))
 
     def fault(
         self, row: SupportsInt, cause: str, remedy: str, code: str = "malformed-data"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import io
 import re
-import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any
+from typing import IO, Any
+from xml.etree import ElementTree
 
 import pyarrow as pa
 
@@ -20,18 +20,20 @@ from nbkit.recsys.data.readers.limits import SAMPLE_ROWS
 from nbkit.recsys.data.readers.table import Table, above, empty
 from nbkit.recsys.data.readers.values import cell_text
 
-CELL_BYTES = 48  # calamine holds the whole rectangle in use, blank cells and all
+CELL_BYTES = 80  # calamine holds the whole rectangle in use, blank cells and all, and copies it
+_PLACE = re.compile(rb"""\sr=["']([A-Za-z]+)(\d{1,12})["'][^<>/]*>""")  # not <c r="B7"/>
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
 def table(file: files.File, reading: Reading) -> Table:
     calamine = limits.library("python_calamine", "workbooks")
     with _opening(file.label):
         if files.is_zip(file):
-            _check_size(file.label, files.opened_zip(file))
+            _check_size(file)
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(file.content))
         name = _choose(file.label, book, reading)
         sheet = book.get_sheet_by_name(name)
-        rows = _sample(sheet)
+        rows = _sample(sheet, reading.skip_lines)
     label = f"{file.label}, sheet {name}"
     if not rows:
         raise empty(label)
@@ -56,9 +58,9 @@ def table(file: files.File, reading: Reading) -> Table:
     )
 
 
-def _sample(sheet: Any) -> list[tuple[int, list[str]]]:
-    grid = sheet.to_python(skip_empty_area=False, nrows=5 * SAMPLE_ROWS)
-    rows = ((n, [cell_text(cell) for cell in row]) for n, row in enumerate(grid, 1))
+def _sample(sheet: Any, skipped: int = 0) -> list[tuple[int, list[str]]]:
+    grid = sheet.to_python(skip_empty_area=False, nrows=skipped + 5 * SAMPLE_ROWS)[skipped:]
+    rows = ((n, [cell_text(cell) for cell in row]) for n, row in enumerate(grid, skipped + 1))
     return list(islice(((n, row) for n, row in rows if columns.filled(row)), SAMPLE_ROWS))
 
 
@@ -89,20 +91,56 @@ def _merit(rows: list[tuple[int, list[str]]], reading: Reading) -> tuple[bool, b
     )
 
 
-def _check_size(label: str, archive: zipfile.ZipFile) -> None:
+def _check_size(file: files.File) -> None:
     """Before calamine is asked, since it ends the process when it cannot allocate."""
-    for member in archive.infolist():
-        limits.check_unpacked(f"{label}:{member.filename}", member.compress_size, member.file_size)
-        if member.filename.startswith("xl/worksheets/"):
-            with archive.open(member) as stream:
-                corner = re.search(rb'dimension ref="\w+:([A-Z]{1,3})(\d+)"', stream.read(4096))
-            if corner:
-                width = sum((c - 64) * 26**n for n, c in enumerate(reversed(corner[1])))
-                limits.require_memory(
-                    width * int(corner[2]) * CELL_BYTES,
-                    f"A sheet of {label}, in use up to cell {(corner[1] + corner[2]).decode()},",
-                    "Delete the rows and columns beyond the table, or save it as CSV.",
-                )
+    archive = files.opened_zip(file)
+    members = archive.infolist()
+    limits.check_unpacked(file.label, len(file.content), sum(m.file_size for m in members))
+    for member in members:
+        with archive.open(member) as stream:
+            if member.filename == "content.xml":
+                width, height = _ods_extent(stream)
+            elif re.search(rb"<(\w+:)?worksheet\b", stream.read(4096)):
+                stream.seek(0)
+                width, height = _xlsx_extent(stream)
+            else:
+                continue
+        limits.require_memory(
+            width * height * CELL_BYTES,
+            f"A sheet of {file.label}, in use up to row {height:,} and column {width:,},",
+            "Delete the rows and columns beyond the table, or save it as CSV.",
+        )
+
+
+def _xlsx_extent(sheet: IO[bytes]) -> tuple[int, int]:
+    """From the cells that have a value, since a sheet's stated dimension may be absent or wrong."""
+    letters, height, rest = {b""}, 0, b""
+    while piece := sheet.read(2**22):
+        places = _PLACE.findall(rest + piece)
+        letters.update(column for column, _ in places)
+        height = max([height, *map(int, {row for _, row in places})])
+        rest = piece[-1024:]
+    last = max(letters, key=lambda column: (len(column), column.upper())).upper()
+    return sum((letter - 64) * 26**n for n, letter in enumerate(reversed(last))), height
+
+
+def _ods_extent(content: IO[bytes]) -> tuple[int, int]:
+    """Blank rows and cells are stored once, with a count, and matter only before a filled one."""
+    width = height = column = row = 0
+    filled = False
+    for _, element in ElementTree.iterparse(content):
+        tag = element.tag.removeprefix(_ODS)
+        if tag.endswith("table-cell"):
+            column += int(element.get(f"{_ODS}number-columns-repeated", 1))
+            if len(element) or any(name.endswith("value-type") for name in element.attrib):
+                width, filled = max(width, column), True
+        elif tag == "table-row":
+            row += int(element.get(f"{_ODS}number-rows-repeated", 1))
+            height, column, filled = max(height, row) if filled else height, 0, False
+            element.clear()
+        elif tag == "table":
+            row = 0
+    return width, height
 
 
 @contextmanager

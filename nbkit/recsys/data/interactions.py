@@ -91,7 +91,8 @@ def from_matrix(matrix: sp.spmatrix, reading: Reading) -> Interactions:
     (users, user), (items, item) = (
         np.unique(index, return_inverse=True) for index in (entries.row, entries.col)
     )
-    rows = Interactions(user, item, *(list(map(str, ids.tolist())) for ids in (users, items)))
+    ids = (list(map(str, numbers.tolist())) for numbers in (users, items))
+    rows = Interactions(user.astype(np.int32), item.astype(np.int32), *ids)
     rows.read_as = {"format": "matrix"}
     if (len(users), len(items)) != matrix.shape:
         rows.notes.append("Left out the empty rows and columns; IDs are the matrix's own numbers.")

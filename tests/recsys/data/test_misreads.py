@@ -128,6 +128,12 @@ def test_an_event_column_can_be_named_and_may_be_the_item(tmp_path):
     assert read(tmp_path, "user,event\n1,opera\n").items == ["opera"]
 
 
+def test_with_no_header_a_missing_rating_or_a_spelled_date_hides_no_column(tmp_path):
+    text = "1,7,4e0,31 Jan 2024\n1,8,n/a,2-Feb-24\n2,7,1,3 March 2024\n"
+    data = read(tmp_path, text, min_rating=2)
+    assert (pairs(data), list(data.times_of(data.train))) == ({("1", "7")}, [1706659200])
+
+
 def test_with_no_header_the_other_order_is_offered(tmp_path):
     assert "user_column=2 and item_column=1" in said(read(tmp_path, ROWS))
     assert read(tmp_path, ROWS, user_column=2, item_column=1).users == ["7", "8"]

@@ -28,9 +28,9 @@ def read_lists(texts: Sequence[Text], parts: Sequence[int | None], any_ids: bool
         fields = sum(map(text.content.count, (b" ", b"\t")))
         limits.require_rows(text.label, fields, 64 * fields)  # a Python string for each
         before = len(items)
-        for user, *listed in _lines(text, any_ids):
+        for owner, *listed in _lines(text, any_ids):
             if listed:
-                users.append(user)
+                users.append(owner)
                 lengths.append(len(listed))
                 items += listed
         sizes.append(len(items) - before)

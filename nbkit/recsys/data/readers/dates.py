@@ -60,7 +60,7 @@ def times(column: Column, order: str, decimal: str) -> NDArray[np.float64]:
 
 
 def _seconds(stamps: pa.ChunkedArray) -> NDArray[np.float64]:
-    return np.asarray(stamps.cast(pa.int64()).cast(pa.float64(), safe=False)) / 1e6
+    return np.asarray(stamps.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy() / 1e6)
 
 
 def _spelled(column: Column, cells: pa.ChunkedArray, order: str) -> NDArray[np.float64]:

@@ -170,7 +170,7 @@ class _Body:
         return len(fields) != self.width and not columns.filled(fields[1:])
 
     def _evened(self) -> bool:
-        """Pad or trim the rows that end in more or fewer separators than the rest; False if none does."""
+        """Pad or trim the rows that end in too few or too many separators; False if none does."""
         uneven = {
             last: self.width - len(fields)
             for _, last, fields in self._records()

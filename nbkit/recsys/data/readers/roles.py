@@ -9,9 +9,11 @@ from nbkit.errors import error
 from nbkit.recsys.data.options import Reading
 from nbkit.recsys.data.readers import columns, item_lists
 from nbkit.recsys.data.readers.table import Table
+from nbkit.recsys.data.readers.values import MISSING
 
 _DAY = r"\d{1,4}[-/.]\d\d?[-/.]\d\d.*"
-_NUMBER = r"[-+]?[\d.,]+"
+_SPELLED_DAY = r"(\d\d?[- ][A-Za-z]{3,9}[- ]|[A-Za-z]{3,9} \d\d?, |\d{4}年\d\d?月)\d.*"
+_NUMBER = r"[-+]?[\d.,\uff0e]+([eE][-+]?\d+)?"
 _EVENTS = "(?i)pv|view|click|fav|like|cart|add_?to_?cart|remove_from_cart|buy|purchase|transaction"
 
 
@@ -64,11 +66,12 @@ def _by_position(table: Table, asked: dict[str, int]) -> dict[str, int]:
     cells = [[row[n].strip() for row in sample if len(row) > n] for n in range(width)]
 
     def holds(column: int, pattern: str) -> bool:
-        filled = [cell for cell in cells[column] if cell]
+        filled = [cell for cell in cells[column] if cell.lower() not in MISSING]
         return bool(filled) and all(re.fullmatch(pattern, cell) for cell in filled)
 
-    def free(pattern: str = "(?s).*") -> list[int]:
-        return [n for n in range(width) if n not in found.values() and holds(n, pattern)]
+    def free(pattern: str | None = None) -> list[int]:
+        unused = (n for n in range(width) if n not in found.values() and any(cells[n]))
+        return [n for n in unused if pattern is None or holds(n, pattern)]
 
     if "item" not in found:
         _refuse_numbered_lists(table, cells)
@@ -78,7 +81,10 @@ def _by_position(table: Table, asked: dict[str, int]) -> dict[str, int]:
                 summary = f"{table.label} has no header, and may not begin with a user and an item."
                 raise columns.which(summary, ["user", "item"], sample[0])
             found[role] = free()[0]
-    for role, pattern in (("time", rf"\d{{9,13}}(\.\d*)?|{_DAY}"), ("event", _EVENTS)):
+    for role, pattern in (
+        ("time", rf"\d{{9,13}}(\.\d*)?|{_DAY}|{_SPELLED_DAY}"),
+        ("event", _EVENTS),
+    ):
         if role not in found and free(pattern):
             found[role] = free(pattern)[0]
     # Large integers beside events are a category's IDs. Elsewhere they are often play counts.

@@ -87,7 +87,7 @@ class Machine:
     torch_build: Optional[str]  # "cpu", "cu128", "rocm6.4", "dtk25.04.2"; None without torch
     devices: tuple[Device, ...]
     toolkits: tuple[Toolkit, ...]  # best first within a kind
-    variables: dict[str, str]  # only those known to steer a device, so never a token
+    variables: dict[str, str]  # only those known to steer a device or the loader, so never a token
     findings: tuple[Finding, ...]  # the probes that failed; evidence["device"] says whose
 
     def devices_of(self, kind: str) -> list[Device]:

@@ -17,8 +17,8 @@ _GPU_RUNTIMES = {
     "slurm-job": "This job was given no accelerator: ask Slurm for one, as with `--gres=gpu:1`.",
 }
 _ELSEWHERE = (
-    "For a GPU, choose a GPU runtime on Colab or Kaggle; a container needs one passed in, as with "
-    "`docker run --gpus all`."
+    "For a GPU, choose a GPU runtime on Colab or Kaggle. A container needs the GPU and its driver "
+    "mounted, as by `docker run --gpus all`."
 )
 
 

@@ -44,6 +44,9 @@ def survey(host: Host, compilers: bool = True) -> Machine:
     watched = [*frameworks(), *NOTEBOOK_STACK, *_OTHERS]
     watched += [name for vendor in VENDORS.values() for name in vendor.needs]
     names = [name for vendor in VENDORS.values() for name in vendor.variables]
+    variables = {name: host.env[name] for name in names if name in host.env}
+    if library_path := host.env_at_start("LD_LIBRARY_PATH"):
+        variables["LD_LIBRARY_PATH"] = library_path
     return Machine(
         runtime=platforms.runtime(host),
         system=host.system(),
@@ -52,7 +55,7 @@ def survey(host: Host, compilers: bool = True) -> Machine:
         torch_build=_torch_build(host, installed.get("torch", "")),
         devices=tuple(device for devices, _, _ in looks for device in devices),
         toolkits=tuple(toolkit for _, toolkits, _ in looks for toolkit in toolkits),
-        variables={name: host.env[name] for name in names if name in host.env},
+        variables=variables,
         findings=tuple(finding for _, _, finding in looks if finding),
     )
 
@@ -67,7 +70,8 @@ def _look(
             raise error(
                 "card-out-of-reach",
                 f"The PCI bus has {len(on_bus)} x {vendor.name}, but no driver offers one.",
-                "Install the vendor's driver. In a container or a job, ask for the device.",
+                "Install the vendor's driver. In a container, mount the device and its driver; in "
+                "a job, ask for the device.",
                 ids=", ".join(dict.fromkeys(function.split()[0] for function in on_bus)),
             )
     except NbkitError as failure:

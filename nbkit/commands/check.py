@@ -10,13 +10,13 @@ from nbkit.commands.options import Result, add_device
 from nbkit.display.console import Console
 from nbkit.display.report import Report
 from nbkit.doctor.check import check_device, needs_new_kernel, tables
+from nbkit.doctor.imports import STACK, check_imports
 from nbkit.doctor.kernels import check_kernels
 from nbkit.errors import NbkitError, fall_back, not_installed
 from nbkit.host import Host
+from nbkit.install.advice import vetted
 from nbkit.survey import select, survey
 from nbkit.validate.full import check_in_full
-
-__all__ = ["needs_new_kernel", "tables"]  # their old place
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -31,9 +31,14 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     selection = select(machine, options.device)
     if selection.passed_over:
         fall_back(selection.passed_over, "Only the CPU is checked.")
-    result = check_device(machine, selection, host)
+    try:
+        result = check_device(machine, selection, host)
+    except NbkitError as failure:
+        raise NbkitError(vetted(failure.finding, machine)) from None
     if result["needs_activation"]:
         raise NbkitError(needs_new_kernel(selection))
+    for finding in filter(None, check_imports(machine, host, STACK).values()):
+        raise NbkitError(vetted(finding, machine))
     on_torch = [device for device in result["devices"] if device["framework"].startswith("torch")]
     if options.full and not on_torch:
         raise not_installed("torch")

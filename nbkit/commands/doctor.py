@@ -9,13 +9,14 @@ from dataclasses import asdict
 
 from nbkit.commands.options import Result, add_device, add_machine
 from nbkit.display.console import Console
-from nbkit.display.report import Report, plural
+from nbkit.display.report import Report, Table, plural
 from nbkit.doctor import symptoms
-from nbkit.doctor.examine import examine
+from nbkit.doctor.examine import Examination, examine
 from nbkit.doctor.explain import explain, last_error, read_log, text_of
 from nbkit.doctor.known_errors import recognise
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
+from nbkit.install.advice import vetted
 from nbkit.install.journal import INTERRUPTED, Journal
 from nbkit.machine import Machine
 from nbkit.survey import survey
@@ -23,7 +24,7 @@ from nbkit.survey import survey
 UNKNOWN = Finding(
     "unknown-error",
     "nbkit does not know this error.",
-    "Run `nbkit doctor` to examine the machine. When you ask for help, add `nbkit info --json`.",
+    "Run `nbkit doctor` to examine the machine. Attach `nbkit info --json` to a bug report.",
 )
 
 
@@ -46,16 +47,23 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         text = read_log(options.error) if options.error else last_error()
         if not text:
             raise error("bad-option", "There is no last error here.", "Give --error a file, or -.")
-        finding = explain(text, machine) or UNKNOWN
+        finding = vetted(explain(text, machine) or UNKNOWN, machine)
         return {"findings": [asdict(finding)]}, Report(str(finding))
 
-    findings = symptoms.of(machine) if options.machine else examine(machine, options.device, host)
+    if options.machine:
+        result = Examination(symptoms.of(machine))
+    else:
+        result = examine(machine, options.device, host)
+    findings = [vetted(finding, machine) for finding in result.findings]
     if not options.machine and Journal(host).is_interrupted():
         findings.insert(0, INTERRUPTED)
-    verdict = (
-        f"Found {plural(len(findings), 'problem')}." if findings else "Nothing wrong was found."
-    )
-    return {"findings": list(map(asdict, findings))}, Report(*map(str, findings), verdict)
+    if findings:
+        report = Report(*map(str, findings), f"Found {plural(len(findings), 'problem')}.")
+    elif options.machine:
+        report = Report("Nothing wrong was found in the description. Nothing was run.")
+    else:
+        report = Report(Table("What works", result.passed), "Nothing wrong was found.")
+    return {"findings": list(map(asdict, findings))}, report
 
 
 @contextmanager
@@ -64,6 +72,7 @@ def explaining() -> Iterator[None]:
     try:
         yield
     except Exception as failure:
-        if recognise(text := text_of(failure)) and (finding := explain(text, survey(Host()))):
-            raise NbkitError(finding) from None
+        if recognise(text := text_of(failure)):
+            machine = survey(Host())
+            raise NbkitError(vetted(explain(text, machine) or UNKNOWN, machine)) from None
         raise

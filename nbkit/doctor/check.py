@@ -14,6 +14,7 @@ from nbkit.errors import Finding, NbkitError, not_installed
 from nbkit.host import Host, Outcome
 from nbkit.machine import Machine
 from nbkit.survey import Selection
+from nbkit.vendors.known import NEW_KERNEL
 
 CHECK_SECONDS = 300  # a first import from a network disk is slow, and CANN compiles operators
 
@@ -71,7 +72,8 @@ def _failure(machine: Machine, selection: Selection, outcome: Outcome) -> Findin
     unknown = Finding(
         "check-failed",
         f"Nothing can be computed on {selection}.",
-        "Run `nbkit install` for a build that fits. If it has nothing to do, run `nbkit doctor`.",
+        "Run `nbkit install` for a build that fits. If the error remains, attach it and the output "
+        "of `nbkit info --json` to a bug report.",
         evidence,
     )
     known = explain(outcome.output, machine)
@@ -85,8 +87,7 @@ def needs_new_kernel(selection: Selection) -> Finding:
     return Finding(
         "toolkit-not-loaded",
         f"The {selection.kind} works, but not in this process: it was started without {toolkit}.",
-        "Run `nbkit kernel` and choose the kernel that it adds; a restart is not enough. "
-        f"In a shell, run:\n{selection.activation}",
+        f"{NEW_KERNEL} In a shell, run:\n{selection.activation}",
         {"toolkit": f"{toolkit} in {toolkit and toolkit.root}"},
     )
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from nbkit.doctor import symptoms
+from dataclasses import dataclass, field
+
+from nbkit.doctor import imports, symptoms
 from nbkit.doctor.check import check_device, needs_new_kernel
 from nbkit.doctor.explain import explain, last_error
 from nbkit.errors import Finding, NbkitError
@@ -13,21 +15,41 @@ from nbkit.survey import select
 _GUESSES = ("torch-does-not-fit", "upstream-torch-on-dcu", "cann-pairing", "cann-missing-packages")
 
 
-def examine(machine: Machine, choice: DeviceChoice, host: Host) -> list[Finding]:
-    findings = _by_computing(machine, choice, host)
-    last = explain(last_error(), machine)
-    is_new = last and last.code not in [finding.code for finding in findings]
-    return [last, *findings] if last and is_new else findings
+@dataclass
+class Examination:
+    findings: list[Finding]
+    passed: list[tuple[str, str]] = field(default_factory=list)  # what was tried, and how it went
 
 
-def _by_computing(machine: Machine, choice: DeviceChoice, host: Host) -> list[Finding]:
-    findings = symptoms.of(machine)
+def examine(machine: Machine, choice: DeviceChoice, host: Host) -> Examination:
+    result = Examination(symptoms.of(machine))
     try:
-        selection = select(machine, choice)
-        result = check_device(machine, selection, host)
+        _compute_and_import(result, machine, choice, host)
     except NbkitError as failure:
-        is_new = failure.finding.summary not in [finding.summary for finding in findings]
-        return [*findings, failure.finding] if is_new else findings
+        if failure.finding.summary not in [finding.summary for finding in result.findings]:
+            result.findings.append(failure.finding)
+    last = explain(last_error(), machine)
+    if last and last.code not in [finding.code for finding in result.findings]:
+        result.findings.insert(0, last)
+    return result
+
+
+def _compute_and_import(
+    result: Examination, machine: Machine, choice: DeviceChoice, host: Host
+) -> None:
+    selection = select(machine, choice)
+    checked = check_device(machine, selection, host)
+    result.passed += [(d["framework"], f"computes on {d['device']}") for d in checked["devices"]]
     if selection.devices:  # it computes, which outranks the tables
-        findings = [finding for finding in findings if finding.code not in _GUESSES]
-    return [*findings, needs_new_kernel(selection)] if result["needs_activation"] else findings
+        result.findings = [finding for finding in result.findings if finding.code not in _GUESSES]
+    activation = selection.activation if checked["needs_activation"] else ""
+    if activation:
+        result.findings.append(needs_new_kernel(selection))
+    tried = imports.check_imports(machine, host, imports.STACK + imports.OTHERS, activation)
+    if working := [module for module, failure in tried.items() if failure is None]:
+        result.passed.append(("imports", ", ".join(working)))
+    failures = list(filter(None, tried.values()))
+    seen = {failure.code for failure in failures}  # what was seen replaces what was inferred
+    result.findings = [
+        finding for finding in result.findings if finding.code not in seen
+    ] + failures

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from nbkit.doctor import symptoms
 from nbkit.doctor.known_errors import recognise
-from nbkit.errors import Finding, NbkitError, error, without_secrets
+from nbkit.errors import Finding, NbkitError, error
 from nbkit.machine import Machine
+from nbkit.platforms import how_to_get_a_gpu
+from nbkit.vendors import VENDORS
 
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "latin_1"]
 
@@ -19,13 +21,29 @@ def explain(text: str, machine: Machine) -> Finding | None:
     recognised = recognise(text)
     if recognised is None:
         return None
-    known, line = recognised
-    evidence = {"error": without_secrets(line)}
+    known, evidence = recognised
+    if known.asks_for_gpu and (lack := _lack_of_a_gpu(machine)):
+        return Finding(known.code, f"{lack.summary} {known.cause}", lack.remedy, evidence)
     for fault in symptoms.of(machine):
         if fault.code in known.settled_by:
             return Finding(known.code, fault.summary, fault.remedy, {**evidence, **fault.evidence})
     evidence.update({name: machine.packages.get(name, "not installed") for name in known.shows})
     return known.refine(Finding(known.code, known.cause, known.remedy, evidence), machine)
+
+
+def _lack_of_a_gpu(machine: Machine) -> Finding | None:
+    """Why torch can have no "cuda" here, whatever is installed."""
+    kinds = [kind for kind, vendor in VENDORS.items() if vendor.torch_device == "cuda"]
+    if any(map(machine.devices_of, kinds)):
+        return None
+    if trouble := next(filter(None, map(machine.failed_probe, kinds)), None):
+        return trouble
+    if machine.devices:
+        vendor = VENDORS[machine.devices[0].kind]
+        remedy = f'To use the {vendor.name}, write `nbkit.choose_device()` in place of "cuda".'
+    else:
+        remedy = f'{how_to_get_a_gpu(machine.runtime)} Without one, write "cpu" in place of "cuda".'
+    return Finding("no-device", "There is no GPU here.", remedy)
 
 
 def text_of(failure: BaseException | None) -> str:

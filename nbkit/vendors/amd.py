@@ -10,6 +10,7 @@ from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
 from nbkit.machine import Device, Machine, Toolkit, numbers
 from nbkit.vendors import hip, hsa, hygon, nvidia, pci
+from nbkit.vendors.known import KnownError
 from nbkit.vendors.tools import TOOL_SECONDS, UNREADABLE, first_program, search
 from nbkit.vendors.vendor import Vendor
 
@@ -158,6 +159,25 @@ def symptoms(machine: Machine) -> Iterator[Finding]:
         yield Finding("torch-does-not-fit", summary, "Run `nbkit install`.", {"torch": torch})
 
 
+def _offer_an_override(finding: Finding, machine: Machine) -> Finding:
+    override = hip.override_for(finding.evidence.get("arch", ""), FIRST_ROCM)
+    if override is None or machine.devices_of("dcu"):
+        return finding
+    borrow = f"A close relative's kernels may work: `export HSA_OVERRIDE_GFX_VERSION={override}`."
+    return replace(finding, remedy=f"{finding.remedy} {borrow}")
+
+
+NO_ROCBLAS_KERNELS = KnownError(
+    "rocblas-no-kernels",
+    r"rocBLAS error: (Cannot read|Could not).*Tensile(.*GPU arch ?: *(?P<arch>gfx\w+))?",
+    "This build's rocBLAS has no kernels for the GPU.",
+    "Use a build of torch that has them: for gfx900 and gfx906, one for ROCm 6.3 or older. Run "
+    "`nbkit install`.",
+    ("torch",),
+    settled_by=("upstream-torch-on-dcu",),
+    refine=_offer_an_override,
+)
+
 VENDOR = Vendor(
     "rocm",
     "AMD GPU",
@@ -181,5 +201,5 @@ VENDOR = Vendor(
     collectives="nccl",  # torch's name for RCCL
     collective_variables=nvidia.nccl_variables,
     symptoms=symptoms,
-    errors=hip.ERRORS,
+    errors=(NO_ROCBLAS_KERNELS, *hip.ERRORS),
 )

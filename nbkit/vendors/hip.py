@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from nbkit.errors import Finding
-from nbkit.machine import Machine, numbers
-from nbkit.vendors.known import NEW_KERNEL, UNLOADED, KnownError
+from nbkit.machine import Machine, Toolkit, numbers
+from nbkit.vendors.known import UNLOADED, KnownError, toolkit_not_loaded
 
 KINDS = ("dcu", "rocm")
 ARCH_PATTERN = r"gfx[0-9a-f]{3,4}"
@@ -67,31 +67,40 @@ def symptoms(machine: Machine) -> Iterator[Finding]:
         )
 
 
+def _toolkit(machine: Machine) -> Toolkit | None:
+    """Among several DTKs, the one of the month that torch was built in."""
+    toolkits = [toolkit for kind in KINDS for toolkit in machine.toolkits_of(kind)]
+    built = numbers(machine.torch_build)[:2]
+    return min(toolkits, key=lambda toolkit: numbers(toolkit.version)[:2] != built, default=None)
+
+
 def _fill_in(finding: Finding, machine: Machine) -> Finding:
     arch = next((gpu.arch for kind in KINDS for gpu in machine.devices_of(kind)), None)
-    root = next((kit.root for kind in KINDS for kit in machine.toolkits_of(kind)), None)
-    remedy = finding.remedy.format(arch=arch or "gfxNNN", root=root or "TOOLKIT")
+    root = toolkit.root if (toolkit := _toolkit(machine)) else None
+    remedy = finding.remedy.format(arch=arch or "gfxNNN", root=shlex.quote(root or "TOOLKIT"))
     return replace(finding, remedy=remedy)
 
 
 ERRORS = (
     KnownError(
         "toolkit-not-loaded",
-        rf"lib(galaxyhip|hydmi|amdhip64|hsa-runtime64|hipblas|rocblas|MIOpen){UNLOADED}",
+        rf"lib(galaxyhip|amdhip64|hsa-runtime64|hipblas|rocblas|MIOpen){UNLOADED}",
         "Python was started without the environment of DTK or ROCm. Kernels and batch jobs do not "
         "read .bashrc.",
-        NEW_KERNEL.format("DTK's env.sh"),
+        "Install DTK or ROCm, or set ROCM_PATH to where it is. Before Python starts, source DTK's "
+        "env.sh, or put ROCm's lib on LD_LIBRARY_PATH.",
         ("torch",),
+        refine=lambda finding, machine: toolkit_not_loaded(finding, machine, _toolkit(machine)),
     ),
     KnownError(
         "hip-wrong-targets",
         r"hipErrorNoBinaryForGpu|HIP error: (invalid device function|no kernel image)"
         r"|invalid target ID 'gfx|FAILED: .*\n?.*hipcc.*--offload-arch=",
         "The code was compiled for other GPUs than this one, or by the wrong vendor's hipcc.",
-        "Run `nbkit install`. For extensions, `export PYTORCH_ROCM_ARCH={arch} ROCM_PATH={root}` "
-        "and build with `--no-build-isolation`.",
+        "To build an extension for this one, `export PYTORCH_ROCM_ARCH={arch} ROCM_PATH={root}` "
+        "and use `--no-build-isolation`.",
         ("torch",),
-        settled_by=("upstream-torch-on-dcu",),
+        settled_by=("upstream-torch-on-dcu", "torch-does-not-fit"),
         refine=_fill_in,
     ),
     KnownError(
@@ -103,5 +112,6 @@ ERRORS = (
         "*_VISIBLE_DEVICES, and run `nbkit doctor`.",
         ("torch",),
         settled_by=("bad-gfx-override", "two-masks", "cards-hidden", "upstream-torch-on-dcu"),
+        asks_for_gpu=True,
     ),
 )

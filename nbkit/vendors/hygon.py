@@ -10,6 +10,7 @@ from nbkit.errors import Finding, error
 from nbkit.host import Host
 from nbkit.machine import Device, Machine, Toolkit, numbers
 from nbkit.vendors import hip, hsa, nvidia, pci
+from nbkit.vendors.known import UNLOADED, KnownError
 from nbkit.vendors.tools import ask, first_program, search
 from nbkit.vendors.vendor import Vendor
 
@@ -119,13 +120,21 @@ def symptoms(machine: Machine) -> Iterator[Finding]:
         return
     toolkit = best_for(machine.toolkits_of("dcu"), build)
     evidence = {"torch": f"{torch}, built for {build}", "toolkit": str(toolkit or "not found")}
-    remedy = "Run `nbkit install --device dcu`, which says which wheel to get."
+    remedy = "Run `nbkit install --device dcu`."
     if not build.startswith("dtk"):
         summary = "This torch is not Hygon's build, and no other works on a DCU."
         yield Finding("upstream-torch-on-dcu", summary, remedy, evidence)
     elif toolkit and toolkit.version and numbers(toolkit.version)[:2] != numbers(build)[:2]:
         yield Finding("dtk-mismatch", "torch was built with another DTK.", remedy, evidence)
 
+
+NO_DRIVER = KnownError(
+    "driver-not-mounted",
+    rf"libhydmi{UNLOADED}",
+    "That library belongs to Hygon's driver, not to DTK, and it was not found.",
+    f"Before Python starts, put {DRIVER_LIBRARIES} on LD_LIBRARY_PATH. In a container, mount it "
+    "with `-v /opt/hyhal:/opt/hyhal`.",
+)
 
 VENDOR = Vendor(
     "dcu",
@@ -150,5 +159,5 @@ VENDOR = Vendor(
     collectives="nccl",  # torch's name for RCCL
     collective_variables=nvidia.nccl_variables,
     symptoms=symptoms,
-    errors=hip.ERRORS,
+    errors=(NO_DRIVER, *hip.ERRORS),
 )

@@ -1,28 +1,79 @@
-"""How a kind of error is described to the doctor."""
+"""How a kind of error is described to the doctor, and checked against a machine.
+
+A remedy gives `nbkit install` a sentence of its own, which is replaced where that would not help.
+"""
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nbkit.errors import Finding
-from nbkit.machine import Machine
+from nbkit.machine import Machine, Toolkit
 
+LIBRARY = r"""(?<![^\s'"(])(?P<library>[^\s'"(]+\.so[\w.]*)"""
 UNLOADED = r"\.so[\w.]*: cannot open shared object"
-NEW_KERNEL = (
-    "Run `nbkit kernel` and choose the kernel that it adds; a restart is not enough. In a shell, "
-    "source {} first."
-)
+NEW_KERNEL = "Run `nbkit kernel` and choose the kernel that it adds; a restart is not enough."
+
+Refine = Callable[[Finding, Machine], Finding]
 
 
 @dataclass(frozen=True)
 class KnownError:
     code: str
     pattern: str  # its named groups become evidence
-    cause: str  # true on any machine, since a notebook shows it without looking at this one
+    cause: str  # follows from the text alone, since a notebook shows it without a survey
     remedy: str
     shows: tuple[str, ...] = ()  # packages whose versions are evidence
     # Where the message has several causes: the codes of the symptoms that say which it is.
     settled_by: tuple[str, ...] = ()
-    # Checks the finding against the machine, and corrects or sharpens it.
-    refine: Callable[[Finding, Machine], Finding] = lambda finding, machine: finding
+    refine: Refine = lambda finding, machine: finding  # corrects or sharpens it for a machine
+    asks_for_gpu: bool = False  # it is also what a program gets for "cuda" where there is no GPU
+
+
+def filled_in(finding: Finding, machine: Machine) -> Finding:
+    """Puts the evidence into the remedy's {fields}, each as one word of the shell."""
+    words = {name: shlex.quote(value) for name, value in finding.evidence.items()}
+    return replace(finding, remedy=finding.remedy.format_map(words))
+
+
+def doubted(finding: Finding, fact: str) -> Finding:
+    """For a cause that `fact`, of this machine, rules out here."""
+    summary = f"{finding.summary} But here {fact}, so the error is from another Python or machine."
+    return replace(
+        finding, summary=summary, remedy=f"What follows is for that one. {finding.remedy}"
+    )
+
+
+def unless_installed(package: str) -> Refine:
+    def refine(finding: Finding, machine: Machine) -> Finding:
+        if package not in machine.packages:
+            return finding
+        python = machine.python.executable
+        remedy = f"Run the program with {python}, or install {package} in the Python that ran it."
+        return replace(doubted(finding, f"{package} is installed"), remedy=remedy)
+
+    return refine
+
+
+def toolkit_not_loaded(finding: Finding, machine: Machine, toolkit: Toolkit | None) -> Finding:
+    """The finding's own remedy is for a machine that lacks the toolkit."""
+    if toolkit is None or not toolkit.root:
+        return replace(finding, evidence={**finding.evidence, "toolkit": "none was found here"})
+    evidence = {**finding.evidence, "toolkit": f"{toolkit} in {toolkit.root}"}
+    folder = f"{toolkit.root}/lib"
+    if folder in machine.variables.get("LD_LIBRARY_PATH", ""):
+        summary = f"A library of {toolkit} was not found, though its environment is loaded here."
+        remedy = (
+            "If the error came from a job or another kernel, load the toolkit there too. Otherwise "
+            "the toolkit is incomplete, or of another version than the package was built for."
+        )
+        return Finding(finding.code, summary, remedy, evidence)
+    line = (
+        toolkit.activation() or f'export LD_LIBRARY_PATH={shlex.quote(folder)}:"$LD_LIBRARY_PATH"'
+    )
+    remedy = f"In a shell, run this before Python starts:\n{line}"
+    if toolkit.activation() and "ipykernel" in machine.packages:
+        remedy = f"{NEW_KERNEL} {remedy}"
+    return replace(finding, remedy=remedy, evidence=evidence)

@@ -4,7 +4,7 @@ import pytest
 
 from nbkit import NbkitError
 from nbkit.vendors.ascend import torch_npu
-from support.machines import CLUSTER, ascend, dcu, gcu, machine, old_modelarts, radeon, rocminfo
+from support.machines import CLUSTER, ascend, dcu, gcu, old_modelarts, radeon
 from support.plans import plan, requirements
 
 HYGON = "https://vendor.example/torch-{}-cp311-cp311-manylinux_2_28_x86_64.whl"
@@ -31,10 +31,8 @@ def test_the_rocm_build_follows_the_gfx_target(found, options, wanted):
 
 
 def test_the_rocm_plan_says_when_hipcc_is_needed():
-    programs = {"rocminfo": rocminfo("ROCk", "gfx942"), "hipcc": "HIP version: 6.2.0"}
-
     assert "need hipcc" in " ".join(plan(radeon("gfx942")).notes)
-    assert plan(machine(programs=programs)).notes == ()
+    assert plan(radeon("gfx942", programs={"hipcc": "HIP version: 6.2.0"})).notes == ()
 
 
 def test_a_processors_own_graphics_is_passed_over_aloud():

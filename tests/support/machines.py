@@ -219,8 +219,8 @@ def gcu(**facts):
     return machine(programs={"efsmi": EFSMI}, files={"/opt/tops/lib": ""}, python="3.10.4", **facts)
 
 
-def radeon(*archs, **facts):
-    return machine(programs={"rocminfo": rocminfo("ROCk", *archs)}, **facts)
+def radeon(*archs, programs=(), **facts):
+    return machine(programs={"rocminfo": rocminfo("ROCk", *archs), **dict(programs)}, **facts)
 
 
 RecordedHost, pretend_dtk, pretend_rocminfo = SimulatedHost, mock_dtk, mock_rocminfo  # old names

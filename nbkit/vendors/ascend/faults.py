@@ -6,13 +6,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nbkit.errors import Finding
-from nbkit.machine import Machine, numbers, release_of
+from nbkit.machine import Machine, Toolkit, numbers, release_of
 from nbkit.vendors.ascend import torch_npu
-from nbkit.vendors.known import NEW_KERNEL, UNLOADED, KnownError
+from nbkit.vendors.known import UNLOADED, KnownError, doubted, toolkit_not_loaded
+
+_DRIVER_LIBRARIES = "/usr/local/Ascend/driver/lib64/driver"
+_GET_CANN = (
+    "Install CANN, or set ASCEND_HOME_PATH to where it is, and source its set_env.sh before Python "
+    "starts."
+)
 
 
 def symptoms(machine: Machine) -> Iterator[Finding]:
-    packages, toolkit = machine.packages, next(iter(machine.toolkits_of("npu")), None)
+    packages, toolkit = machine.packages, _cann(machine)
     plugin, torch = packages.get("torch-npu"), packages.get("torch", "not installed")
     if plugin is None:
         return
@@ -40,9 +46,38 @@ def symptoms(machine: Machine) -> Iterator[Finding]:
         yield Finding("cann-missing-packages", summary, remedy, {"missing": ", ".join(missing)})
 
 
-def _name_the_toolkit(finding: Finding, machine: Machine) -> Finding:
-    found = ", ".join(f"{kit} in {kit.root}" for kit in machine.toolkits_of("npu"))
-    return replace(finding, evidence={**finding.evidence, "toolkit": found or "none found"})
+def _cann(machine: Machine) -> Toolkit | None:
+    return next(iter(machine.toolkits_of("npu")), None)
+
+
+def _not_loaded(finding: Finding, machine: Machine) -> Finding:
+    return toolkit_not_loaded(finding, machine, _cann(machine))
+
+
+def _against_npu_smi(finding: Finding, machine: Machine) -> Finding:
+    if not machine.devices_of("npu"):
+        return finding
+    return replace(
+        finding,
+        summary="npu-smi lists an NPU, but a library of its driver is not on the loader's path.",
+        remedy=f"Before Python starts, put {_DRIVER_LIBRARIES} on LD_LIBRARY_PATH. If a container "
+        "lacks that folder, mount /usr/local/Ascend/driver.",
+    )
+
+
+def _name_the_package(finding: Finding, machine: Machine) -> Finding:
+    cann, chip = _cann(machine), next((npu.arch for npu in machine.devices_of("npu")), None)
+    if not (cann and cann.version and chip):
+        return finding
+    renamed = torch_npu.release_key(cann.version) >= torch_npu.release_key("8.5.0")
+    package = f"Ascend-cann-{chip}-ops" if renamed else f"Ascend-cann-kernels-{chip}"
+    evidence = {"chip": chip, "toolkit": str(cann), "look for": f"{package}_{cann.version}"}
+    return replace(finding, evidence={**finding.evidence, **evidence})
+
+
+def _against_this_numpy(finding: Finding, machine: Machine) -> Finding:
+    numpy = machine.packages.get("numpy", "2")
+    return doubted(finding, f"NumPy is {numpy}") if numbers(numpy) < (2,) else finding
 
 
 ERRORS = (
@@ -61,18 +96,35 @@ ERRORS = (
         "Before Python starts, `source /usr/local/Ascend/nnal/atb/set_env.sh`.",
     ),
     KnownError(
+        "driver-not-mounted",
+        rf"lib(ascend_hal|drvdsmi\w*|dcmi){UNLOADED}",
+        "That library belongs to the Ascend driver, not to CANN, and the driver was not found.",
+        "Install the driver on the host. In a container, mount /usr/local/Ascend/driver, and put "
+        f"{_DRIVER_LIBRARIES} on LD_LIBRARY_PATH.",
+        refine=_against_npu_smi,
+    ),
+    KnownError(
+        "cann-no-operators",
+        r"does not has any binary|AclOpKernelInit failed|Cannot parse json for config file.*/opp/"
+        r"|Parse dynamic kernel config fail|aclnn\w+ not in libopapi",
+        "CANN's operator package is missing, or is the one for another chip or CANN.",
+        "Install the one for this chip and this CANN from hiascend.com: Ascend-cann-kernels-CHIP, "
+        "or from CANN 8.5 on, Ascend-cann-CHIP-ops.",
+        refine=_name_the_package,
+    ),
+    KnownError(
         "toolkit-not-loaded",
-        rf"lib(hccl|ascend\w*|acl\w*|ge_runner|opapi|nnopbase){UNLOADED}",
-        "Python was started without CANN's environment, or CANN is not installed.",
-        NEW_KERNEL.format("CANN's set_env.sh"),
-        ("torch-npu",),
-        refine=_name_the_toolkit,
+        r"lib(hccl|ascend\w*|acl\w*|ge_\w+|opapi|nnopbase|msprof\w*|profapi|exe_graph|mmpa)"
+        rf"{UNLOADED}|(_npu|-npu)\S* with error: lib\S+{UNLOADED}",
+        "Python was started without CANN's environment.",
+        _GET_CANN,
+        refine=_not_loaded,
     ),
     KnownError(
         "plugin-mismatch",
         r"torch_npu\S*: undefined symbol",
         "torch_npu was built for another release of torch.",
-        "Run `nbkit install --device npu`, which installs the two as a pair.",
+        "The two must be of one release. Run `nbkit install --device npu`.",
         ("torch", "torch-npu"),
     ),
     KnownError(
@@ -87,22 +139,42 @@ ERRORS = (
         r"Failed to load the backend extension: torch_npu",
         "torch imports torch_npu by itself, and that failed: most often, for want of CANN's "
         "environment.",
-        NEW_KERNEL.format("CANN's set_env.sh"),
+        _GET_CANN,
         ("torch", "torch-npu"),
+        settled_by=("plugin-mismatch", "two-accelerators"),
+        refine=_not_loaded,
     ),
     KnownError(
         "cann-numpy-2",
-        r"AclSetCompileopt.*500001|`?np\.float_`? was removed|'numpy' has no attribute 'float_'",
+        r"`?np\.float_`? was removed|'numpy' has no attribute 'float_'",
         "CANN, or whatever raised this, uses names that NumPy 2 removed.",
-        'Run `pip install "numpy<2"` and restart; on Ascend, `nbkit install --device npu` does it.',
+        'Run `pip install "numpy<2"` and restart Python.',
         ("numpy",),
+        refine=_against_this_numpy,
+    ),
+    KnownError(
+        "cann-numpy-2",
+        r"AclSetCompileopt.*500001",
+        "CANN's operator compiler did not start: most often, because of NumPy 2.",
+        'Run `pip install "numpy<2"` and restart Python.',
+        ("numpy",),
+        settled_by=("cann-numpy-2", "cann-missing-packages"),
+        refine=_against_this_numpy,
+    ),
+    KnownError(
+        "toolkit-not-loaded",
+        r"No module named '(tbe|te)'",
+        "That module is CANN's own, and Python was started without CANN's environment.",
+        _GET_CANN,
+        refine=_not_loaded,
     ),
     KnownError(
         "cann-missing-packages",
-        r"init env failed|build op model failed|No module named '(tbe|te)'|\bE[HC]\d{4}.*import",
+        r"init env failed|build op model failed|\bE[HC]\d{4}.*import",
         "CANN's operator compiler lacks a Python package that it does not declare.",
         "Run `nbkit install --device npu`, which adds them.",
         ("decorator", "sympy", "attrs", "psutil"),
+        settled_by=("cann-numpy-2", "cann-missing-packages"),
     ),
     KnownError(
         "device-in-use",

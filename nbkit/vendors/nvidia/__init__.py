@@ -136,7 +136,7 @@ def toolkits(host: Host) -> list[Toolkit]:
 
 
 def job_setup(arch: str | None) -> list[str]:
-    return [f"export TORCH_CUDA_ARCH_LIST={arch[3:-1]}.{arch[-1]}"] if arch else []
+    return [f"export TORCH_CUDA_ARCH_LIST={builds.capability(arch)}"] if arch else []
 
 
 def nccl_variables(packages: Mapping[str, str]) -> dict[str, str]:

@@ -17,6 +17,11 @@ JETSONS = {"tegra210": "sm_53", "tegra186": "sm_62", "tegra194": "sm_72", "tegra
 JETSON_WHEELS = "https://docs.nvidia.com/deeplearning/frameworks/install-pytorch-jetson-platform/"
 
 
+def capability(arch: str) -> str:
+    """8.6 for sm_86."""
+    return f"{arch[3:-1]}.{arch[-1]}"
+
+
 def is_jetson(gpu: Device) -> bool:
     return gpu.arch in JETSONS.values() if gpu.arch else "(nvgpu)" in gpu.name
 

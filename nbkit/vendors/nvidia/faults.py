@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from nbkit.errors import Finding
 from nbkit.machine import Machine, numbers
-from nbkit.vendors.known import KnownError
+from nbkit.vendors.known import UNLOADED, KnownError, filled_in
 from nbkit.vendors.nvidia import builds
 
 
@@ -36,29 +37,83 @@ def symptoms(machine: Machine) -> Iterator[Finding]:
         )
 
 
+def _torch_or_an_extension(finding: Finding, machine: Machine) -> Finding:
+    """Reached only where the tables find no fault in torch."""
+    gpu = next((gpu for gpu in machine.devices_of("cuda") if gpu.arch), None)
+    if not (gpu and gpu.arch and "torch" in machine.packages):
+        return finding
+    return replace(
+        finding,
+        summary=f"PyTorch's build of this torch has kernels for the {gpu.name}, so it is probably "
+        "an extension, or someone else's build, that has none.",
+        remedy=f"Rebuild it after `export TORCH_CUDA_ARCH_LIST={builds.capability(gpu.arch)}`.",
+    )
+
+
+def _with_a_driver(finding: Finding, machine: Machine) -> Finding:
+    if not machine.devices_of("cuda"):
+        return finding
+    summary = "The NVIDIA driver is there, but its library is not on the loader's path."
+    return replace(finding, summary=summary)
+
+
 ERRORS = (
+    KnownError(
+        "driver-not-mounted",
+        rf"lib(cuda|nvidia-ml){UNLOADED}|Found no NVIDIA driver",
+        "The program asked for a GPU, and the NVIDIA driver's library was not found.",
+        "In a container, mount the driver with `--gpus all -e "
+        "NVIDIA_DRIVER_CAPABILITIES=compute,utility`. Elsewhere, put the folder of libcuda.so.1 "
+        "(under WSL, /usr/lib/wsl/lib) on LD_LIBRARY_PATH before Python starts.",
+        refine=_with_a_driver,
+        asks_for_gpu=True,
+    ),
+    KnownError(
+        "no-device",
+        r"No CUDA GPUs are available|no CUDA-capable device",
+        "The program asked for a GPU, and CUDA sees none.",
+        "See that CUDA_VISIBLE_DEVICES names one that `nvidia-smi` lists, before Python starts.",
+        settled_by=("cards-hidden",),
+        asks_for_gpu=True,
+    ),
+    KnownError(
+        "host-compiler-too-new",
+        r"unsupported GNU version! gcc versions later than (?P<newest>\d+)",
+        "The host's g++ is newer than this nvcc accepts.",
+        "Install g++-{newest} and run `export CC=gcc-{newest} CXX=g++-{newest} "
+        "CUDAHOSTCXX=g++-{newest}`, or give nvcc `-ccbin g++-{newest}`. Or use a newer CUDA.",
+        refine=filled_in,
+    ),
+    KnownError(
+        "host-compiler-too-new",
+        r"unsupported (GNU|clang) version|is greater than the maximum required version by CUDA",
+        "The host's compiler is newer than this nvcc accepts.",
+        "Name an older one with `export CC=... CXX=...` or nvcc's `-ccbin`, or use a newer CUDA.",
+    ),
     KnownError(
         "no-kernel-image",
         r"no kernel image is available|NoKernelImageForDevice|capability sm_\d+ is not compatible",
-        "This build of torch has no kernels for this GPU, though is_available() is True.",
-        "Run `nbkit install --device cuda`. P100 and V100 need cu126; Blackwell, cu128 or later.",
+        "torch or an extension has no kernels for this GPU, though is_available() is True.",
+        "P100 and V100 need cu126; Blackwell, cu128 or later. Run `nbkit install --device cuda`.",
         ("torch",),
         settled_by=("torch-does-not-fit",),
+        refine=_torch_or_an_extension,
     ),
     KnownError(
         "driver-too-old",
         r"driver on your system is too old|driver version is insufficient",
-        "This build of torch needs a newer NVIDIA driver.",
-        "Run `nbkit install --device cuda` for a build that this driver can run.",
+        "torch or an extension was built for a newer NVIDIA driver.",
+        "Update the driver, or use builds for an older CUDA. Run `nbkit install --device cuda`.",
         ("torch",),
+        settled_by=("torch-does-not-fit",),
     ),
     KnownError(
         "nvcc-mismatch",
         r"detected CUDA version.*mismatches",
         "An extension is being built by an nvcc of another major version than torch's CUDA.",
-        "Set CUDA_HOME to a toolkit of torch's major version, or run `pip uninstall torch` and "
-        "`nbkit install`, which follows nvcc where it can.",
+        "Set CUDA_HOME to a toolkit of torch's major version, or install a torch of nvcc's.",
         ("torch",),
+        settled_by=("nvcc-mismatch",),
     ),
     KnownError(
         "no-card-at-build",

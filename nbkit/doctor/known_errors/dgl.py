@@ -1,0 +1,145 @@
+"""What goes wrong with DGL's wheels. The bridge gets round nearly all of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nbkit.errors import Finding
+from nbkit.machine import Machine
+from nbkit.vendors.known import UNLOADED, KnownError, unless_installed
+
+USE_THE_BRIDGE = (
+    "Run `nbkit install --dgl bridge`. The bridge runs DGL on any device and beside any torch: "
+    "turn it on before `import dgl`, with `%load_ext nbkit` or `nbkit.enable_dgl()`, or use "
+    "`nbkit run script.py`."
+)
+GRAPHBOLT_TORCHES = ("2.0.0", "2.0.1", "2.1.0", "2.1.1", "2.1.2", "2.2.0", "2.2.1")  # of DGL 2.1.0
+_DGL = ("dgl", "torch")
+_NO_CUDA = "This DGL is a CUDA build, and the CUDA libraries that it needs cannot be found."
+_FIND_CUDA = (
+    f"{USE_THE_BRIDGE} To keep this build, give torch the same CUDA tag, and before Python "
+    "starts `export LD_LIBRARY_PATH=$CUDA_HOME/lib64:$LD_LIBRARY_PATH`."
+)
+
+
+def symptoms(machine: Machine) -> Iterator[Finding]:
+    packages = machine.packages
+    dgl, torch = packages.get("dgl", ""), packages.get("torch", "not installed")
+    if dgl.startswith("0.1."):
+        summary = "pip took a DGL from 2018, because no newer one is built for this Python."
+        yield Finding("dgl-ancient", summary, USE_THE_BRIDGE, {"dgl": dgl})
+    if dgl.startswith("2.1.0+cu") and torch.split("+")[0] not in GRAPHBOLT_TORCHES:
+        summary = f"DGL {dgl} imports only beside torch 2.0.0 to 2.2.1."
+        yield Finding("dgl-torch-version", summary, USE_THE_BRIDGE, {"torch": torch})
+    if dgl == "2.1.0" and (missing := [n for n in ("pandas", "psutil") if n not in packages]):
+        summary, evidence = "DGL imports packages that are not installed.", ", ".join(missing)
+        yield Finding("dgl-missing-packages", summary, USE_THE_BRIDGE, {"missing": evidence})
+    if dgl and "dgl-ascend" in packages:
+        summary = "dgl and dgl-ascend install the same files over each other."
+        yield Finding("dgl-twice", summary, "Run `pip uninstall dgl dgl-ascend`, and install one.")
+
+
+def _by_its_build(finding: Finding, machine: Machine) -> Finding:
+    if "+cu" not in machine.packages.get("dgl", ""):
+        return finding
+    return replace(finding, code="dgl-cuda-libraries", summary=_NO_CUDA, remedy=_FIND_CUDA)
+
+
+ERRORS = (
+    KnownError(
+        "dgl-cuda-libraries",
+        rf"(?s:\A(?=.*([Gg]raph[Bb]olt|libdgl|/dgl/)).*?)lib(nvrtc|cu\w+){UNLOADED}",
+        _NO_CUDA,
+        _FIND_CUDA,
+        _DGL,
+    ),
+    KnownError(
+        "dgl-ancient",
+        r"(?s:\A(?=.*/dgl/).*?)(name '\w+' from 'collections'|'collections' has no attribute)",
+        "This DGL is too old for Python 3.10 and later. pip takes one from 2018 where it finds no "
+        "newer wheel.",
+        USE_THE_BRIDGE,
+        _DGL,
+    ),
+    KnownError(
+        "dgl-post-release-torch",
+        r"_pytorch_[\d.]+\.post\d+\.so",
+        "DGL looks for a library named after torch's exact version, and this torch's has a .post.",
+        USE_THE_BRIDGE,
+        _DGL,
+    ),
+    KnownError(
+        "dgl-torch-version",
+        r"(Cannot find|Unable to locate the) DGL C\+\+|lib(graphbolt|dgl_sparse)_pytorch_",
+        "DGL ships one library for each torch release that it knew, and has none for this one.",
+        USE_THE_BRIDGE,
+        _DGL,
+    ),
+    KnownError(
+        "dgl-library-unloadable",
+        r"Cannot load (Graphbolt|DGL) C\+\+",
+        "One of DGL's compiled libraries did not load, and the message does not say why.",
+        USE_THE_BRIDGE,
+        _DGL,
+        refine=_by_its_build,
+    ),
+    KnownError(
+        "dgl-torchdata-too-new",
+        r"No module named 'torchdata(\.(datapipes|dataloader2))?'",
+        "torchdata's datapipes are missing: 0.10 removed them, and DGL 2.1 to 2.3 import them.",
+        f'{USE_THE_BRIDGE} For any other program, run `pip install "torchdata<0.10"`.',
+        (*_DGL, "torchdata"),
+    ),
+    KnownError(
+        "dgl-torchdata-too-old",
+        r"cannot import name '\w+' from 'torch\.utils\.data\.datapipes",
+        "This torchdata imports a name that torch has dropped.",
+        f"{USE_THE_BRIDGE} To keep this DGL, run `pip install torchdata==0.9.0`.",
+        (*_DGL, "torchdata"),
+    ),
+    KnownError(
+        "dgl-missing-packages",
+        r"(?s:\A(?=.*/dgl/).*?)No module named '(pandas|psutil|networkx|yaml|pydantic)'",
+        "DGL imports a package that is not installed; it does not declare them all.",
+        USE_THE_BRIDGE,
+        _DGL,
+    ),
+    KnownError(
+        "dgl-not-installed",
+        r"No module named 'dgl'",
+        "DGL is not installed.",
+        USE_THE_BRIDGE,
+        refine=unless_installed("dgl"),
+    ),
+    KnownError(
+        "dgl-host",
+        r"(HTTP error|Client Error|Could not fetch|NameResolution|Max retries).*data\.dgl\.ai"
+        r"|data\.dgl\.ai.*(403|Forbidden|Max retries)",
+        "DGL's wheel host refuses, and its domain is reported to have lapsed.",
+        f"{USE_THE_BRIDGE} That needs only PyPI.",
+    ),
+    KnownError(
+        "dgl-cpu-build",
+        r"Device API (cuda|gpu) is not enabled",
+        "The program asked for a GPU, and a CPU build of DGL knows none without nbkit's bridge.",
+        USE_THE_BRIDGE,
+        _DGL,
+        asks_for_gpu=True,
+    ),
+    KnownError(
+        "dgl-cpu-build",
+        r"(distribution found for|requirement) dgl[-_]cu"
+        r"|(?s:\A(?=.*to_dgl_context).*?)KeyError: '\w+'",
+        "PyPI has only DGL's CPU build, which by itself knows no other device.",
+        USE_THE_BRIDGE,
+        _DGL,
+    ),
+    KnownError(
+        "dgl-wheel-not-found",
+        r"(distribution found for|satisfies the requirement) dgl\S*\+cu",
+        "pip found no such CUDA build: -f needs the page of links for that CUDA, not a wheel's "
+        "address, and there are builds for Python 3.12 and older only.",
+        f"{USE_THE_BRIDGE} `--dgl native` finds the page, where there is one.",
+    ),
+)

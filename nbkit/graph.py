@@ -7,7 +7,9 @@ destination nodes and "e" for the edges.
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -17,9 +19,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from nbkit.csr import MOST_NODES, schedule_of
+from nbkit.csr import HEAVY_DEGREE, MOST_NODES, schedule_of
 from nbkit.errors import bad_argument
 
+outside_transforms = torch._C._DisableFuncTorch  # for tensors that outlive a torch.func call
+
+_CPU = torch.device("cpu")
+_PICKLE_VERSION = 1
 _alive: WeakValueDictionary[tuple[object, ...], Graph] = WeakValueDictionary()
 
 
@@ -27,7 +33,7 @@ class Graph:
     """Edge i goes from node src[i] to node dst[i]. Parallel edges each count.
 
     Without sizes the graph is square and just large enough. It lives on `device`, by default
-    where `src` is, and never changes.
+    where `src` is or, for a list or an array, on torch's default device. It never changes.
     """
 
     def __init__(
@@ -39,31 +45,70 @@ class Graph:
         *,
         device: torch.device | str | None = None,
     ) -> None:
-        sources, destinations = _node_ids("src", src), _node_ids("dst", dst)
-        if len(sources) != len(destinations) or len(sources) > MOST_NODES:
-            raise bad_argument(
-                f"src has {len(sources):,} entries and dst has {len(destinations):,}.",
-                f"Give one of each for every edge, and at most {MOST_NODES:,} edges.",
-            )
-        device = sources.device if device is None else torch.device(device)
-        # Of the accelerators, only GPUs are known to sort integers well.
-        sorter = device if device.type == "cuda" else torch.device("cpu")
-        ends = torch.stack([sources.to(sorter).long(), destinations.to(sorter).long()])
-        lowest, highest, ascending = [0, 0], [-1, -1], [1, 1]
-        if len(sources):
-            facts = ends.amin(1), ends.amax(1), (ends[:, 1:] >= ends[:, :-1]).all(1).long()
-            lowest, highest, ascending = torch.stack(facts).tolist()
-        if num_dst is None:
-            num_dst = max(highest) + 1 if num_src is None else num_src
-        self.num_src = _size("src", num_dst if num_src is None else num_src, lowest[0], highest[0])
-        self.num_dst = _size("dst", num_dst, lowest[1], highest[1])
-        self.num_edges = len(sources)
+        with outside_transforms():
+            sources, destinations = _node_ids("src", src), _node_ids("dst", dst)
+            if len(sources) != len(destinations) or len(sources) > MOST_NODES:
+                raise bad_argument(
+                    f"src has {len(sources):,} entries and dst has {len(destinations):,}.",
+                    f"Give one of each for every edge, and at most {MOST_NODES:,} edges.",
+                )
+            device = src.device if device is None and isinstance(src, Tensor) else _named(device)
+            # Of the accelerators, only GPUs are known to sort integers well.
+            sorter = device if device.type == "cuda" else _CPU
+            ends = torch.stack([sources.to(sorter).long(), destinations.to(sorter).long()])
+            lowest, highest, ascending = [0, 0], [-1, -1], [1, 1]
+            if len(sources):
+                facts = ends.amin(1), ends.amax(1), (ends[:, 1:] >= ends[:, :-1]).all(1).long()
+                lowest, highest, ascending = torch.stack(facts).tolist()
+            if num_dst is None:
+                num_dst = max(highest) + 1 if num_src is None else num_src
+            num_src = _size("src", num_dst if num_src is None else num_src, lowest[0], highest[0])
+            num_dst = _size("dst", num_dst, lowest[1], highest[1])
+            ends = ends.int()
+            self._set(ends, ends.to(device), num_src, num_dst, ascending)
+
+    def _set(
+        self, ends: Tensor, key: Tensor, num_src: int, num_dst: int, ascending: Iterable[int]
+    ) -> None:
+        self.num_src, self.num_dst, self.num_edges = num_src, num_dst, int(key.shape[1])
         self.sorted_by = [end for end, ordered in zip("uv", ascending) if ordered]
-        self._ends = ends.int()
-        self.key = self._ends.to(device)  # [2, edges]; stands for the graph in compiled code
-        self.device = self.key.device
+        self.key, self.device = key, key.device  # [2, edges]; stands for the graph in compiled code
+        self._ends = ends  # the same, on the device that sorts them
         self._rows: dict[str, Rows] = {}
-        _alive[_identity(self.key, self.num_src, self.num_dst)] = self
+        _alive[_identity(key, num_src, num_dst)] = self
+
+    @classmethod
+    def trusted(
+        cls, src: Tensor, dst: Tensor, num_src: int, num_dst: int, device: torch.device | str | None
+    ) -> Graph:
+        """Internal: from CPU tensors whose ids are known to be in range, as DGL's are.
+
+        The host groups the edges, and all that the kernels read goes to the device in one
+        asynchronous copy, so no operator waits or sorts. Every array is a view of `key`'s storage.
+        """
+        graph, device = cls.__new__(cls), _named(device or _CPU)
+        with outside_transforms():
+            ends = torch.stack([unwrapped(src).int(), unwrapped(dst).int()])
+            ascending = (ends[:, 1:] >= ends[:, :-1]).all(1).tolist()
+            if device == _CPU:
+                graph._set(ends, ends, num_src, num_dst, ascending)
+                return graph
+            arrays, heavy = [ends.view(-1)], []
+            for nodes, others, count in zip(ends, ends.flip(0), (num_src, num_dst)):
+                order, offsets = _grouped(nodes, count)
+                degrees = offsets.diff()
+                is_heavy = degrees > HEAVY_DEGREE
+                schedule = torch.cat([is_heavy.nonzero(), (~is_heavy).nonzero()])[:, 0].int()
+                arrays += [order, offsets, degrees, others.index_select(0, order), schedule]
+                heavy.append(int(is_heavy.sum()))
+            key, *arrays = _uploaded(arrays, device)
+            key = key.view(ends.shape)
+            graph._set(key if key.is_cuda else ends, key, num_src, num_dst, ascending)
+            for i, (end, other) in enumerate(zip("uv", "vu")):
+                order, offsets, degrees, others, schedule = arrays[5 * i : 5 * i + 5]
+                rows = graph._rows[end] = Rows(graph, end, key, order, offsets, degrees)
+                rows._indexes[other], rows.schedule = others, (schedule, heavy[i])
+        return graph
 
     @classmethod
     def from_scipy(cls, matrix: sp.spmatrix, *, device: torch.device | str | None = None) -> Graph:
@@ -103,8 +148,14 @@ class Graph:
         """Copies of src and dst."""
         return self.key[0].long(), self.key[1].long()
 
+    def in_degrees(self) -> Tensor:
+        return self.rows("v").degrees.clone()
+
+    def out_degrees(self) -> Tensor:
+        return self.rows("u").degrees.clone()
+
     def to(self, device: torch.device | str) -> Graph:
-        if torch.empty(0, device=device).device == self.device:
+        if _named(device) == self.device:
             return self
         src, dst = self._ends
         return Graph(src, dst, self.num_src, self.num_dst, device=device)
@@ -114,12 +165,18 @@ class Graph:
         return f"Graph({sizes}, device='{self.device}')"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self._ends.cpu(), self.num_src, self.num_dst, self.device)
+        return _restored, (
+            self._ends.cpu(),
+            self.num_src,
+            self.num_dst,
+            self.device,
+            _PICKLE_VERSION,
+        )
 
     # The rest is for the kernels.
 
     def count(self, target: str) -> int:
-        return {"u": self.num_src, "v": self.num_dst, "e": self.num_edges}[target]
+        return self.num_src if target == "u" else self.num_dst if target == "v" else self.num_edges
 
     def index(self, target: str) -> Tensor | None:
         """For each edge, its row of the data at `target`. None stands for 0, 1, 2..."""
@@ -128,27 +185,30 @@ class Graph:
     def rows(self, end: str) -> Rows:
         """The edges grouped by their node at `end`."""
         if end not in self._rows:
-            self._rows[end] = Rows(self, end)
+            with outside_transforms():
+                order, offsets = _grouped(self._ends["uv".index(end)], self.count(end))
+                self._rows[end] = Rows(self, end, self._ends, order, offsets, offsets.diff())
         return self._rows[end]
 
 
 class Rows:
     """Node r's edges fill slots offsets[r] .. offsets[r + 1], in the order of their ids."""
 
-    def __init__(self, graph: Graph, end: str) -> None:
-        self.device, self.count = graph.device, graph.count(end)
+    def __init__(
+        self, graph: Graph, end: str, ends: Tensor, order: Tensor, offsets: Tensor, degrees: Tensor
+    ) -> None:
+        self.device, self.end, self.count = graph.device, end, graph.count(end)
         self.counts = {target: graph.count(target) for target in "uve"}
-        self._ends = graph._ends
-        self._order, offsets = _grouped(self._ends["uv".index(end)], self.count)
-        self.offsets, self.degrees = offsets.to(self.device), offsets.diff().to(self.device)
-        self.end = end
-        self._indexes = {"e": self._order.to(self.device)}
+        self.offsets, self.degrees = offsets.to(self.device), degrees.to(self.device)
+        self._ends, self._order = ends, order
+        self._indexes = {"e": order.to(self.device)}
 
     def index(self, target: str) -> Tensor:
         """For each slot, its row of the data at `target`, as int32."""
         if target not in self._indexes:
-            nodes = self._ends["uv".index(target)]
-            self._indexes[target] = nodes.index_select(0, self._order).to(self.device)
+            with outside_transforms():
+                nodes = self._ends["uv".index(target)]
+                self._indexes[target] = nodes.index_select(0, self._order).to(self.device)
         return self._indexes[target]
 
     @cached_property
@@ -169,18 +229,56 @@ def _grouped(nodes: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(rows.indices).int(), torch.from_numpy(rows.indptr).long()
 
 
-def graph_of(key: Tensor, num_src: int, num_dst: int) -> Graph:
-    """The graph whose `key` this is; if that has gone or `key` is a copy, an equal one."""
-    found = _alive.get(_identity(key, num_src, num_dst))
-    return Graph(key[0], key[1], num_src, num_dst) if found is None else found
+def _uploaded(arrays: list[Tensor], device: torch.device) -> list[Tensor]:
+    """Vectors of int32 or int64, as views of one buffer, each on a boundary of 64 bytes."""
+    words = [array.nbytes // 4 for array in arrays]
+    starts = [0, *accumulate(count + -count % 16 for count in words)]
+
+    def views(buffer: Tensor) -> list[Tensor]:
+        places = zip(arrays, starts, words)
+        return [buffer[start : start + count].view(array.dtype) for array, start, count in places]
+
+    staged = torch.empty(
+        starts[-1], dtype=torch.int32, device=_CPU, pin_memory=device.type == "cuda"
+    )
+    for view, array in zip(views(staged), arrays):
+        view.copy_(array)
+    return views(staged.to(device, non_blocking=device.type == "cuda"))
+
+
+def graph_of(key: Tensor, num_src: int, num_dst: int) -> Graph | None:
+    """The graph whose `key` this is, unless that has gone or `key` is a copy."""
+    return _alive.get(_identity(key, num_src, num_dst))
 
 
 def _identity(key: Tensor, num_src: int, num_dst: int) -> tuple[object, ...]:
-    return key.device, key.data_ptr(), key.shape, key.stride(), key.dtype, num_src, num_dst
+    return key.device, key.data_ptr(), int(key.shape[1]), key.stride(), key.dtype, num_src, num_dst
 
 
-def _restored(ends: Tensor, num_src: int, num_dst: int, device: torch.device) -> Graph:
+def unwrapped(indices: Tensor) -> Tensor:
+    """The tensor that holds the memory. Within torch.func, even integers are wrapped."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(indices):
+        if torch._C._functorch.is_batchedtensor(indices):
+            raise bad_argument(
+                "vmap cannot map over node ids or segment lengths.",
+                "Map over features only, or join the graphs into one.",
+            )
+        indices = torch._C._functorch.get_unwrapped(indices)
+    return indices
+
+
+def _restored(
+    ends: Tensor, num_src: int, num_dst: int, device: torch.device, version: int = 1
+) -> Graph:
+    """Pickles name this function. The first ones state no version."""
+    if version > _PICKLE_VERSION:
+        raise bad_argument("A newer nbkit pickled this Graph.", "Upgrade nbkit to open it.")
     return Graph(ends[0], ends[1], num_src, num_dst, device=device)
+
+
+def _named(device: torch.device | str | None) -> torch.device:
+    """What torch means by `device`: with its index, and the default device for None."""
+    return torch.empty(0, device=device).device
 
 
 def _expanded(offsets: Tensor) -> Tensor:
@@ -190,7 +288,7 @@ def _expanded(offsets: Tensor) -> Tensor:
 def _node_ids(name: str, given: ArrayLike | Tensor) -> Tensor:
     remedy = "Give a list, array or tensor of integers, one for each edge."
     if isinstance(given, Tensor):
-        ids = given
+        ids = unwrapped(given)
     else:
         try:
             array = np.array(given)

@@ -1,8 +1,8 @@
 """The operators that graph neural networks are made of, with DGL's meaning, on `nbkit.Graph`.
 
 A call goes through `functional.py` (arguments and broadcasting), `autograd.py` (derivatives) and
-`dispatch.py` to a back end. `backends/native.py` then starts `aggregate` (gspmm, segment_reduce)
-or `edgewise` (gsddmm, edge_softmax) from `ext/csrc/cpu/` or `ext/csrc/gpu/`.
+`dispatch.py` to a back end. `backends/native.py` then starts the kernel `aggregate`, `combine` or
+`softmax`, which are in `ext/csrc/cpu/` and `ext/csrc/gpu/` (the last two in `edgewise.cu`).
 """
 
 from nbkit.errors import needing_the_stack

@@ -1,152 +1,233 @@
-"""The primitives' gradients. Each is written in the same primitives, so it has a gradient too,
-and none holds an edges-by-features tensor that is not itself an input's gradient."""
+"""The primitives' derivatives. Each is written in the same primitives, so it has derivatives too,
+and no gradient holds an edges-by-features tensor that is not itself an input's gradient."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Optional
 
 import torch
 from torch import Tensor
 
 from nbkit.backends.reference import widened
 from nbkit.ops import dispatch
-from nbkit.ops.dispatch import Edges
+from nbkit.ops.dispatch import Edges, handle_of, is_recorded
+from nbkit.ops.transforms import differentiable, is_differentiated, is_transformed
+
+Gradients = tuple[Optional[Tensor], ...]
 
 
 def aggregate(
     edges: Edges, into: str, op: str, reduce: str, x: Tensor, at: str, w: Tensor | None = None
 ) -> Tensor:
-    if not _tracked(x, w):
-        return dispatch.aggregate(edges, into, op, reduce, x, at, w, False)[0]
-    function = _Sum if reduce in ("sum", "mean") else _Extreme
-    out: Tensor = function.apply(edges, into, op, reduce, x, at, w)
+    out: Tensor
+    if is_recorded(edges, x, w):
+        out, _ = torch.ops.nbkit.aggregate(*handle_of(edges), into, op, reduce, x, at, w, False)
+    elif reduce in ("sum", "mean"):
+        out = _sum(x, w, edges, into, op, reduce, at)
+    else:
+        out, _ = _extreme(x, w, edges, into, op, reduce, at, is_differentiated(x, w))
     return out
 
 
 def combine(
     edges: Edges, op: str, a: Tensor, a_at: str, b: Tensor | None = None, b_at: str = "e"
 ) -> Tensor:
+    out: Tensor
     if op == "dot" and a.shape[2] == 1:
         op = "mul"
-    run = _Combine.apply if _tracked(a, b) else dispatch.combine
-    out: Tensor = run(edges, op, a, a_at, b, b_at)
+    if is_recorded(edges, a, b):
+        out = torch.ops.nbkit.combine(*handle_of(edges), op, a, a_at, b, b_at)
+    else:
+        out = _combine(a, b, edges, op, a_at, b_at)
     return out
 
 
 def softmax(edges: Edges, end: str, logits: Tensor) -> Tensor:
-    out: Tensor = (_Softmax.apply if _tracked(logits) else dispatch.softmax)(edges, end, logits)
+    out: Tensor
+    if is_recorded(edges, logits, None):
+        out = torch.ops.nbkit.softmax(*handle_of(edges), end, logits)
+    else:
+        out = _softmax(logits, None, edges, end)
     return out
 
 
-def _tracked(first: Tensor, second: Tensor | None = None) -> bool:
-    wanted = first.requires_grad or (second is not None and second.requires_grad)
-    return wanted and torch.is_grad_enabled()
-
-
-class _Sum(torch.autograd.Function):
+class _Sum:
     @staticmethod
     def forward(
-        ctx: Any, edges: Edges, into: str, op: str, reduce: str, x: Tensor, at: str, w: Any
+        x: Tensor, w: Tensor | None, edges: Edges, into: str, op: str, reduce: str, at: str
     ) -> Tensor:
-        ctx.edges, ctx.into, ctx.op, ctx.reduce, ctx.at = edges, into, op, reduce, at
-        scaled = op in ("mul", "div")
-        ctx.save_for_backward(x if scaled and w.requires_grad else None, w if scaled else None)
         return dispatch.aggregate(edges, into, op, reduce, x, at, w, False)[0]
 
     @staticmethod
-    def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], out: Tensor) -> None:
+        x, w, ctx.edges, ctx.into, ctx.op, ctx.reduce, ctx.at = inputs
+        scaled = ctx.op in ("mul", "div")
+        ctx.save_for_backward(x if scaled and w.requires_grad else None, w if scaled else None)
+
+    @staticmethod
+    def jvp(ctx: Any, x: Tensor, w: Tensor, out: Tensor, dx: Tensor, dw: Tensor) -> Tensor:
+        def run(op: str, x: Tensor, w: Tensor) -> Tensor:
+            return aggregate(ctx.edges, ctx.into, op, ctx.reduce, x, ctx.at, w)
+
+        if ctx.op not in ("mul", "div"):
+            return run(ctx.op, dx, dw)
+        return run(ctx.op, dx, w) + run("mul", x, dw if ctx.op == "mul" else -dw / w / w)
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> Gradients:
         edges, into, op, at = ctx.edges, ctx.into, ctx.op, ctx.at
         x, w = ctx.saved_tensors
         if ctx.reduce == "mean":
             counts = dispatch.degrees(edges, into).clamp(min=1).to(widened(g.dtype))
             g = (g / counts[:, None, None]).to(g.dtype)
         dx = dw = None
-        if ctx.needs_input_grad[4]:
+        if ctx.needs_input_grad[0]:
             scaling = "copy" if w is None else op
             if at != "e":
                 dx = aggregate(edges, at, scaling, "sum", g, into, w)
             else:
-                each = None if w is None else w[:, :, None].expand(-1, -1, g.shape[2])
+                each = None if w is None else w.unsqueeze(2).expand(-1, -1, g.shape[2])
                 dx = combine(edges, scaling, g, into, each)
-        if op != "copy" and ctx.needs_input_grad[6]:
+        if op != "copy" and ctx.needs_input_grad[1]:
             if w is None:
                 total = g.sum(2, keepdim=True)
-                dw = combine(edges, "copy", total if op == "add" else -total, into)[:, :, 0]
+                dw = combine(edges, "copy", total if op == "add" else -total, into).squeeze(2)
             else:
-                dw = combine(edges, "dot", x, at, g, into)[:, :, 0]
+                dw = combine(edges, "dot", x, at, g, into).squeeze(2)
                 dw = dw if op == "mul" else -dw / w / w
-        return None, None, None, None, dx, None, dw
+        return dx, dw, None, None, None, None, None
 
 
-class _Extreme(torch.autograd.Function):
-    """Each result's winning edge takes its whole gradient. x is at "u" or "e"."""
+class _Extreme:
+    """Each result's winning edge takes its whole gradient. x is at "u", or with copy at "e"."""
 
     @staticmethod
     def forward(
-        ctx: Any, edges: Edges, into: str, op: str, reduce: str, x: Tensor, at: str, w: Any
-    ) -> Tensor:
-        out, winners = dispatch.aggregate(edges, into, op, reduce, x, at, w, True)
-        ctx.edges, ctx.op, ctx.at, ctx.sources = edges, op, at, x.shape[0]
-        scaled = op in ("mul", "div")
-        ctx.save_for_backward(x if scaled else None, w if scaled else None, winners)
-        return out
+        x: Tensor,
+        w: Tensor | None,
+        edges: Edges,
+        into: str,
+        op: str,
+        reduce: str,
+        at: str,
+        with_winners: bool,
+    ) -> tuple[Tensor, Tensor | None]:
+        return dispatch.aggregate(edges, into, op, reduce, x, at, w, with_winners)
 
     @staticmethod
-    def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
-        edges, op, dtype = ctx.edges, ctx.op, g.dtype
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], outputs: tuple[Tensor, Tensor]) -> None:
+        x, w, ctx.edges, _, ctx.op, _, ctx.at, _ = inputs
+        ctx.sources, scaled = x.shape[0], ctx.op in ("mul", "div")
+        ctx.set_materialize_grads(False)  # or the winners would be given zeros
+        ctx.save_for_backward(x if scaled else None, w if scaled else None, outputs[1])
+
+    @staticmethod
+    def jvp(
+        ctx: Any, x: Tensor, w: Tensor, _: Tensor, winners: Tensor, dx: Tensor, dw: Tensor
+    ) -> tuple[Tensor, None]:
+        source, edge = _winning_rows(ctx, winners)
+        dx = _picked(torch.zeros_like(x) if dx is None else dx, source, 0)
+        if edge is None:
+            return dx, None
+        dw = _picked(torch.zeros_like(w) if dw is None else dw, edge, 0)
+        if ctx.op in ("add", "sub"):
+            return dx + dw if ctx.op == "add" else dx - dw, None
+        x, w = _picked(x, source, 0), _picked(w, edge, 1)
+        return dx * w + x * dw if ctx.op == "mul" else (dx - x * dw / w) / w, None
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor | None, _: None) -> Gradients:
+        if g is None:
+            return (None,) * 8
         x, w, winners = ctx.saved_tensors
-        (count, heads, width), sources = g.shape, ctx.sources
-        # A result without a winner (-1) sends its gradient to a spare last row, which is dropped.
-        rows = torch.arange(sources, device=g.device) if ctx.at == "e" else edges.key[0].long()
-        source = _with_spare(rows, sources)[winners]
-        by_x = by_w = g.to(widened(dtype))
-        if op != "copy":
-            edge = winners.long().masked_fill_(winners < 0, edges.num_edges)
-            edge = edge.transpose(1, 2).reshape(count * width, heads)
+        op, (source, edge) = ctx.op, _winning_rows(ctx, winners)
+        by_x = by_w = g.to(widened(g.dtype))
         if op == "sub":
             by_w = -by_w
-        elif op in ("mul", "div"):
-            weight = _with_spare(w, 1).gather(0, edge).view(count, width, heads).transpose(1, 2)
-            by_w = by_w * _with_spare(x, 0).gather(0, source)
+        elif op in ("mul", "div") and edge is not None:
+            weight = _picked(w, edge, 1)
+            by_w = by_w * _picked(x, source, 0)
             by_x = by_x * weight if op == "mul" else by_x / weight
             by_w = by_w if op == "mul" else -by_w / weight / weight
         dx = dw = None
-        if ctx.needs_input_grad[4]:
-            dx = by_x.new_zeros(sources + 1, heads, width).scatter_add_(0, source, by_x)
-            dx = dx[:-1].to(dtype)
-        if op != "copy" and ctx.needs_input_grad[6]:
-            terms = by_w.transpose(1, 2).reshape(count * width, heads)
-            dw = by_w.new_zeros(edges.num_edges + 1, heads).scatter_add_(0, edge, terms)
-            dw = dw[:-1].to(dtype)
-        return None, None, None, None, dx, None, dw
+        if ctx.needs_input_grad[0]:
+            dx = _scattered(by_x, source, ctx.sources).to(g.dtype)
+        if edge is not None and ctx.needs_input_grad[1]:
+            dw = _scattered(_by_head(by_w), _by_head(edge), ctx.edges.num_edges).to(g.dtype)
+        return dx, dw, None, None, None, None, None, None
+
+
+def _winning_rows(ctx: Any, winners: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Each result's row of x and of w. Without a winner (-1), it is a spare row past the end."""
+    edges, sources = ctx.edges, ctx.sources
+    edge = None
+    if ctx.op != "copy" or ctx.at == "e":
+        edge = winners.long().masked_fill_(winners < 0, edges.num_edges)
+        if ctx.at == "e":
+            return edge, None
+    return _with_spare(edges.key[0].long(), sources)[winners], edge
+
+
+def _picked(data: Tensor, rows: Tensor, spare: int) -> Tensor:
+    data = _with_spare(data, spare)
+    if data.dim() == 3:
+        return data.gather(0, rows)
+    count, heads, width = rows.shape
+    return data.gather(0, _by_head(rows)).reshape(count, width, heads).transpose(1, 2)
+
+
+def _scattered(values: Tensor, rows: Tensor, count: int) -> Tensor:
+    zeros = values.new_zeros(count + 1, *values.shape[1:])
+    add = zeros.scatter_add if is_transformed() else zeros.scatter_add_  # vmap may batch only rows
+    return add(0, rows, values)[:-1]
+
+
+def _by_head(results: Tensor) -> Tensor:
+    count, heads, width = results.shape
+    return results.transpose(1, 2).reshape(count * width, heads)
 
 
 def _with_spare(rows: Tensor, value: int) -> Tensor:
     return torch.cat([rows, rows.new_full((1, *rows.shape[1:]), value)])
 
 
-class _Combine(torch.autograd.Function):
+class _Combine:
     @staticmethod
-    def forward(ctx: Any, edges: Edges, op: str, a: Tensor, a_at: str, b: Any, b_at: str) -> Tensor:
-        ctx.edges, ctx.op, ctx.a_at, ctx.b_at = edges, op, a_at, b_at
-        scaled = op in ("mul", "div", "dot")
-        ctx.save_for_backward(a if scaled else None, b if scaled else None)
+    def forward(a: Tensor, b: Tensor | None, edges: Edges, op: str, a_at: str, b_at: str) -> Tensor:
         return dispatch.combine(edges, op, a, a_at, b, b_at)
 
     @staticmethod
-    def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], out: Tensor) -> None:
+        a, b, ctx.edges, ctx.op, ctx.a_at, ctx.b_at = inputs
+        scaled = ctx.op in ("mul", "div", "dot")
+        ctx.save_for_backward(a if scaled else None, b if scaled else None)
+
+    @staticmethod
+    def jvp(ctx: Any, a: Tensor, b: Tensor, out: Tensor, da: Tensor, db: Tensor) -> Tensor:
+        def run(op: str, a: Tensor, b: Tensor, a_at: str = ctx.a_at) -> Tensor:
+            return combine(ctx.edges, op, a, a_at, b, ctx.b_at)
+
+        if ctx.op == "div":
+            return run("div", da, b) - run("div", run("mul", out, db, "e"), b, "e")
+        if ctx.op in ("mul", "dot"):
+            return run(ctx.op, da, b) + run(ctx.op, a, db)
+        return run(ctx.op, da, db)
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> Gradients:
         edges, op, a_at, b_at = ctx.edges, ctx.op, ctx.a_at, ctx.b_at
         a, b = ctx.saved_tensors
         da = db = None
-        if ctx.needs_input_grad[2]:
+        if ctx.needs_input_grad[0]:
             da = _pull(edges, g, a_at, b.reciprocal() if op == "div" else b, b_at)
-        if op != "copy" and ctx.needs_input_grad[4]:
+        if op != "copy" and ctx.needs_input_grad[1]:
             db = _pull(edges, g, b_at, a, a_at)
             if op == "sub":
                 db = -db
             elif op == "div":  # a node without edges has no gradient, even where it holds 0
                 db = -db / b.masked_fill((db == 0) & (b == 0), 1).square()
-        return None, None, da, None, db, None
+        return da, db, None, None, None, None
 
 
 def _pull(edges: Edges, g: Tensor, to: str, factor: Tensor | None, at: str) -> Tensor:
@@ -156,22 +237,54 @@ def _pull(edges: Edges, g: Tensor, to: str, factor: Tensor | None, at: str) -> T
     if to == "e":
         return combine(edges, "mul", factor, at, g.expand(-1, -1, factor.shape[2]))
     if g.shape[2] == 1:
-        return aggregate(edges, to, "mul", "sum", factor, at, g[:, :, 0])
-    flat = aggregate(edges, to, "mul", "sum", factor.flatten(1)[:, :, None], at, g.flatten(1))
-    return flat.view(flat.shape[0], *factor.shape[1:])
+        return aggregate(edges, to, "mul", "sum", factor, at, g.squeeze(2))
+    heads = g.shape[1] * g.shape[2]
+    factor, weights = factor.reshape(factor.shape[0], heads, 1), g.reshape(g.shape[0], heads)
+    flat = aggregate(edges, to, "mul", "sum", factor, at, weights)
+    return flat.view(flat.shape[0], *g.shape[1:])
 
 
-class _Softmax(torch.autograd.Function):
+class _Softmax:
     @staticmethod
-    def forward(ctx: Any, edges: Edges, end: str, logits: Tensor) -> Tensor:
-        out = dispatch.softmax(edges, end, logits)
-        ctx.edges, ctx.end = edges, end
+    def forward(logits: Tensor, _: None, edges: Edges, end: str) -> Tensor:
+        return dispatch.softmax(edges, end, logits)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], out: Tensor) -> None:
+        _, _, ctx.edges, ctx.end = inputs
         ctx.save_for_backward(out)
-        return out
 
     @staticmethod
-    def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
-        (out,) = ctx.saved_tensors
-        edges, end, g = ctx.edges, ctx.end, g[:, :, None]
-        expected = aggregate(edges, end, "mul", "sum", g, "e", out)
-        return None, None, out * combine(edges, "sub", g, "e", expected, end)[:, :, 0]
+    def jvp(ctx: Any, logits: Tensor, _: None, out: Tensor, tangent: Tensor, __: None) -> Tensor:
+        return _times_jacobian(ctx, out, tangent)  # it is symmetric
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> Gradients:
+        return _times_jacobian(ctx, ctx.saved_tensors[0], g), None, None, None
+
+
+def _times_jacobian(ctx: Any, out: Tensor, g: Tensor) -> Tensor:
+    edges, end, g = ctx.edges, ctx.end, g.unsqueeze(2)
+    expected = aggregate(edges, end, "mul", "sum", g, "e", out)
+    return out * combine(edges, "sub", g, "e", expected, end).squeeze(2)
+
+
+_sum: Callable[..., Tensor] = differentiable(_Sum)
+_extreme: Callable[..., tuple[Tensor, Tensor]] = differentiable(_Extreme)
+_combine: Callable[..., Tensor] = differentiable(_Combine)
+_softmax: Callable[..., Tensor] = differentiable(_Softmax)
+
+
+def _aggregate_operator(
+    edges: Edges, into: str, op: str, reduce: str, x: Tensor, at: str, w: Tensor, winners: bool
+) -> tuple[Tensor, Tensor]:
+    if reduce in ("sum", "mean"):
+        return _sum(x, w, edges, into, op, reduce, at), x.new_empty(0, dtype=torch.int32)
+    return _extreme(x, w, edges, into, op, reduce, at, winners or is_differentiated(x, w))
+
+
+dispatch.register_derivatives(
+    aggregate=_aggregate_operator,
+    combine=lambda edges, op, a, a_at, b, b_at: _combine(a, b, edges, op, a_at, b_at),
+    softmax=lambda edges, end, logits: _softmax(logits, None, edges, end),
+)

@@ -11,8 +11,7 @@ from torch import Tensor
 from nbkit.backends.contract import REDUCERS
 from nbkit.errors import bad_argument
 from nbkit.graph import Graph
-from nbkit.ops import autograd
-from nbkit.ops.segments import Segments
+from nbkit.ops import autograd, dispatch
 
 _ARITHMETIC = ("add", "sub", "mul", "div", "copy_lhs", "copy_rhs")
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
@@ -20,7 +19,7 @@ _TARGETS = {"u": "source node", "v": "destination node", "e": "edge"}
 
 
 def gspmm(
-    graph: Graph, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None = None
+    graph: Graph, op: str, reduce: str, lhs: Tensor | None = None, rhs: Tensor | None = None
 ) -> Tensor:
     """For each destination node, reduce op(lhs[source], rhs[edge]) over its incoming edges.
 
@@ -43,18 +42,21 @@ def gspmm(
     # The axes along which w varies become the heads, so w is never expanded.
     varying = [axis for axis in range(1, w.dim()) if w.shape[axis] != 1]
     order = [0, *varying, *(axis for axis in range(1, w.dim()) if axis not in varying)]
-    x = x.expand(-1, *shape).permute(order)
+    in_order = order == list(range(len(order)))
+    x = _expanded(x, shape) if in_order else _expanded(x, shape).permute(order)
     heads, width = math.prod(w.shape[1:]), math.prod(x.shape[1 + len(varying) :])
-    flat = x.reshape(graph.num_src, heads, width)
-    out = autograd.aggregate(graph, "v", op, reduce, flat, "u", w.reshape(graph.num_edges, heads))
+    flat, w = _shaped(x, graph.num_src, heads, width), _shaped(w, graph.num_edges, heads)
+    out = autograd.aggregate(graph, "v", op, reduce, flat, "u", w)
     out = out.view(graph.num_dst, *x.shape[1:])
+    if in_order:
+        return out
     return out.permute([order.index(axis) for axis in range(len(order))]).contiguous()
 
 
 def gsddmm(
     graph: Graph,
     op: str,
-    lhs: Tensor | None,
+    lhs: Tensor | None = None,
     rhs: Tensor | None = None,
     lhs_target: str = "u",
     rhs_target: str = "v",
@@ -84,8 +86,8 @@ def gsddmm(
             "Use mul to broadcast along the last axis.",
         )
     heads, width = math.prod(shape[:-1]), math.prod(shape[-1:])
-    a = a.expand(-1, *shape).reshape(a.shape[0], heads, width)
-    b = b.expand(-1, *shape).reshape(b.shape[0], heads, width)
+    a = _shaped(_expanded(a, shape), a.shape[0], heads, width)
+    b = _shaped(_expanded(b, shape), b.shape[0], heads, width)
     out = autograd.combine(graph, op, a, lhs_target, b, rhs_target)
     return out.view(graph.num_edges, *([*shape[:-1], 1] if op == "dot" and shape else shape))
 
@@ -94,7 +96,8 @@ def edge_softmax(graph: Graph, logits: Tensor, norm_by: str = "dst") -> Tensor:
     """The softmax of `logits` over each node's incoming edges, or with "src" its outgoing ones."""
     _expect_one_of("norm_by", norm_by, ("dst", "src"))
     _expect_graph(graph)
-    flat = _one_head(_operand(graph, "logits", logits, "e"))[:, 0]
+    logits = _operand(graph, "logits", logits, "e")
+    flat = _shaped(logits, graph.num_edges, math.prod(logits.shape[1:]))
     return autograd.softmax(graph, "v" if norm_by == "dst" else "u", flat).view(logits.shape)
 
 
@@ -106,23 +109,39 @@ def segment_reduce(lengths: Tensor, values: Tensor, reduce: str = "sum") -> Tens
     _expect_one_of("reduce", reduce, REDUCERS)
     values = _features("values", values)
     integers = isinstance(lengths, Tensor) and lengths.dtype in (torch.int32, torch.int64)
-    if not integers or lengths.dim() != 1 or lengths.device != values.device:
+    if (
+        not integers
+        or lengths.dim() != 1
+        or not (lengths.is_cpu or lengths.device == values.device)
+    ):
         raise bad_argument(
             f"lengths is {_described(lengths)}.",
-            f"Give a vector of int32 or int64 on {values.device}, where the values are.",
+            "Give a vector of int32 or int64 on the CPU, or where the values are.",
         )
-    segments = Segments(lengths, values.shape[0])
+    segments = dispatch.segments(lengths, values.shape[0], values.device)
     extreme = reduce in ("max", "min")
     if extreme and values.shape[0] == 0:
         reduce = "sum"
     out = autograd.aggregate(segments, "v", "copy", reduce, _one_head(values), "e")
     if extreme:
-        out = out.masked_fill((lengths == 0)[:, None, None], 0)
+        out = out.masked_fill((dispatch.degrees(segments, "v") == 0)[:, None, None], 0)
     return out.view(lengths.shape[0], *values.shape[1:])
 
 
+def _shaped(data: Tensor, *shape: int) -> Tensor:
+    """On a small graph, a needless view and its gradient cost as much as a kernel."""
+    return data if data.shape == shape else data.reshape(shape)
+
+
+def _expanded(data: Tensor, shape: list[int]) -> Tensor:
+    return data if list(data.shape[1:]) == shape else data.expand(-1, *shape)
+
+
 def _one_head(data: Tensor) -> Tensor:
-    return data.reshape(data.shape[0], 1, math.prod(data.shape[1:]))
+    if data.dim() == 2:
+        return data.unsqueeze(1)
+    rows, *others = data.shape
+    return data.reshape(rows, 1, math.prod(others))
 
 
 def _broadcast(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, list[int]]:

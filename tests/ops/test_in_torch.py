@@ -1,12 +1,10 @@
 """The operators among torch's own machinery, and what they say to bad input."""
 
-import copy
 import gc
-import pickle
+import re
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten
@@ -14,7 +12,7 @@ from torch.utils._pytree import tree_flatten
 from nbkit import FallbackWarning, Graph, NbkitError, ops
 from nbkit.backends import chooser, reference
 from nbkit.backends.reference import Reference
-from support import need
+from support import ROOT, need
 
 SRC, DST = [0, 1, 2, 2, 2, 0], [1, 1, 0, 1, 1, 3]
 
@@ -138,8 +136,58 @@ def test_after_a_first_run_nothing_reads_a_value_back_as_capture_requires(graph)
     assert not watch.operators & waiting
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-def test_a_cuda_graph_captured_on_another_stream_replays_with_new_values():
+@compiling
+@pytest.mark.skipif(not hasattr(torch.Tag, "cudagraph_unsafe"), reason="it came with torch 2.8")
+def test_inductor_keeps_the_operators_out_of_its_cuda_graphs(graph):
+    from functorch.compile import make_boxed_func
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._inductor.utils import is_cudagraph_unsafe_fx_node
+
+    verdicts = {}
+
+    def inspect(module, _):
+        ours = [node for node in module.graph.nodes if str(node.target).startswith("nbkit")]
+        verdicts.update({node.target: is_cudagraph_unsafe_fx_node(node) for node in ours})
+        return make_boxed_func(module)
+
+    layer = torch.compile(attention, fullgraph=True, backend=aot_autograd(fw_compiler=inspect))
+    layer(graph, randn(3, 2, 5), randn(4, 2, 5), torch.tensor([1, 0, 3])).sum().backward()
+    assert list(verdicts.values()) == [True] * 4
+
+
+def test_reduce_overhead_mode_on_a_gpu(gpu):
+    need_real_gpu()
+    graph, lengths = Graph(SRC, DST, 3, 4, device=gpu), torch.tensor([1, 0, 3], device=gpu)
+    compiled = torch.compile(attention, mode="reduce-overhead")
+    for step in range(4):  # warm up, record, replay
+        inputs = [(randn(n, 2, 8).detach() + step).to(gpu).requires_grad_() for n in (3, 4)]
+        torch.testing.assert_close(
+            with_gradients(lambda *a: compiled(graph, *a, lengths), *inputs),
+            with_gradients(lambda *a: attention(graph, *a, lengths), *inputs),
+        )
+
+
+def need_real_gpu():
+    if getattr(torch.cuda, "is_mock", False):
+        pytest.skip("a mock device cannot capture CUDA graphs")
+
+
+def test_under_a_default_device_everything_follows_it(gpu):
+    lengths, inputs = torch.tensor([1, 0, 3]), (randn(3, 2, 4), randn(4, 2, 4))
+    expected = with_gradients(
+        lambda *a: attention(Graph(SRC, DST, 3, 4, device="cpu"), *a, lengths), *inputs
+    )
+    inputs = [each.detach().to(gpu).requires_grad_() for each in inputs]
+    with gpu:
+        graph = Graph(SRC, DST, 3, 4)
+        for each in (lengths, lengths.to(gpu)):
+            got = with_gradients(lambda *a, each=each: attention(graph, *a, each), *inputs)
+            torch.testing.assert_close(got, expected, check_device=False)
+        assert Graph(lengths, lengths).device.type == "cpu"
+
+
+def test_a_cuda_graph_captured_on_another_stream_replays_with_new_values(gpu):
+    need_real_gpu()
     graph, lengths = Graph(SRC, DST, 3, 4, device="cuda"), torch.tensor([1, 0, 3], device="cuda")
     x, y = (randn(n, 2, 8).detach().cuda().requires_grad_() for n in (3, 4))
 
@@ -165,6 +213,18 @@ def test_changed_lengths_are_read_again():
     assert ops.segment_reduce(lengths, values).tolist() == [2, 1]
 
 
+def test_lengths_on_a_gpu_are_read_again_after_a_write_through_data(gpu):
+    lengths, values = torch.tensor([1, 2], device=gpu), torch.ones(3, device=gpu)
+    assert ops.segment_reduce(lengths, values).tolist() == [1, 2]
+    lengths.data.copy_(lengths.flip(0))
+    assert ops.segment_reduce(lengths, values).tolist() == [2, 1]
+
+
+def test_an_unused_operand_may_be_left_out(graph):
+    assert ops.gspmm(graph, "copy_rhs", "sum", rhs=W).tolist() == [1, 4, 0, 1]
+    assert ops.gsddmm(graph, "copy_rhs", rhs=torch.arange(4.0)).tolist() == DST
+
+
 def test_without_a_compiler_the_operators_still_answer_and_say_so(monkeypatch):
     monkeypatch.setattr(chooser, "_chosen", {})
     monkeypatch.setenv("CXX", "no-such-compiler")
@@ -173,25 +233,15 @@ def test_without_a_compiler_the_operators_still_answer_and_say_so(monkeypatch):
     assert out.tolist() == [1, 4, 0, 1]
 
 
-@pytest.mark.filterwarnings("ignore:Sparse")
-def test_each_source_gives_the_graph_that_multiplies_as_its_matrix_does():
-    matrix = sp.random(5, 7, 0.4, "csr", random_state=0)
-    dense, x = torch.from_numpy(matrix.toarray()), randn(5, 3, dtype=torch.float64)
-    sparse = [dense.to_sparse(), dense.to_sparse_csr(), dense.to_sparse_csc()]
-    made = [(Graph.from_torch(each), each.values()) for each in sparse]
-    for each in (matrix, matrix.tocsc(), matrix.tocoo()):
-        made.append((Graph.from_scipy(each), torch.from_numpy(each.data)))
-    for graph, weights in made:
-        torch.testing.assert_close(ops.gspmm(graph, "mul", "sum", x, weights), dense.T @ x)
-
-
-def test_a_graph_is_not_changed_through_its_arguments_or_its_edges():
-    src = torch.tensor(SRC, dtype=torch.int32)
-    graph = Graph(src, np.array(DST, np.uint8))
-    src[0] = graph.edges()[0][1] = 10**6
-    for each in (graph, copy.deepcopy(graph), pickle.loads(pickle.dumps(graph))):
-        assert [ends.tolist() for ends in each.edges()] == [SRC, DST]
-        assert repr(each) == "Graph(num_src=4, num_dst=4, num_edges=6, device='cpu')"
+def test_the_manuals_gcn_layer_is_the_papers():
+    need("c++")
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/operators.md").read_text(), re.S):
+        exec(code, names)
+    adjacency = torch.eye(3).index_put(tuple(names["edge_index"]), torch.tensor(1.0))
+    norm = adjacency.sum(0).rsqrt().diag()
+    expected = norm @ adjacency @ norm @ names["conv"].lin(names["features"])
+    torch.testing.assert_close(names["hidden"], expected)
 
 
 X, W = torch.ones(3, 4), torch.ones(6)

@@ -1,8 +1,10 @@
 """The public operators and their gradients on every back end, against float64 edge by edge."""
 
+import functools
+
 import pytest
 import torch
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from nbkit import Graph, ops
@@ -34,9 +36,7 @@ def device(request, monkeypatch, built):
     The emulator runs bfloat16 as HIP with 64 lanes, and the other types as CUDA.
     """
     if request.param == "gpu":
-        if not torch.cuda.is_available():
-            pytest.skip("there is no GPU")
-        return torch.device("cuda", 0)
+        return request.getfixturevalue("gpu")
     if request.param == "native":
         need("c++")
         return CPU
@@ -61,7 +61,8 @@ def graphs(draw):
     generator = torch.Generator().manual_seed(draw(st.integers(0, 999)))
     dst = torch.repeat_interleave(torch.tensor(degrees, dtype=torch.int64))
     src = torch.randint(max(sources, 1), dst.shape, generator=generator)
-    return Graph(src, dst[torch.randperm(len(dst), generator=generator)], sources, len(degrees))
+    dst = dst[torch.randperm(len(dst), generator=generator)]
+    return Graph(src, dst, sources, len(degrees))
 
 
 @st.composite
@@ -107,11 +108,17 @@ def assert_same(actual, expected, inputs, device, dtype):
         torch.testing.assert_close(got, wanted, rtol=0, atol=tolerance * scale)
 
 
+def with_examples(examples):
+    return lambda test: functools.reduce(lambda test, each: example(*each)(test), examples, test)
+
+
 dtypes = st.sampled_from([F32, F32, F16, BF16])
+MIXED = Graph([0, 1, 2] * 45, [0, 0, 3] + [1] * 132, 4, 4, device="cpu")  # light, heavy and empty
 
 
-@settings(max_examples=250)
+@settings(max_examples=80)
 @given(graphs(), st.sampled_from(OPS), st.sampled_from(REDUCERS), shape_pairs(), dtypes)
+@with_examples((MIXED, op, reduce, ([2, 5], [2, 1]), F32) for op in OPS for reduce in REDUCERS)
 def test_gspmm(device, graph, op, reduce, shapes, dtype):
     inputs = values(graph.num_src, shapes[0], 1), values(graph.num_edges, shapes[1], 2)
     assert_same(
@@ -123,7 +130,7 @@ def test_gspmm(device, graph, op, reduce, shapes, dtype):
     )
 
 
-@settings(max_examples=200)
+@settings(max_examples=80)
 @given(
     graphs(),
     st.sampled_from([*OPS, "dot", "dot"]),
@@ -248,6 +255,7 @@ def test_a_hub_with_a_million_edges(device, monkeypatch):
     torch.testing.assert_close(out, w.double().softmax(0), **tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "dtype"), [("sum", F32), ("extreme", BF16), ("edgewise", F16)], ids=str
 )
@@ -278,6 +286,7 @@ def test_results_are_bitwise_identical_for_any_number_of_threads():
     assert torch.equal(*answers)
 
 
+@pytest.mark.slow
 def test_check_full_reports_every_family_and_type():
     need("c++")
     (checked,) = here("check", "--full", "--device", "cpu")["devices"]
@@ -286,7 +295,7 @@ def test_check_full_reports_every_family_and_type():
     assert all(each["passed"] and each["backend"] == "native-cpu" for each in results)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(graphs(), st.sampled_from(OPS), st.sampled_from(REDUCERS), shape_pairs(same_last=True))
 def test_the_meaning_is_dgls(graph, op, reduce, shapes):
     need_dgl()

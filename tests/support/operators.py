@@ -58,7 +58,7 @@ def edge_softmax(graph, logits, norm_by="dst"):
 
 
 def segment_reduce(lengths, values, reduce):
-    parts = values.split(lengths.tolist()) if len(lengths) else []
+    parts = values.split([int(n) for n in lengths]) if len(lengths) else []
     return stacked([reduced(part, reduce, 0) for part in parts], values)
 
 

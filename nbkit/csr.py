@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix, spmatrix
 from torch import Tensor
 
 MOST_NODES = 2**31 - 1  # node numbers are 32-bit; edge offsets are 64-bit
 HEAVY_DEGREE = 128  # on a GPU, a row with more edges than this gets a whole block
+WINDOW = 256  # rows
+USUAL_ROW_BYTES = 256  # 64 floats
 
 
 class Csr:
     """Row r holds edges offsets[r] .. offsets[r + 1]. Never modify one."""
 
-    def __init__(self, matrix: Any, device: torch.device | str = "cpu", order: Any = None) -> None:
+    def __init__(
+        self,
+        matrix: spmatrix,
+        device: torch.device | str = "cpu",
+        order: NDArray[np.int64] | None = None,
+    ) -> None:
         """Copy a scipy sparse matrix. Repeated entries are added up, and columns rise in a row.
 
         With `order`, node order[i] of a square matrix becomes node i. A row's edges then keep
-        their sequence, so sums keep their bits, but the columns no longer rise.
+        their sequence, so sums are bitwise the same, but the columns no longer rise.
         """
         if max(matrix.shape) > MOST_NODES:
             raise ValueError(f"a graph has at most {MOST_NODES:,} nodes, not {max(matrix.shape):,}")
@@ -39,6 +47,10 @@ class Csr:
         self.weights = torch.from_numpy(csr.data.astype(np.float32, copy=False)).to(device)
         self.device = self.offsets.device
 
+    def to_scipy(self) -> csr_matrix:
+        arrays = (array.cpu().numpy() for array in (self.weights, self.columns, self.offsets))
+        return csr_matrix(tuple(arrays), (self.rows, self.cols))
+
     @property
     def degrees(self) -> Tensor:
         return self.offsets.diff()
@@ -48,7 +60,22 @@ class Csr:
         return schedule_of(self.degrees)
 
 
+def cache_bytes(device: torch.device) -> int:
+    """The size of the cache that gathered rows are reused from: a GPU's L2, or a CPU core's."""
+    if device.type != "cuda":
+        return 2**21
+    return int(getattr(torch.cuda.get_device_properties(device), "L2_cache_size", 2**22))
+
+
 def schedule_of(degrees: Tensor) -> tuple[Tensor, int]:
-    """The rows by falling degree, and how many of them are heavy."""
-    falling, rows = degrees.sort(descending=True, stable=True)
-    return rows.int(), int((falling > HEAVY_DEGREE).sum())
+    """The order in which a GPU takes the rows, and how many at its head are heavy.
+
+    Rows of like degree go together, so that the lanes of a warp finish together. Where the table
+    outgrows the cache, light rows are sorted only within windows: rows that lie together then run
+    together, and share their neighbours in the cache.
+    """
+    heavy, keys = degrees > HEAVY_DEGREE, -degrees
+    if len(degrees) * USUAL_ROW_BYTES > cache_bytes(degrees.device):
+        windows = torch.arange(len(degrees), device=degrees.device) // WINDOW
+        keys = torch.where(heavy, keys, windows * (HEAVY_DEGREE + 1) + keys)
+    return keys.argsort(stable=True).int(), int(heavy.sum())

@@ -60,6 +60,21 @@ TopProductsArgs = structure(
     ("panels items users best", c_void_p),
     ("count num_items width k", c_int64),
 )
+SoftmaxLossArgs = structure(
+    "SoftmaxLossArgs",
+    ("output pairs bias losses gradients scratch", c_void_p),
+    ("scratch_pitch threads count width group begin end", c_int64),
+    ("temperature own_bias", c_double),
+)
+SumSlotsArgs = structure(
+    "SumSlotsArgs", ("values rows order out", c_void_p), ("count width", c_int64)
+)
+TopSparseProductsArgs = structure(
+    "TopSparseProductsArgs",
+    ("left right seen", Csr),
+    ("users scale best sums scratch", c_void_p),
+    ("scratch_pitch threads count num_items k positive_only", c_int64),
+)
 AggregateArgs = structure(
     "AggregateArgs",
     ("rows", Rows),

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from nbkit.backends.contract import OPS, Backend
-from nbkit.backends.operands import Adam, Batch, Masks, Population
+from nbkit.backends.operands import Adam, Batch, Contrast, Masks, Population
 from nbkit.backends.reference import Reference
 from nbkit.csr import HEAVY_DEGREE, Csr
 from nbkit.graph import Graph
@@ -99,6 +99,34 @@ def bpr(backend: Backend, inputs: Inputs, heads: int, width: int) -> Answers:
     yield "bpr_gradient", gradient
 
 
+def sampled_softmax(backend: Backend, inputs: Inputs, heads: int, width: int) -> Answers:
+    rng, count = inputs.rng, 90
+    pairs, keys = inputs.integers(rng.integers(40, size=(count, 2))), backend.prefers_float_keys
+    (batch,) = Batch.split(pairs, count, 40, float_keys=keys)
+    table = inputs.floats(rng.normal(size=(40, width)))
+    contrast = Contrast(inputs.floats(-rng.random(count)), -2, 0.25, 70, slice(0, count))
+    losses, gradients = table.new_empty(count), table.new_empty(count, 2, width)
+    backend.softmax_loss(table, batch, contrast, losses, gradients)
+    yield "softmax_loss", losses
+    backend.sum_slots(gradients.view(-1, width) * count, batch, table)
+    yield "the softmax loss's gradient", table
+
+
+def sparse_ranking(backend: Backend, inputs: Inputs, heads: int, width: int) -> Answers:
+    left, right = (
+        Csr(
+            sp.csr_matrix(inputs.rng.integers(-1, 3, size) * (inputs.rng.random(size) < 0.2)),
+            inputs.device,
+        )
+        for size in ((USERS, width), (width, ITEMS))
+    )
+    best, scores = backend.top_sparse_products(
+        left, right, inputs.matrix, inputs.integers([0, 2, 3]), 20
+    )
+    yield "top_sparse_products", best
+    yield "the scores of top_sparse_products", scores
+
+
 def sums(backend: Backend, inputs: Inputs, heads: int, width: int) -> Answers:
     return _reductions(backend, inputs, heads, width, ("sum", "mean"), OPS[:-1], VALUES)
 
@@ -162,7 +190,7 @@ _SHAPES = [(1, width) for width in (1, 7, 32, 37, 64, 128, 132)]
 _SHAPES += [(2, 12), (4, 16), (3, 5), (9, 1), (20, 1)]
 
 SUITES = {
-    "training": Suite([ranking, spmm, bpr], _WIDTHS),
+    "training": Suite([ranking, sparse_ranking, spmm, bpr, sampled_softmax], _WIDTHS),
     "sum": Suite([sums], _SHAPES),
     "extreme": Suite([extremes], _SHAPES),
     "edgewise": Suite([softmax, dots, elementwise], _SHAPES),

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from nbkit.backends.operands import NO_MASKS, Adam, Batch, Masks, Population
+from nbkit.backends.operands import NO_MASKS, Adam, Batch, Contrast, Masks, Population
 from nbkit.csr import Csr
 from nbkit.graph import Graph, Rows
 
@@ -75,9 +75,9 @@ class Backend(ABC):
         margin = scale * <user, negative - positive>, with the rows of `output`
         squares = the sum of squares of the triple's three rows of `table`
         """
-        width = self._expect_batch(output, batch)
+        width = self._expect_batch(output, batch, 3)
         self._expect("table", table, (batch.nodes, width))
-        self._expect("margin", margin, (batch.triples.shape[0],))
+        self._expect("margin", margin, (batch.samples.shape[0],))
         self._expect("squares", squares, margin.shape)
         self._bpr_loss(output, table, batch, scale, margin, squares)
 
@@ -88,11 +88,36 @@ class Backend(ABC):
 
         That is scale * sum(sigmoid(margin) * d<user, negative - positive>). Other rows stay.
         """
-        width = self._expect_batch(output, batch)
-        self._expect("margin", margin, (batch.triples.shape[0],))
+        width = self._expect_batch(output, batch, 3)
+        self._expect("margin", margin, (batch.samples.shape[0],))
         self._expect("out", out, (batch.nodes, width))
         _expect_apart("out", out, "output", output)
         self._bpr_gradient(output, batch, margin, scale, out)
+
+    def softmax_loss(
+        self, output: Tensor, batch: Batch, contrast: Contrast, losses: Tensor, gradients: Tensor
+    ) -> None:
+        """Each user must pick their item out of their group's. For pairs i and j of one group,
+
+        logit[i, j] = cosine(user i, item j) / temperature + bias[j] (+ own_bias if i == j)
+        losses[i] = -log softmax(logit[i])[i]
+
+        and `gradients` are those of the batch's mean loss by each pair's two rows of `output`.
+        """
+        width, count = self._expect_batch(output, batch, 2), len(batch.samples)
+        self._expect("the bias", contrast.bias, (count,))
+        self._expect("losses", losses, (count,))
+        self._expect("gradients", gradients, (count, 2, width))
+        if contrast.group < 1 or not 0 <= contrast.pairs.start <= contrast.pairs.stop <= count:
+            raise ValueError(f"cannot take groups of {contrast.group} from {contrast.pairs}")
+        self._softmax_loss(output, batch, contrast, losses, gradients)
+
+    def sum_slots(self, values: Tensor, batch: Batch, out: Tensor) -> None:
+        """Set each of the batch's rows of `out` to the sum of its slots' values, in their order."""
+        width = self._expect_batch(out, batch, batch.samples.shape[1])
+        self._expect("values", values, (batch.samples.numel(), width))
+        _expect_apart("out", out, "values", values)
+        self._sum_slots(values, batch, out)
 
     def sample(self, population: Population, seed: int, first: int, count: int) -> Tensor:
         """Triples first .. first + count - 1 of the seed's sequence, the same on any back end.
@@ -126,6 +151,29 @@ class Backend(ABC):
         if len(users) == 0 or seen.cols == 0:
             return torch.full((len(users), k), -1, dtype=torch.int32, device=self.device)
         return self._top_products(left, right, seen, users, k)
+
+    def top_sparse_products(
+        self,
+        left: Csr,
+        right: Csr,
+        seen: Csr,
+        users: Tensor,
+        k: int,
+        scale: Tensor | None = None,
+        positive_only: bool = False,
+    ) -> tuple[Tensor, Tensor]:
+        """`top_k` of (left @ right)[users] * scale, and the unscaled scores of those columns.
+
+        Sums are float32, in the order of left's rows, and `scale` is float64. No dense row of
+        scores is made. It runs on the host, so choose the CPU's back end for it.
+        """
+        if (left.rows, left.cols, right.cols) != (seen.rows, right.rows, seen.cols):
+            raise ValueError("left @ right must have the shape of the seen items")
+        for factor in (left, right):
+            self._expect_here("a factor", factor.device)
+        self._expect("scale", scale, (seen.cols,), torch.float64)
+        self._expect_ranking(seen, users, k)
+        return self._top_sparse_products(left, right, seen, users, k, scale, positive_only)
 
     def aggregate(
         self,
@@ -219,17 +267,30 @@ class Backend(ABC):
     @abstractmethod
     def _top_k(self, scores: Tensor, seen: Csr, users: Tensor, k: int) -> Tensor: ...
 
+    @abstractmethod
     def _top_products(
         self, left: Tensor, right: Tensor, seen: Csr, users: Tensor, k: int
-    ) -> Tensor:
-        rows = block_rows(seen.cols, self.device)
-        scores = right.new_empty(min(rows, len(users)), seen.cols)
-        return torch.cat(
-            [
-                self._top_k(torch.mm(left[who], right.T, out=scores[: len(who)]), seen, who, k)
-                for who in users.split(rows)
-            ]
-        )
+    ) -> Tensor: ...
+
+    @abstractmethod
+    def _top_sparse_products(
+        self,
+        left: Csr,
+        right: Csr,
+        seen: Csr,
+        users: Tensor,
+        k: int,
+        scale: Tensor | None,
+        positive_only: bool,
+    ) -> tuple[Tensor, Tensor]: ...
+
+    @abstractmethod
+    def _softmax_loss(
+        self, output: Tensor, batch: Batch, contrast: Contrast, losses: Tensor, gradients: Tensor
+    ) -> None: ...
+
+    @abstractmethod
+    def _sum_slots(self, values: Tensor, batch: Batch, out: Tensor) -> None: ...
 
     # These three get contiguous tensors, at least one edge, and a result that is not empty.
 
@@ -304,8 +365,8 @@ class Backend(ABC):
         if bool(((users < 0) | (users >= seen.rows)).any()):
             raise ValueError(f"users must be 0 to {seen.rows - 1}")
 
-    def _expect_batch(self, output: Tensor, batch: Batch) -> int:
-        self._expect_here("the batch", batch.triples.device)
+    def _expect_batch(self, output: Tensor, batch: Batch, columns: int) -> int:
+        self._expect("the batch", batch.samples, (None, columns), torch.int32)
         return self._expect_matrix("output", output, batch.nodes)
 
 

@@ -9,16 +9,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nbkit.backends import abi
-from nbkit.backends.contract import OPS, REDUCERS, Backend
+from nbkit.backends.contract import OPS, REDUCERS
 from nbkit.backends.library import Library
-from nbkit.backends.operands import Adam, Batch, Masks, Population
+from nbkit.backends.operands import Adam, Batch, Contrast, Masks, Population
+from nbkit.backends.reference import Reference
 from nbkit.csr import Csr
 from nbkit.graph import Graph, Rows
 
 PANEL = 64  # users, as in csrc/cpu/top_k.cpp
 
 
-class Native(Backend):
+class Native(Reference):
+    """What a GPU's library lacks is dense products, which torch runs well, or the host's work."""
+
     def __init__(self, library: Library, dtype: torch.dtype = torch.float32) -> None:
         super().__init__(library.device, dtype)
         self.library, self.name = library, library.name
@@ -61,7 +64,7 @@ class Native(Backend):
         args = abi.BprLossArgs(
             output=p(output),
             table=p(table),
-            triples=p(batch.triples),
+            triples=p(batch.samples),
             margin=p(margin),
             squares=p(squares),
             count=margin.shape[0],
@@ -76,7 +79,7 @@ class Native(Backend):
         p = self.library.address
         args = abi.BprGradientArgs(
             output=p(output),
-            triples=p(batch.triples),
+            triples=p(batch.samples),
             order=p(batch.order),
             margin=p(margin),
             gradient=p(out),
@@ -85,6 +88,50 @@ class Native(Backend):
             scale=scale,
         )
         self.library.call("nb_bpr_gradient", args)
+
+    def _softmax_loss(
+        self, output: Tensor, batch: Batch, contrast: Contrast, losses: Tensor, gradients: Tensor
+    ) -> None:
+        if not self.library.is_for_cpu:
+            return super()._softmax_loss(output, batch, contrast, losses, gradients)
+        p, width = self.library.address, output.shape[1]
+        # At least what SoftmaxGroup takes: four matrices of the group's rows, and two strips.
+        rows, pitch = (
+            -(-size // 16) * 16 + 16 for size in (min(contrast.group, len(losses)), width)
+        )
+        scratch = output.new_empty(torch.get_num_threads(), 4 * rows * pitch + 64 * (rows + pitch))
+        args = abi.SoftmaxLossArgs(
+            output=p(output),
+            pairs=p(batch.samples),
+            bias=p(contrast.bias),
+            losses=p(losses),
+            gradients=p(gradients),
+            scratch=p(scratch),
+            scratch_pitch=scratch.shape[1],
+            threads=len(scratch),
+            count=len(losses),
+            width=width,
+            group=contrast.group,
+            begin=contrast.pairs.start,
+            end=contrast.pairs.stop,
+            temperature=contrast.temperature,
+            own_bias=contrast.own_bias,
+        )
+        self.library.call("nb_softmax_loss", args)
+
+    def _sum_slots(self, values: Tensor, batch: Batch, out: Tensor) -> None:
+        if not self.library.is_for_cpu:
+            return super()._sum_slots(values, batch, out)
+        p = self.library.address
+        args = abi.SumSlotsArgs(
+            values=p(values),
+            rows=p(batch.samples),
+            order=p(batch.order),
+            out=p(out),
+            count=len(values),
+            width=out.shape[1],
+        )
+        self.library.call("nb_sum_slots", args)
 
     def _sample(self, population: Population, seed: int, first: int, count: int) -> Tensor:
         p, seen, users = self.library.address, population.seen, population.users
@@ -141,6 +188,41 @@ class Native(Backend):
         )
         self.library.call("nb_top_products", args)
         return best.int()
+
+    def _top_sparse_products(
+        self,
+        left: Csr,
+        right: Csr,
+        seen: Csr,
+        users: Tensor,
+        k: int,
+        scale: Tensor | None,
+        positive_only: bool,
+    ) -> tuple[Tensor, Tensor]:
+        if not self.library.is_for_cpu:
+            return super()._top_sparse_products(left, right, seen, users, k, scale, positive_only)
+        p, best = self.library.address, users.new_empty(len(users), k)
+        sums = torch.empty_like(best, dtype=torch.float32)
+        pitch = (25 * seen.cols // 64 + 2) * 64  # a candidate, a sum, a column and a mark for each
+        scratch = users.new_zeros((torch.get_num_threads(), pitch), dtype=torch.uint8)
+        args = abi.TopSparseProductsArgs(
+            left=self._csr(left),
+            right=self._csr(right),
+            seen=self._csr(seen),
+            users=p(users),
+            scale=p(scale),
+            best=p(best),
+            sums=p(sums),
+            scratch=p(scratch),
+            scratch_pitch=pitch,
+            threads=len(scratch),
+            count=len(users),
+            num_items=seen.cols,
+            k=k,
+            positive_only=positive_only,
+        )
+        self.library.call("nb_top_sparse_products", args)
+        return best, sums
 
     def _aggregate(
         self,

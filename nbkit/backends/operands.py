@@ -47,34 +47,44 @@ class Adam:
 
 @dataclass(frozen=True)
 class Batch:
-    """(user, positive, negative) rows of a table of `nodes` rows. Made by `split`."""
+    """(user, positive, negative) or (user, item) rows of a table of `nodes`. Made by `split`."""
 
-    triples: Tensor  # [count, 3]
-    order: Tensor  # the stable argsort of the flattened triples
+    samples: Tensor  # [count, 3] or [count, 2]; each entry is a slot
+    order: Tensor  # the stable argsort of the flattened samples
     nodes: int
 
     @classmethod
     def split(
-        cls, triples: Tensor, size: int, nodes: int, trusted: bool = False, float_keys: bool = False
+        cls, samples: Tensor, size: int, nodes: int, trusted: bool = False, float_keys: bool = False
     ) -> list[Batch]:
-        """Cut `triples` into batches, sorting all of them in one call.
+        """Cut `samples` into batches, sorting all of them in one call.
 
-        Checking the range waits for the device, so the sampler's own triples come as `trusted`.
+        Checking the range waits for the device, so the sampler's own samples come as `trusted`.
         `float_keys` is for a device that sorts floats much faster than integers.
         """
-        if triples.dtype != torch.int32 or triples.dim() != 2 or triples.shape[1] != 3:
-            raise ValueError("triples must be an int32 tensor of shape [count, 3]")
+        if samples.dtype != torch.int32 or samples.dim() != 2 or samples.shape[1] not in (2, 3):
+            raise ValueError("samples must be an int32 tensor of shape [count, 3] or [count, 2]")
         if not 0 < 3 * size <= MOST_NODES:
-            raise ValueError(f"a batch holds 1 to {MOST_NODES // 3:,} triples, not {size:,}")
-        if not trusted and bool(((triples < 0) | (triples >= nodes)).any()):
-            raise ValueError(f"triples must name rows 0 to {nodes - 1}")
-        triples = triples.contiguous()
-        keys = triples.view(-1)
+            raise ValueError(f"a batch holds 1 to {MOST_NODES // 3:,} samples, not {size:,}")
+        if not trusted and bool(((samples < 0) | (samples >= nodes)).any()):
+            raise ValueError(f"samples must name rows 0 to {nodes - 1}")
+        samples = samples.contiguous()
+        keys = samples.view(-1)
         if float_keys and nodes <= 2**24:
             keys = keys.float()
-        groups = in_rows_of(keys, 3 * size)
+        groups = in_rows_of(keys, samples.shape[1] * size)
         orders = [order for group in groups for order in group.argsort(dim=1, stable=True).int()]
-        return [cls(part, order, nodes) for part, order in zip(triples.split(size), orders)]
+        return [cls(part, order, nodes) for part, order in zip(samples.split(size), orders)]
+
+
+class Contrast(NamedTuple):
+    """How the sampled softmax loss compares a batch's pairs."""
+
+    bias: Tensor  # added to every logit of each pair's item
+    own_bias: float  # added to the logit of a user's own item as well
+    temperature: float
+    group: int  # pairs that are each other's negatives; the last group may be short
+    pairs: slice  # of the batch: those to compute, from the start of a group
 
 
 class Population:

@@ -12,8 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nbkit.backends.contract import Backend
-from nbkit.backends.operands import BETAS, EPS, Adam, Batch, Masks, Population
+from nbkit.backends import sampled_softmax, sparse_products
+from nbkit.backends.contract import Backend, block_rows
+from nbkit.backends.operands import BETAS, EPS, Adam, Batch, Contrast, Masks, Population
 from nbkit.backends.splitmix import draw, key_of
 from nbkit.csr import Csr
 from nbkit.graph import Graph, Rows
@@ -21,6 +22,8 @@ from nbkit.graph import Graph, Rows
 _RANKED_AT_ONCE = 2**21  # scores; each needs several 64-bit temporaries
 _LOW = 2**32 - 1
 VALUES_AT_ONCE = 2**20
+ON_AN_ACCELERATOR = 16  # times as many of both, since there each slice costs launches
+MOST_BAGS = 2**17  # in one embedding_bag: an NPU's cores keep their offsets on the chip
 NO_WINNER = 2**31 - 1  # above every edge id
 
 APPLY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -82,27 +85,37 @@ class Reference(Backend):
         margin: Tensor,
         squares: Tensor,
     ) -> None:
-        user, positive, negative = output[batch.triples].unbind(1)
+        user, positive, negative = output[batch.samples].unbind(1)
         margin[:] = scale * (user * (negative - positive)).sum(1)
-        squares[:] = table[batch.triples].square().sum((1, 2))
+        squares[:] = table[batch.samples].square().sum((1, 2))
 
     def _bpr_gradient(
         self, output: Tensor, batch: Batch, margin: Tensor, scale: float, out: Tensor
     ) -> None:
-        user, positive, negative = output[batch.triples].unbind(1)
+        user, positive, negative = output[batch.samples].unbind(1)
         gradients = torch.stack([negative - positive, -user, user], 1)
         gradients = (gradients * (scale * margin.sigmoid())[:, None, None]).flatten(0, 1)
-        self._set_sums(out, batch, gradients)
+        self._sum_slots(gradients, batch, out)
 
-    def _set_sums(self, out: Tensor, batch: Batch, gradients: Tensor) -> None:
-        """Each of the batch's rows becomes the sum of the `gradients` of its slots."""
-        rows = batch.triples.flatten().long()
-        out.index_fill_(0, rows, 0.0)
-        # Each of these two adds in a fixed order on one kind of device only.
-        if out.is_cuda:
-            out.index_put_((rows,), gradients, accumulate=True)
-        else:
-            out.index_add_(0, rows, gradients)
+    def _softmax_loss(
+        self, output: Tensor, batch: Batch, contrast: Contrast, losses: Tensor, gradients: Tensor
+    ) -> None:
+        sampled_softmax.softmax_loss(output, batch, contrast, losses, gradients)
+
+    def _sum_slots(self, values: Tensor, batch: Batch, out: Tensor) -> None:
+        """index_add_ adds in no fixed order on an accelerator, and counting the rows would wait
+        for it. So each sorted slot gets a bag: a row's last holds all its slots, the others none.
+        """
+        rows = batch.samples.view(-1).index_select(0, batch.order)
+        targets = rows.long()
+        out.index_put_((targets,), out.new_zeros(()))
+        for order, part, into in zip(
+            *(each.split(MOST_BAGS) for each in (batch.order, rows, targets))
+        ):
+            starts = torch.searchsorted(part, part, out_int32=True)
+            lasts = torch.searchsorted(part, part, out_int32=True, right=True) - 1
+            sums = F.embedding_bag(order, values, starts, mode="sum").index_select(0, lasts)
+            out.index_put_((into,), sums.add_(out.index_select(0, part)))  # repeats are equal
 
     def _sample(self, population: Population, seed: int, first: int, count: int) -> Tensor:
         seen = population.seen
@@ -122,7 +135,7 @@ class Reference(Backend):
 
     def _top_k(self, scores: Tensor, seen: Csr, users: Tensor, k: int) -> Tensor:
         best = torch.full((len(users), k), -1, dtype=torch.int32, device=self.device)
-        size = max(1, _RANKED_AT_ONCE // seen.cols)
+        size = max(1, _at_once(_RANKED_AT_ONCE, scores) // seen.cols)
         columns = torch.arange(seen.cols, device=self.device)
         for part, who, into in zip(scores.split(size), users.long().split(size), best.split(size)):
             # torch.topk breaks ties as it likes, so score and column are ranked as one integer.
@@ -134,6 +147,32 @@ class Reference(Backend):
             top = keys.topk(min(k, seen.cols))
             into[:, : seen.cols] = top.indices.masked_fill(top.values == never, -1)
         return best
+
+    def _top_products(
+        self, left: Tensor, right: Tensor, seen: Csr, users: Tensor, k: int
+    ) -> Tensor:
+        rows = block_rows(seen.cols, self.device)
+        scores = right.new_empty(min(rows, len(users)), seen.cols)
+        return torch.cat(
+            [
+                self._top_k(torch.mm(left[who], right.T, out=scores[: len(who)]), seen, who, k)
+                for who in users.split(rows)
+            ]
+        )
+
+    def _top_sparse_products(
+        self,
+        left: Csr,
+        right: Csr,
+        seen: Csr,
+        users: Tensor,
+        k: int,
+        scale: Tensor | None,
+        positive_only: bool,
+    ) -> tuple[Tensor, Tensor]:
+        return sparse_products.top_sparse_products(
+            left, right, seen, users, k, scale, positive_only
+        )
 
     def _aggregate(
         self,
@@ -194,7 +233,7 @@ def widened(dtype: torch.dtype) -> torch.dtype:
 
 
 def slices(edges: int, features: Tensor) -> Iterator[slice]:
-    size = max(VALUES_AT_ONCE // (features.shape[1] * features.shape[2]), 1)
+    size = max(_at_once(VALUES_AT_ONCE, features) // (features.shape[1] * features.shape[2]), 1)
     return (slice(start, start + size) for start in range(0, edges, size))
 
 
@@ -212,6 +251,10 @@ def messages(
 def _gather(data: Tensor, index: Tensor | None, part: slice) -> Tensor:
     picked = data[part] if index is None else data.index_select(0, index[part])
     return picked.to(widened(data.dtype))
+
+
+def _at_once(on_the_cpu: int, data: Tensor) -> int:
+    return on_the_cpu if data.device.type == "cpu" else on_the_cpu * ON_AN_ACCELERATOR
 
 
 def _where(mask: Tensor | None, live: Tensor, other: Tensor | float) -> Tensor:

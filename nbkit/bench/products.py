@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from nbkit.backends.contract import Backend
-from nbkit.backends.locality import by_community
+from nbkit.backends.locality import arranged
 from nbkit.bench.peers import Peers, csr_peer, csr_product, csr_tensor
 from nbkit.bench.timing import Timing, time_functions
-from nbkit.csr import Csr
 from nbkit.recsys.data.dataset import Dataset
+from nbkit.recsys.train.config import Settings
 
 TURN_SECONDS = 0.05
 
@@ -24,9 +23,8 @@ def time_products(
 ) -> Iterator[tuple[int, list[Timing]]]:
     """nbkit has the nodes in the trainer's order, and the peer has them as they were given."""
     device, adjacency, peer = backend.device, data.adjacency(), csr_peer(backend.device)
-    order = by_community(adjacency, len(data.users)) if device.type == "cpu" else None
-    graph = Csr(adjacency, device, order)
-    rows = torch.from_numpy(np.arange(data.nodes) if order is None else order).to(device)
+    graph, order = arranged(adjacency, len(data.users), Settings.recdim, device)
+    rows = torch.from_numpy(order).to(device)
     matrices = peers.working({peer: partial(csr_tensor, adjacency, device)})
 
     def ours(x: Tensor, out: Tensor) -> Tensor:

@@ -12,7 +12,10 @@ DTYPES = ("float32", "float16", "bfloat16")
 
 # The files to compile for each family of kernels, in each folder of csrc/.
 FAMILIES = {
-    "training": {"cpu": ["bpr.cpp", "spmm.cpp", "top_k.cpp"], "gpu": ["training.cu"]},
+    "training": {
+        "cpu": ["bpr.cpp", "spmm.cpp", "top_k.cpp", "sampled_softmax.cpp", "sparse_products.cpp"],
+        "gpu": ["training.cu"],
+    },
     "sum": {"cpu": ["aggregate.cpp"], "gpu": ["aggregate.cu"]},
     "extreme": {"cpu": ["aggregate.cpp"], "gpu": ["aggregate.cu"]},
     "edgewise": {"cpu": ["combine.cpp", "softmax.cpp"], "gpu": ["edgewise.cu"]},

@@ -119,9 +119,9 @@ def test_batches_are_cut_in_order_with_a_short_last_one():
 
     batches = Batch.split(triples, 3, 9)
 
-    assert torch.equal(torch.cat([batch.triples for batch in batches]), triples)
+    assert torch.equal(torch.cat([batch.samples for batch in batches]), triples)
     for batch in batches:
-        assert batch.order.tolist() == np.argsort(batch.triples.numpy(), None, "stable").tolist()
+        assert batch.order.tolist() == np.argsort(batch.samples.numpy(), None, "stable").tolist()
 
 
 @pytest.mark.parametrize("row", [-1, 9])

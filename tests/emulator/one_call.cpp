@@ -46,5 +46,8 @@ int main(int, char** argv) {
   call("nb_sample", new SampleArgs, nb_sample);
   call("nb_top_k", new TopKArgs, nb_top_k);
   call("nb_top_products", new TopProductsArgs, nb_top_products);
+  call("nb_softmax_loss", new SoftmaxLossArgs, nb_softmax_loss);
+  call("nb_sum_slots", new SumSlotsArgs, nb_sum_slots);
+  call("nb_top_sparse_products", new TopSparseProductsArgs, nb_top_sparse_products);
 #endif
 }

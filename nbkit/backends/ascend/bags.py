@@ -19,10 +19,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from nbkit.backends.reference import MOST_BAGS
 from nbkit.csr import Csr
 from nbkit.graph import Rows
 
-MOST_BAGS = 2**17
 MOST_SLOTS = 2**24  # float32 holds every position in a block exactly
 LONGEST_BAG = 1024
 

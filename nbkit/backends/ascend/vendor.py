@@ -12,11 +12,10 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from nbkit.backends.ascend import bags
-from nbkit.backends.operands import Batch, Population
+from nbkit.backends.operands import Population
 from nbkit.backends.reference import APPLY, Reference, entries
 from nbkit.csr import Csr
 from nbkit.errors import Finding, fall_back
@@ -35,24 +34,6 @@ class TorchNpu(Reference):
 
     def _product(self, graph: Csr, x: Tensor) -> Tensor:
         return bags.product(graph, x, graph.columns, graph.weights)
-
-    def _set_sums(self, out: Tensor, batch: Batch, gradients: Tensor) -> None:
-        """index_fill_ reads every index back to the host, and index_add_ adds in no fixed order.
-
-        So each sorted slot gets a bag. The last slot of a row holds all of that row's slots, and
-        the others none; that way the number of rows need not be read back either.
-        """
-        size = bags.MOST_BAGS
-        rows = batch.triples.view(-1).index_select(0, batch.order)
-        targets = rows.long()
-        out.index_put_((targets,), out.new_zeros(()))
-        for order, part, into in zip(
-            batch.order.split(size), rows.split(size), targets.split(size)
-        ):
-            starts = torch.searchsorted(part, part, out_int32=True)
-            lasts = torch.searchsorted(part, part, out_int32=True, right=True) - 1
-            sums = F.embedding_bag(order, gradients, starts, mode="sum").index_select(0, lasts)
-            out.index_put_((into,), sums.add_(out.index_select(0, part)))  # repeats are equal
 
     def _sample(self, population: Population, seed: int, first: int, count: int) -> Tensor:
         if self._samples_rightly:

@@ -18,7 +18,7 @@ struct Csr {
   const int64_t* offsets;  // [rows + 1]
   const int32_t* columns;  // fewer than 2^31 a row; in a `seen` graph they rise
   const float* weights;
-  const int32_t* schedule;  // GPU only: the rows in order of falling degree
+  const int32_t* schedule;  // GPU only: the order in which to take the rows (csr.py)
   int64_t rows;
   int64_t heavy_rows;  // GPU only: so many at the head of the schedule get a block each
 };
@@ -114,6 +114,59 @@ struct TopProductsArgs {
   int64_t k;
 };
 
+// The rest are on the CPU only. One with `threads` runs on so many, each with `scratch_pitch`
+// elements of `scratch`; backends/native.py says how many it needs.
+
+// Pairs begin .. end - 1 of a batch of `count` are cut into groups. For pairs i and j of a group,
+//   logit[i, j] = cosine(user i, item j) / temperature + bias[j] + (i == j ? own_bias : 0)
+//   losses[i] = -log softmax(logit[i])[i]
+// and `gradients` are those of sum(losses) / count by each pair's two rows of `output`.
+struct SoftmaxLossArgs {
+  const float* output;
+  const int32_t* pairs;  // [count, 2]
+  const float* bias;
+  float* losses;
+  float* gradients;  // [count, 2, width]
+  float* scratch;
+  int64_t scratch_pitch;
+  int64_t threads;
+  int64_t count;
+  int64_t width;
+  int64_t group;
+  int64_t begin;
+  int64_t end;
+  double temperature;
+  double own_bias;
+};
+
+// out[r] = sum(values[s] for the slots s with rows[s] == r). Other rows are left as they are.
+struct SumSlotsArgs {
+  const float* values;
+  const int32_t* rows;
+  const int32_t* order;  // the stable argsort of `rows`
+  float* out;
+  int64_t count;
+  int64_t width;
+};
+
+// As TopKArgs, for scores[i, j] = double((left right)[users[i], j]) * scale[j].
+struct TopSparseProductsArgs {
+  Csr left;
+  Csr right;
+  Csr seen;
+  const int32_t* users;
+  const double* scale;  // may be null
+  int32_t* best;
+  float* sums;    // [count, k]: the unscaled scores of `best`, or 0
+  char* scratch;  // zeros
+  int64_t scratch_pitch;
+  int64_t threads;
+  int64_t count;
+  int64_t num_items;
+  int64_t k;
+  int64_t positive_only;
+};
+
 // Each returns 0, or a status for nb_error. None allocates device memory or synchronises.
 extern "C" {
 int nb_spmm(const SpmmArgs* args, const Place* place);
@@ -122,5 +175,8 @@ int nb_bpr_gradient(const BprGradientArgs* args, const Place* place);
 int nb_sample(const SampleArgs* args, const Place* place);
 int nb_top_k(const TopKArgs* args, const Place* place);
 int nb_top_products(const TopProductsArgs* args, const Place* place);
+int nb_softmax_loss(const SoftmaxLossArgs* args, const Place* place);
+int nb_sum_slots(const SumSlotsArgs* args, const Place* place);
+int nb_top_sparse_products(const TopSparseProductsArgs* args, const Place* place);
 const char* nb_error(int status);
 }

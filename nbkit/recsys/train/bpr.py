@@ -46,9 +46,9 @@ class BprTrainer(Trainer):
         return zip(batches, margin.split(size), squares.split(size)), losses
 
     def _step(self, batch: Batch, margin: Tensor, squares: Tensor) -> None:
-        count = batch.triples.shape[0]
+        count = batch.samples.shape[0]
         scale = (self.settings.layer + 1) ** -2  # both sides of a score are means, kept as sums
-        output = self._forward(Masks(out=self._count_uses(batch.triples.view(-1))))
+        output = self._forward(Masks(out=self._count_uses(batch.samples.view(-1))))
         self.backend.bpr_loss(output, self._table, batch, scale, margin, squares)
         self.ranks.all_reduce(margin)
         self.backend.bpr_gradient(output, batch, margin, scale / count, self._gradient)

@@ -15,17 +15,15 @@ pushed as often as it is pulled. Nothing in a step makes the host wait for the d
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from nbkit.backends.contract import Backend
-from nbkit.backends.operands import Masks, Population, in_rows_of
+from nbkit.backends.operands import Batch, Contrast, Masks, Population
 from nbkit.csr import Csr
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.process_group import ALONE, Ranks
@@ -33,15 +31,10 @@ from nbkit.recsys.train.config import Settings
 from nbkit.recsys.train.shuffle import shuffled
 from nbkit.recsys.train.trainer import Batches, Trainer
 
-LOGITS_ON_CPU, LOGITS_ON_ACCELERATOR = 2**18, 2**26  # held at once
 COMMON = 1e-3  # an item drawn more often than this counts for little more as a negative
-RAREST = 1e-37  # a chance that float32 has lost must not make the loss infinite
-SHORTEST = 1e-12  # F.normalize's floor under a vector's length
 
 
 class SoftmaxTrainer(Trainer):
-    _spare_rows = 1  # the bin
-
     def __init__(
         self, data: Dataset, settings: Settings, backend: Backend, ranks: Ranks = ALONE
     ) -> None:
@@ -66,79 +59,31 @@ class SoftmaxTrainer(Trainer):
         return torch.stack([users, seen.rows + seen.columns.index_select(0, edges)], 1)
 
     def _batches(self, samples: Tensor) -> Batches:
-        """A batch's slots are its users and then its items. The slots of a node make one bag.
+        size, float_keys = self.settings.batch, self.backend.prefers_float_keys
+        batches = Batch.split(samples, size, len(self._table), trusted=True, float_keys=float_keys)
+        biases = self._bias.index_select(0, samples[:, 1]).split(size)
+        losses = self._table.new_zeros(len(batches))
+        return zip(batches, biases, losses), lambda: self.ranks.all_reduce(losses.clone())
 
-        Atomic adds would change the bits from run to run, and counting the nodes would wait for
-        the device. So there is a bag for every slot, and the empty ones go to the bin.
-        """
-        steps: list[tuple[Tensor, ...]] = []
-        for group in in_rows_of(samples.reshape(-1), 2 * self.settings.batch):
-            rows = group.unflatten(1, (-1, 2)).mT.flatten(1)
-            nodes, order = rows.sort(dim=1, stable=True)
-            last = F.pad(nodes[:, 1:] != nodes[:, :-1], (0, 1), value=True)
-            slots = torch.arange(rows.shape[1], device=rows.device)
-            starts = (last.roll(1, 1) * slots).cummax(1).values
-            targets = torch.where(last, nodes, len(self._table)).long()
-            steps += zip(rows, order, starts, targets)
-        losses = self._table.new_zeros(len(steps))
-        batches = ((*step, loss) for step, loss in zip(steps, losses))
-        return batches, lambda: self.ranks.all_reduce(losses.clone())
-
-    def _step(
-        self, rows: Tensor, order: Tensor, starts: Tensor, targets: Tensor, loss: Tensor
-    ) -> None:
-        count = len(rows) // 2
-        output = self._forward(Masks(out=self._count_uses(rows)))
-        units = self.ranks.gather_columns(output.index_select(0, rows), self.settings.recdim)
-        inverse = torch.linalg.vector_norm(units, dim=1).clamp_min_(SHORTEST).reciprocal_()
-        units *= inverse[:, None]
-        grads = self._contrast(units, self._bias.index_select(0, rows[count:]), loss)
-        grads = self.ranks.all_reduce(grads)[:, self._columns].contiguous()
-        scales = inverse.div_(self.settings.temperature * count).index_select(0, order)
-        sums = F.embedding_bag(order, grads, starts, mode="sum", per_sample_weights=scales)
-        self._padded_gradient.index_copy_(0, targets, sums)
+    def _step(self, batch: Batch, bias: Tensor, loss: Tensor) -> None:
+        """Each rank takes whole groups, so it needs every column of their rows."""
+        settings, ranks, count, rows = self.settings, self.ranks, len(bias), batch.samples.view(-1)
+        output, slots = self._forward(Masks(out=self._count_uses(rows))), batch
+        losses, gradients = torch.zeros_like(bias), bias.new_empty(count, 2, settings.recdim)
+        if ranks.size > 1:
+            output = ranks.gather_columns(output.index_select(0, rows), settings.recdim)
+            places = torch.arange(len(rows), dtype=torch.int32, device=rows.device)
+            slots = Batch(places.view(count, 2), places, len(rows))
+            gradients.zero_()
+        group = settings.negatives
+        groups = ranks.shard(-(-count // group))
+        mine = slice(min(groups.start * group, count), min(groups.stop * group, count))
+        contrast = Contrast(bias, self._own_bias, settings.temperature, group, mine)
+        self.backend.softmax_loss(output, slots, contrast, losses, gradients)
+        torch.div(losses.sum(), count, out=loss)
+        gradients = ranks.all_reduce(gradients).view(len(rows), -1)[:, self._columns]
+        self.backend.sum_slots(gradients.contiguous(), batch, self._gradient)
         self._backward_and_step(count)
-
-    def _contrast(self, units: Tensor, bias: Tensor, loss: Tensor) -> Tensor:
-        """For this rank's share of the groups: set `loss`, and return the slots' gradients.
-
-        They are along the unit sphere, and lack the factor 1 / (temperature * pairs).
-        """
-        count, heat = len(bias), 1 / self.settings.temperature
-        grads = torch.empty_like(units) if self.ranks.size == 1 else torch.zeros_like(units)
-        right = torch.ones_like(bias)  # the chance that each user gives their own item
-        for pairs, size in self._groups(count):
-            users, items = units.view(2, count, -1)[:, pairs].unflatten(1, (-1, size))
-            user_grads, item_grads = grads.view(2, count, -1)[:, pairs].unflatten(1, (-1, size))
-            logits = units.new_empty(len(users), size, size)
-            torch.baddbmm(bias[pairs].view(-1, 1, size), users, items.mT, alpha=heat, out=logits)
-            logits.diagonal(0, 1, 2).add_(self._own_bias)
-            chances = logits.softmax(2)
-            own = chances.diagonal(0, 1, 2)
-            right[pairs].view(-1, size).copy_(own)
-            own.sub_(1)
-            _along_sphere(torch.bmm(chances, items, out=user_grads), users)
-            _along_sphere(torch.bmm(chances.mT, users, out=item_grads), items)
-        torch.div(right.clamp_min_(RAREST).log_().sum(), -count, out=loss)
-        return grads
-
-    def _groups(self, count: int) -> Iterator[tuple[slice, int]]:
-        """This rank's pairs, as runs of groups of one size. A batch's last group may be short."""
-        size = self.settings.negatives
-        most = LOGITS_ON_CPU if self.backend.device.type == "cpu" else LOGITS_ON_ACCELERATOR
-        at_once = max(most // size**2, 1) * size
-        mine = self.ranks.shard(-(-count // size))
-        start, stop = mine.start * size, min(mine.stop * size, count)
-        whole = stop // size * size
-        for at in range(start, whole, at_once):
-            yield slice(at, min(at + at_once, whole)), size
-        if start <= whole < stop:
-            yield slice(whole, stop), stop - whole
-
-
-def _along_sphere(grads: Tensor, units: Tensor) -> None:
-    """Take from each row of `grads` the part that would only stretch its unit vector."""
-    grads.addcmul_(units, (grads * units).sum(-1, keepdim=True), value=-1)
 
 
 def _chances(train: csr_matrix, sampling: str) -> NDArray[np.float64]:

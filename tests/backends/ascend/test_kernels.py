@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from nbkit import FallbackWarning, Graph, NbkitError, ops
 from nbkit.backends import cases, chooser
+from nbkit.backends import reference as reference_module
 from nbkit.backends.ascend import autotuner, bags, checks, vendor
 from nbkit.backends.ascend.autotuner import Autotuner
 from nbkit.backends.ascend.launcher import Sizes
@@ -68,6 +69,7 @@ class Path:
             self._card.cores, self._card.reversed = count, other_way
         else:
             self._patch(bags, "MOST_BAGS", count)
+            self._patch(reference_module, "MOST_BAGS", count)
             self._patch(bags, "LONGEST_BAG", 3 if other_way else 1024)
             self._patch(vendor, "VALUES_AT_ONCE", 100 * count**2)
 

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import nbkit
 from nbkit import Dataset, LightGCN, NbkitError
-from nbkit.recsys.train import softmax
+from nbkit.backends import sampled_softmax
 from nbkit.recsys.train.config import Settings, settings_for
 from nbkit.recsys.train.losses import trainer_for
 from nbkit.recsys.train.shuffle import shuffled
@@ -81,11 +81,14 @@ def test_twenty_steps_match_autograd_and_adam(request, back_end, small, changes)
 
 
 @given(batch=st.integers(8, 500), negatives=st.integers(2, 40), at_once=st.integers(1, 2000))
-def test_any_batch_is_cut_into_the_right_groups(native, small, batch, negatives, at_once):
+@pytest.mark.parametrize("back_end", ["reference", "native"])
+def test_any_batch_is_cut_into_the_right_groups(
+    request, back_end, small, batch, negatives, at_once
+):
     settings = dataclasses.replace(SOFTMAX, batch=batch, negatives=negatives, recdim=8, layer=1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(softmax, "LOGITS_ON_CPU", at_once)
-        assert update_error(small, settings, native, 2) < 1e-3
+        patch.setattr(sampled_softmax, "LOGITS_ON_CPU", at_once)
+        assert update_error(small, settings, request.getfixturevalue(back_end), 2) < 1e-3
 
 
 def test_the_coldest_temperature_stays_finite(native, small):
@@ -96,9 +99,9 @@ def test_the_coldest_temperature_stays_finite(native, small):
     assert trainer.table().isfinite().all()
 
 
-def test_no_step_makes_the_host_wait(native, small):
+def test_no_step_makes_the_host_wait(reference, small):
     waits = ("_local_scalar", "nonzero", "unique", "masked_select", "bincount", "repeat_interleave")
-    trainer, called = trainer_for(small, SOFTMAX, native), set()
+    trainer, called = trainer_for(small, SOFTMAX, reference), set()
 
     class Recorder(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
@@ -112,10 +115,10 @@ def test_no_step_makes_the_host_wait(native, small):
     assert not [name for name in called if any(word in name for word in waits)]
 
 
-def test_no_step_waits_for_a_real_card(card, demo):
-    trainer = trainer_for(demo, settings_for("fast", {}, demo.train.nnz), card)
+def test_no_step_waits_for_a_gpu(on_gpu, small):
+    trainer = trainer_for(small, settings_for("fast", {}, small.train.nnz), on_gpu)
     trainer.epoch()
-    pairs = trainer._sample(demo.train.nnz)
+    pairs = trainer._sample(small.train.nnz)
     torch.cuda.set_sync_debug_mode("error")
     try:
         losses = trainer.run(pairs)

@@ -14,18 +14,6 @@ constexpr int64_t kBuffer = 2048;
 
 using Vector = Floats<kLanes>;
 
-// e^x for x <= 0, to about one unit in the last place; NaN stays NaN. With x = n ln 2 + r,
-// it is 2^n times the Taylor series of e^r.
-NB_INLINE Vector exponential(Vector x) {
-  const Vector shifted = x * 1.44269504f + 0x1.8p23f, n = shifted - 0x1.8p23f;
-  const Vector r = x - n * 0.693359375f + n * 2.12194440e-4f;
-  Vector series = spread<kLanes>(1.0f / 5040);
-  for (const float term : {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f})
-    series = series * r + term;
-  const Vector power = (Vector)(((Words<kLanes>)shifted + 127) << 23);
-  return x < -87.0f ? Vector{} : series * power;
-}
-
 struct Piece {
   const SoftmaxArgs& a;
   int64_t head, final;

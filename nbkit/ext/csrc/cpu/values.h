@@ -8,9 +8,6 @@
 #include "../operators.h"
 #include "simd.h"
 
-// A loop over a few vectors, unrolled so that each stays in a register.
-#define NB_EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); i++)
-
 namespace nb {
 
 // Below this many values, waking the other threads costs more than it saves.

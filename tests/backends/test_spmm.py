@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nbkit import csr
 from nbkit.backends.operands import Adam, Masks
 from nbkit.csr import HEAVY_DEGREE, Csr
 from support.libraries import CPU
@@ -172,3 +173,18 @@ def test_a_graph_with_an_index_out_of_range_is_refused(columns, offsets):
     matrix.indices[:], matrix.indptr[:] = columns, offsets
     with pytest.raises(ValueError, match=r"ind(ex|ices|ptr)"):
         Csr(matrix)
+
+
+@pytest.mark.parametrize("cache", [0, 2**30])
+def test_a_schedule_takes_heavy_rows_first_and_keeps_windows_together(monkeypatch, cache):
+    monkeypatch.setattr(csr, "cache_bytes", lambda device: cache)
+    degrees = np.random.default_rng(0).integers(HEAVY_DEGREE + 9, size=1000).tolist()
+
+    def place(row):
+        is_light = degrees[row] <= HEAVY_DEGREE
+        return is_light, row // csr.WINDOW if is_light and not cache else 0, -degrees[row]
+
+    order, heavy = csr.schedule_of(torch.tensor(degrees))
+
+    assert order.tolist() == sorted(range(1000), key=place)
+    assert heavy == sum(degree > HEAVY_DEGREE for degree in degrees)

@@ -21,9 +21,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nbkit.backends.contract import Backend
-from nbkit.backends.locality import by_community
+from nbkit.backends.locality import arranged
 from nbkit.backends.operands import NO_MASKS, Adam, Masks
-from nbkit.csr import Csr
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.process_group import ALONE, Ranks
 from nbkit.recsys.train.config import Settings
@@ -31,7 +30,6 @@ from nbkit.recsys.train.initialization import random_blocks, row_blocks
 
 TABLES = 6  # of [nodes, recdim] floats, which is nearly all of the memory
 SAMPLED_AT_ONCE = 2**20  # bounds the memory of an epoch on a large graph
-CACHED_FLOATS = 2**19  # a table this small stays in a CPU's cache in any order
 
 # The arguments of each step, and a function for the steps' losses once they have been taken.
 Batches = tuple[Iterable[tuple[Any, ...]], Callable[[], Tensor]]
@@ -45,7 +43,6 @@ class Trainer(ABC):
     not the result.
     """
 
-    _spare_rows = 0  # after the gradient's, for a loss to write what it discards
     _unread: tuple[Callable[[], Tensor], int] | None  # the batches' losses, and how many are done
 
     def __init__(
@@ -56,20 +53,15 @@ class Trainer(ABC):
         width = self._columns.stop - self._columns.start
         # With no layers this is matrix factorisation: one pass over a graph with no edges.
         adjacency = data.adjacency() if settings.layer else sp.csr_matrix((data.nodes, data.nodes))
-        order = np.arange(data.nodes)
-        if device.type == "cpu" and settings.layer and data.nodes * width > CACHED_FLOATS:
-            order = by_community(adjacency, len(data.users))
+        self._graph, order = arranged(adjacency, len(data.users), width, device)
         self.pairs = int(data.train.nnz)
         self.steps = self.drawn = 0
-        self._graph = Csr(adjacency, device, order)
         self._row_of = torch.from_numpy(np.argsort(order)).to(device, torch.int32)
         self._passes = max(settings.layer, 1)
-        self._table, self._mean, self._variance, *self._buffers = (
+        self._table, self._mean, self._variance, self._gradient, *self._buffers = (
             torch.zeros(data.nodes, width, dtype=torch.float32, device=device)
-            for _ in range(3 + min(self._passes, 2))
+            for _ in range(4 + min(self._passes, 2))
         )
-        self._padded_gradient = self._table.new_zeros(data.nodes + self._spare_rows, width)
-        self._gradient = self._padded_gradient[: data.nodes]
         self._blocks = row_blocks(data.nodes, settings.recdim)
         self._uses = torch.zeros(data.nodes, dtype=torch.int32, device=device)
         self._one = torch.ones(1, dtype=torch.int32, device=device)

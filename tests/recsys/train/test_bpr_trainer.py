@@ -6,6 +6,7 @@ import torch
 
 import nbkit
 from nbkit import NbkitError
+from nbkit.backends import locality
 from nbkit.backends.locality import by_community
 from nbkit.recsys.lightgcn import TorchLightGCN
 from nbkit.recsys.train import trainer as trainer_module
@@ -93,7 +94,7 @@ def test_a_seed_is_bitwise_reproducible_with_any_number_of_threads(request, back
 
 def test_the_order_of_the_nodes_changes_no_bit(demo, native, monkeypatch):
     plain = BprTrainer(demo, Settings(), native)
-    monkeypatch.setattr(trainer_module, "CACHED_FLOATS", 0)
+    monkeypatch.setattr(locality, "cache_bytes", lambda _: 0)
     ordered = BprTrainer(demo, Settings(), native)
 
     assert not torch.equal(plain._row_of, ordered._row_of)

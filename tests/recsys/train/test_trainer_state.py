@@ -8,6 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nbkit.backends import locality
 from nbkit.recsys.train import initialization
 from nbkit.recsys.train import trainer as trainer_module
 from nbkit.recsys.train.config import LOSSES, SAMPLINGS, Settings
@@ -39,7 +40,7 @@ def test_a_run_resumes_bitwise_identically(demo, native, loss, sampling, stop, r
         while True:
             losses.append(broken.epoch(after_step))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trainer_module, "CACHED_FLOATS", 0 if reordered else 2**30)
+        patch.setattr(locality, "cache_bytes", lambda _: 0 if reordered else 2**30)
         patch.setattr(trainer_module, "SAMPLED_AT_ONCE", 2 * 4096)
         patch.setattr(initialization, "MOVED_AT_ONCE", 1000)
         resumed = trainer_for(demo, chosen, native)

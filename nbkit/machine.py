@@ -151,11 +151,6 @@ class DeviceChoice:
     kind: str
     index: Optional[int] = None
 
-    @classmethod
-    def parse(cls, text: str) -> DeviceChoice:  # the old spelling of survey.parse_device
-        kind, _, index = text.strip().lower().partition(":")
-        return cls(kind, int(index) if index else None)
-
     def __str__(self) -> str:
         return self.kind if self.index is None else f"{self.kind}:{self.index}"
 

@@ -11,11 +11,10 @@ from nbkit.display.report import plural
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
 from nbkit.machine import Device, DeviceChoice, Machine, Target, Toolkit
-from nbkit.vendors import VENDORS, ascend, device_kinds, pci
+from nbkit.vendors import VENDORS, device_kinds, pci
 from nbkit.vendors.tools import UNREADABLE
 from nbkit.vendors.vendor import Vendor
 
-CANN_NEEDS = ascend.VENDOR.needs  # the old place
 NOTEBOOK_STACK = (
     *("numpy", "scipy", "matplotlib", "pandas", "pillow", "requests", "tornado", "pyzmq"),
     *("ipython", "ipykernel", "ipywidgets", "traitlets", "jupyter-client", "jupyter-core"),
@@ -111,10 +110,6 @@ class Selection:
     passed_over: Finding | None = None  # why `auto` came to the CPU though there may be a device
 
     @property
-    def cards(self) -> tuple[Device, ...]:  # the old spelling of `devices`
-        return self.devices
-
-    @property
     def vendor(self) -> Vendor:
         return VENDORS[self.kind]
 
@@ -131,14 +126,9 @@ class Selection:
 
 
 def select(
-    machine: Machine,
-    choice: DeviceChoice,
-    device_needed: bool = True,
-    arch: str | None = None,
-    card_needed: bool = True,  # the old spelling of `device_needed`
+    machine: Machine, choice: DeviceChoice, device_needed: bool = True, arch: str | None = None
 ) -> Selection:
     """What `choice` comes to here. Without `device_needed` it may be a device that is elsewhere."""
-    device_needed = device_needed and card_needed
     if arch:
         kind = _kind_with(arch, choice.kind, machine)
     else:

@@ -70,10 +70,6 @@ class Vendor:
     errors: tuple[KnownError, ...] = ()
 
     @property
-    def card(self) -> str:  # the old spelling of `name`
-        return self.name
-
-    @property
     def package(self) -> str:
         """The distribution through which torch reaches the device."""
         return canonicalize_name(self.plugin or "torch")

@@ -112,6 +112,11 @@ def test_an_error_is_known_by_its_kind(code, text):
     assert finding.evidence["error"] in re.sub(r"\x1b.*?m", "", text)
 
 
+def test_the_evidence_is_the_message_and_not_the_source_that_raised_it():
+    text = '  raise RuntimeError("Ninja is required")\nRuntimeError: Ninja is required'
+    assert explain(text, machine()).evidence["error"] == "RuntimeError: Ninja is required"
+
+
 def test_every_kind_has_an_example():
     assert set(known_errors()) == {recognise(text)[0] for _, text in ERRORS}
 

@@ -221,6 +221,3 @@ def gcu(**facts):
 
 def radeon(*archs, programs=(), **facts):
     return machine(programs={"rocminfo": rocminfo("ROCk", *archs), **dict(programs)}, **facts)
-
-
-RecordedHost, pretend_dtk, pretend_rocminfo = SimulatedHost, mock_dtk, mock_rocminfo  # old names

@@ -29,8 +29,12 @@ def recognise(text: str) -> tuple[KnownError, dict[str, str]] | None:
     lines = unicodedata.normalize("NFKC", re.sub(r"\x1b\[[0-9;]*m", "", text)).splitlines()
     text = "\n".join(line[:1000] for line in lines)
     for known in known_errors():
-        if found := re.search(known.pattern, text):
-            line = lines[text.count("\n", 0, found.end() - 1)].strip()[:300]
+        matches = [
+            (lines[text.count("\n", 0, found.end() - 1)].strip()[:300], found)
+            for found in re.finditer(known.pattern, text)
+        ]
+        if matches:  # a traceback has the message twice: in the source, and as it was raised
+            line, found = min(matches, key=lambda match: match[0].startswith("raise "))
             facts = {"error": line, **found.groupdict()}
             return known, {name: without_secrets(fact) for name, fact in facts.items() if fact}
     return None

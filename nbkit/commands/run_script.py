@@ -7,15 +7,22 @@ import os
 import sys
 
 from nbkit.commands.options import Result
-from nbkit.dgl_bridge import children, importing
+from nbkit.dgl_bridge import children, importing, notices
 from nbkit.display.console import Console
 from nbkit.display.report import Report
 from nbkit.errors import error
 from nbkit.host import Host
+from nbkit.survey import parse_device
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-m", action="store_true", help="SCRIPT names a module, as in python -m")
+    parser.add_argument(
+        "--device",
+        type=parse_device,
+        help='the device that stands for the script\'s "cuda", such as npu, cuda:1 or cpu '
+        "(default: the NPU or GCU, if the machine has one)",
+    )
     parser.add_argument(
         "words", nargs=argparse.PARSER, metavar="SCRIPT", help="the script, then its own arguments"
     )
@@ -29,7 +36,9 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         raise error("bad-option", f"There is no script {script}.", remedy)
     importing.expect_known()
     argv = [sys.executable, "-m" if options.m else "--", script, *arguments]
-    env = {**children.variables(), "NBKIT_DGL": "1"}
+    env = {**children.variables(), "NBKIT_DGL": "1", notices.ANNOUNCED: ""}
+    if options.device:
+        env[children.DEVICE] = str(options.device)
     if options.in_shell and not options.json:  # the script gets our pid, signals and exit status
         os.execve(sys.executable, argv, {**os.environ, **env})
     status = Host().stream(argv, lambda line: console.say(line.rstrip("\n")), env).status or 0

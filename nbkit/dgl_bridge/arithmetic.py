@@ -13,11 +13,12 @@ from typing import Any
 import dgl
 import torch
 from dgl import backend
+from dgl.backend.pytorch import sparse as dgl_autograd
 from torch import Tensor
 
 from nbkit import ops
 from nbkit.dgl_bridge.patches import PATCHES
-from nbkit.dgl_bridge.routing import is_ours
+from nbkit.dgl_bridge.routing import is_ours, is_transformed
 from nbkit.dgl_bridge.structure import graph_of, node_types, relation, union_of
 from nbkit.errors import ArgumentError, bad_argument
 from nbkit.ops.functional import autocast_dtype
@@ -125,10 +126,30 @@ def _edge_softmax(
 @PATCHES.around(dgl.ops, "segment_reduce")
 @as_in_dgl
 def _segment_reduce(original: Any, seglen: Tensor, value: Tensor, reducer: str = "sum") -> Any:
-    if value.is_cpu and value.dtype is not torch.float16:
+    if value.is_cpu and value.dtype is not torch.float16 and not is_transformed():
         return original(seglen, value, reducer)
     out = ops.segment_reduce(seglen.to(value.device), value, reducer)
     return backend.replace_inf_with_zero(out) if reducer in ("max", "min") else out
+
+
+# Two of DGL's gradients come from kernels that autograd cannot see through, so the second
+# derivative would silently lack a term. Gradients are enabled here only under create_graph=True.
+
+
+@PATCHES.around(dgl_autograd, "_edge_softmax_backward")
+def _edge_softmax_gradient(original: Any, gidx: Any, out: Tensor, weighted: Tensor) -> Any:
+    if not torch.is_grad_enabled():
+        return original(gidx, out, weighted)
+    total = dgl_autograd.gspmm(gidx, "copy_rhs", "sum", None, weighted)
+    return weighted - dgl_autograd.gsddmm(gidx, "mul", out, total, "e", "v")
+
+
+@PATCHES.around(dgl_autograd, "_bwd_segment_cmp")
+def _segment_extreme_gradient(original: Any, gradient: Tensor, winners: Tensor, rows: int) -> Any:
+    if not torch.is_grad_enabled():
+        return original(gradient, winners, rows)
+    places = winners.long().masked_fill(winners < 0, rows)  # an empty segment has no winner
+    return gradient.new_zeros(rows + 1, *gradient.shape[1:]).scatter(0, places, gradient)[:rows]
 
 
 # Heterographs go one relation at a time. DGL's own kernels for them skip every relation when the
@@ -204,7 +225,7 @@ def _aligned(lhs: Tensor | None, rhs: Tensor | None) -> Any:
 
 def _together(results: list[Tensor]) -> tuple[Tensor, ...]:
     """As in DGL, an input whose results go unused gets a gradient of zeros, not None."""
-    if not any(result.requires_grad for result in results):
+    if is_transformed() or not any(result.requires_grad for result in results):
         return tuple(results)
     tied: tuple[Tensor, ...] = _Tied.apply(*results)
     return tied

@@ -9,6 +9,9 @@ from multiprocessing import spawn
 from pathlib import Path
 from typing import Any
 
+DEVICE = "NBKIT_DGL_DEVICE"  # what stands for "cuda": a --device, or "off"
+STARTUP = Path(__file__).parent / "startup"
+
 _START = """
 import sys
 sys.path.append({home!r})
@@ -43,9 +46,15 @@ def stop_inheriting() -> None:
     global _original
     if _original is not None:
         spawn.get_preparation_data, _original = _original, None  # type: ignore[assignment]
+    if str(STARTUP) in os.environ.get("PYTHONPATH", ""):
+        os.environ["PYTHONPATH"] = os.pathsep.join(_other_folders())
 
 
 def variables() -> dict[str, str]:
-    """With these set, any Python starts with the bridge on, and so do those that it starts."""
-    folders = [str(Path(__file__).parent / "startup"), os.environ.get("PYTHONPATH")]
-    return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+    """With these set, `import dgl` works in any Python, and in those that it starts."""
+    return {"PYTHONPATH": os.pathsep.join([str(STARTUP), *_other_folders()])}
+
+
+def _other_folders() -> list[str]:
+    path = os.environ.get("PYTHONPATH")
+    return [folder for folder in path.split(os.pathsep) if folder != str(STARTUP)] if path else []

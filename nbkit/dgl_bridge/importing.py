@@ -8,53 +8,69 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from nbkit.dgl_bridge import uncovered
+from nbkit.dgl_bridge.notices import notify
 from nbkit.dgl_bridge.patches import PATCHES
 from nbkit.errors import NbkitError, error, needing_the_stack, not_installed
 
 VERSION = "2.1.0"
-ANNOUNCED = "NBKIT_DGL_ANNOUNCED"  # in the environment, so that workers stay quiet
 
 # The parts of DGL with a library for each release of torch, up to 2.2.1.
 _ADD_ONS = {
     "dgl.graphbolt": "graphbolt/libgraphbolt_pytorch_{}.so",
     "dgl.sparse": "dgl_sparse/libdgl_sparse_pytorch_{}.so",
 }
-_PATCH_MODULES = [
-    "placement",
-    "structure",
-    "routing",
-    "arithmetic",
-    "typed_products",
-    "loading",
-    "sparse",
-]
+_PATCH_MODULES = """
+    placement structure routing arithmetic typed_products loading uva embeddings sparse
+    new_libraries legacy
+""".split()  # noqa: SIM905
 
 
 class _Finder:
     """Finding changes nothing, because programs probe with find_spec. The loaders do the work."""
 
-    insist = False
+    insist = maps_cuda = False
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != "dgl" and not (name in _ADD_ONS and refusal() is None):
+        if name.startswith("dgl.") and PATCHES.on:
+            from nbkit.dgl_bridge.legacy import old_module
+
+            if old := old_module(name):
+                return old
+        if name.startswith("dgl.graphbolt.") and path == []:  # a part of the stand-in
+            return ModuleSpec(name, _AddOn(name, ""))
+        if name not in ("dgl", "torch") and not (name in _ADD_ONS and refusal() is None):
             return None
         for finder in sys.meta_path:
             if finder is self or not hasattr(finder, "find_spec"):
                 continue
             if (spec := finder.find_spec(name, path, target)) is not None:
-                if spec.origin and type(spec.loader) is SourceFileLoader:
+                if name == "torch":
+                    _follow_with(spec.loader, after_torch)
+                elif spec.origin and type(spec.loader) is SourceFileLoader:
                     spec.loader = (_Dgl if name == "dgl" else _AddOn)(name, spec.origin)
                 return spec
         return None
+
+
+def _follow_with(loader: Any, action: Callable[[], None]) -> None:
+    if isinstance(loader, SourceFileLoader):
+        original = loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            original(module)
+            action()
+
+        vars(loader)["exec_module"] = exec_module
 
 
 class _Dgl(SourceFileLoader):
@@ -73,9 +89,9 @@ class _Dgl(SourceFileLoader):
             try:
                 super().exec_module(module)
             except Exception:
-                _say_once(f"{refused.finding.summary} {refused.finding.remedy}")
+                notify("bridge", f"{refused.finding.summary} {refused.finding.remedy}")
                 raise
-            _say_once(f"{refused.finding.summary} It is left as it is.")
+            notify("bridge", f"{refused.finding.summary} It is left as it is.")
 
 
 class _AddOn(SourceFileLoader):
@@ -83,7 +99,10 @@ class _AddOn(SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         release = sys.modules["torch"].__version__.partition("+")[0]
-        if (Path(self.path).parents[1] / _ADD_ONS[self.name].format(release)).exists():
+        if (
+            self.path
+            and (Path(self.path).parents[1] / _ADD_ONS[self.name].format(release)).exists()
+        ):
             with suppress(ImportError, OSError):  # GraphBolt also needs an old torchdata
                 return super().exec_module(module)
         uncovered.stand_in(module)
@@ -96,19 +115,30 @@ class _AddOn(SourceFileLoader):
 _FINDER = _Finder()
 
 
-def hook(insist: bool) -> None:
-    _FINDER.insist = insist
-    if not is_hooked():
-        sys.meta_path.insert(0, _FINDER)
+def hook(insist: bool, maps_cuda: bool) -> None:
+    unhook()
+    _FINDER.insist, _FINDER.maps_cuda = insist, maps_cuda
+    sys.meta_path.insert(0, _FINDER)
 
 
 def unhook() -> None:
-    if is_hooked():
-        sys.meta_path.remove(_FINDER)
+    """An import may be walking the list, so it is replaced and not edited."""
+    sys.meta_path = [
+        finder
+        for finder in sys.meta_path
+        if finder is not _FINDER and type(finder).__name__ != "NbkitDglAutoload"
+    ]
 
 
 def is_hooked() -> bool:
     return _FINDER in sys.meta_path
+
+
+def after_torch() -> None:
+    if _FINDER.maps_cuda and is_hooked():
+        from nbkit.dgl_bridge import cuda_mapping
+
+        cuda_mapping.start()
 
 
 def attach() -> None:
@@ -116,7 +146,14 @@ def attach() -> None:
         for name in _PATCH_MODULES:
             importlib.import_module(f"nbkit.dgl_bridge.{name}")
     PATCHES.switch(on=True)
-    _say_once(f"DGL {VERSION} runs through nbkit's bridge. `nbkit.disable_dgl()` turns that off.")
+    if _FINDER.maps_cuda:
+        from nbkit.dgl_bridge import cuda_mapping
+
+        cuda_mapping.start_with_dgl()
+    notify(
+        "bridge",
+        f"DGL {VERSION} runs through nbkit's bridge. `nbkit.disable_dgl()` turns that off.",
+    )
 
 
 def expect_known() -> None:
@@ -185,9 +222,3 @@ def _forget_failed_import(package: ModuleType) -> None:
             del sys.modules[name]
         elif name == f"dgl.{child}":
             setattr(package, child, sys.modules[name])
-
-
-def _say_once(text: str) -> None:
-    if not os.environ.get(ANNOUNCED):
-        os.environ[ANNOUNCED] = "1"
-        sys.stderr.write(f"nbkit: {text}\n")

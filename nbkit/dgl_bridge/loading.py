@@ -1,31 +1,42 @@
-"""DGL's data loaders, which take any device that is not named "cuda" for the CPU."""
+"""DGL's data loaders and samplers, which take any device not named "cuda" for the CPU."""
 
 from __future__ import annotations
 
+import inspect
 from typing import Any, NoReturn
 
 import dgl
 import torch
-from dgl.heterograph_index import HeteroGraphIndex
 from dgl.storages.pytorch_tensor import PyTorchTensorStorage
 from torch import Tensor
 
+from nbkit.dgl_bridge import uva
+from nbkit.dgl_bridge.cuda_mapping import mapped
 from nbkit.dgl_bridge.patches import PATCHES
 from nbkit.dgl_bridge.uncovered import refusal
 from nbkit.errors import bad_argument
 
+_OPTIONS = list(inspect.signature(dgl.dataloading.DataLoader.__init__).parameters)[1:-1]
+
 
 @PATCHES.around(dgl.dataloading.DataLoader, "__init__")
-def _new_loader(original: Any, loader: Any, graph: Any, *args: Any, **options: Any) -> None:
-    if options.get("use_uva"):
-        raise refusal("UVA", "DataLoader(use_uva=True)")
+def _new_loader(original: Any, loader: Any, *args: Any, **options: Any) -> None:
+    options.update(zip(_OPTIONS, args))
+    options["device"] = mapped(options.get("device"))
+    graph = options.get("graph")
     on_device = isinstance(graph, dgl.DGLGraph) and graph.device.type != "cpu"
     if on_device and options.get("num_workers"):
         raise bad_argument(
-            f"num_workers must be 0 for a graph on {graph.device}.",
+            f"num_workers must be 0 for a graph on {options['graph'].device}.",
             "To sample in workers, keep the graph on the CPU and give the DataLoader a device.",
         )
-    original(loader, graph, *args, **options)
+    if options.pop("gpu_cache", None):
+        uva.announce()
+    if options.get("use_uva") and not on_device:
+        uva.sample_on_the_host(options)
+    if options["device"] is not None and torch.device(options["device"]).type != "cuda":
+        options.update(use_prefetch_thread=None, pin_prefetcher=None)  # DGL has these for CUDA only
+    original(loader, **options)
 
 
 @PATCHES.around(PyTorchTensorStorage, "fetch")
@@ -42,10 +53,14 @@ def _fetch(
     return feature.storage.index_select(0, indices.to(feature.storage.device)).to(device, **kwargs)
 
 
-@PATCHES.around(dgl.utils, "gather_pinned_tensor_rows")
-def _gather_pinned(original: Any, tensor: Tensor, rows: Tensor) -> Tensor:
-    """DGL turns to this by itself whenever a feature happens to be pinned."""
-    return tensor.index_select(0, rows.cpu()).to(rows.device)
+@PATCHES.around(dgl.transforms.functional, "knn")
+def _knn(original: Any, *args: Any, **options: Any) -> Any:
+    options.update(zip(("k", "x", "x_segs", "y", "y_segs", "algorithm", "dist"), args))
+    if (
+        options.get("algorithm") == "bruteforce-sharemem"
+    ):  # the same search, as libdgl's GPU does it
+        options["algorithm"] = "bruteforce"
+    return original(**options)
 
 
 # Samplers leave out edges with a Filter, which libdgl has only for CUDA.
@@ -74,11 +89,6 @@ def _refuse(owner: Any, name: str, part: str, used: str) -> None:
         raise refusal(part, used)
 
 
-_refuse(HeteroGraphIndex, "pin_memory_", "UVA", "pin_memory_()")
-_refuse(HeteroGraphIndex, "pin_memory", "UVA", "pin_memory()")
-_refuse(dgl.utils, "pin_memory_inplace", "UVA", "pin_memory_inplace()")
-_refuse(dgl.utils, "scatter_pinned_tensor_rows", "UVA", "scatter_pinned_tensor_rows()")
-_refuse(dgl.cuda.GPUCache, "__init__", "UVA", "GPUCache")
 _refuse(dgl.distributed, "initialize", "DistDGL", "dgl.distributed.initialize")
 for _class in ("DistGraph", "DistGraphServer", "DistTensor"):
     _refuse(getattr(dgl.distributed, _class), "__init__", "DistDGL", f"dgl.distributed.{_class}")

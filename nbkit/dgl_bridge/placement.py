@@ -23,6 +23,7 @@ from dgl.heterograph_index import FlattenedHeteroGraph, HeteroGraphIndex
 from dgl.ndarray import NDArray
 from torch import Tensor
 
+from nbkit.dgl_bridge.cuda_mapping import mapped
 from nbkit.dgl_bridge.patches import PATCHES
 
 _CLAIM, _WRITES_TO = "_nbkit_device", "_nbkit_writes_to"
@@ -114,6 +115,7 @@ def _patch_the_binding() -> None:
 
 @PATCHES.around(dgl.utils, "to_dgl_context")
 def _to_context(original: Any, ctx: Any) -> Any:
+    ctx = mapped(ctx)
     if torch.device(ctx).type == "cpu":
         return original(ctx)
     device = torch.empty(0, device=ctx).device  # "cuda" gains its number, or torch says why not
@@ -134,13 +136,9 @@ def _move_graph(original: Any, index: Any, ctx: Any) -> Any:
     return _claiming(device, original(index, ctx))
 
 
-@PATCHES.around(HeteroGraphIndex, "record_stream")
-def _record_stream(original: Any, index: Any, stream: Any) -> None:
-    """The structure reaches the device on the stream of its first user, so nothing is owed."""
-
-
 @PATCHES.around(backend, "copy_to")
 def _move_tensor(original: Any, input: Tensor, ctx: Any, **kwargs: Any) -> Any:
+    ctx = mapped(ctx)
     known = torch.device(ctx).type in ("cpu", "cuda")
     return original(input, ctx, **kwargs) if known else input.to(ctx, **kwargs)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from nbkit.backends.chooser import backend_for
 from nbkit.dgl_bridge.placement import device_of
@@ -27,13 +28,24 @@ _USES = "_nbkit_uses"
 
 def is_ours(index: Any, family: str, op: str, data: Tensor) -> bool:
     """`family` is sum, extreme or edgewise, and `data` is the first operand."""
-    if device_of(index) or not data.is_cpu or data.dtype is torch.float16:
+    if device_of(index) or not data.is_cpu or data.dtype is torch.float16 or is_transformed():
         return True  # DGL cannot
+    if op == "div":
+        return True  # DGL multiplies by 1/x, which gives an unused 0 a gradient of NaN
     if data.dtype not in (torch.float32, torch.bfloat16):
         return False
     if PATIENCE and not _pays(index, family, op, data):
         return False
     return backend_for(data.device, family, data.dtype).name != "reference"
+
+
+def is_transformed() -> bool:
+    """Under torch.func, forward-mode AD or a trace, none of which DGL's kernels support."""
+    return (
+        torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch._C._get_tracing_state() is not None
+    )
 
 
 def settle(index: Any) -> None:

@@ -11,8 +11,6 @@ from nbkit.errors import NbkitError, error
 _INSTEAD = {
     "GraphBolt": "Sample with dgl.dataloading.NeighborSampler and dgl.dataloading.DataLoader.",
     "dgl.sparse": "Use dgl.ops or update_all. g.adj() offers coo, csr, csc, to_dense and @.",
-    "UVA": "Leave out use_uva, gpu_cache and pin_memory_(). Sample on the CPU, and give the "
-    "DataLoader a device.",
     "DistDGL": "Train on one machine, or use DistributedDataParallel with a whole graph in each "
     "process.",
 }
@@ -28,7 +26,7 @@ def stand_in(module: ModuleType) -> None:
 
     They can still be imported, subclassed and given to isinstance, as DGL itself does.
     """
-    part = "GraphBolt" if module.__name__ == "dgl.graphbolt" else module.__name__
+    part = "GraphBolt" if module.__name__.startswith("dgl.graphbolt") else module.__name__
 
     @functools.cache
     def placeholder(name: str) -> type:

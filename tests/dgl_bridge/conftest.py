@@ -1,4 +1,4 @@
-"""A test that takes `device` runs on each of DEVICES; on a mock one, in that device's worker."""
+"""A test that takes `device` runs on each of DEVICES; on the mock NPU, in its worker process."""
 
 import importlib
 import inspect
@@ -8,7 +8,7 @@ import torch
 
 from support import dgl_worker, mock_device
 from support.dgl_cases import need_dgl, repeatable_dgl
-from support.dgl_worker import DEVICES, Mock
+from support.dgl_worker import DEVICES, MOCK_NPU
 
 
 @pytest.fixture(scope="module")
@@ -29,45 +29,39 @@ def routing(dgl, native):
 
 
 @pytest.fixture(scope="session")
-def workers():
-    started = {}
-    yield started
-    for worker in started.values():
-        worker.shutdown()
+def worker():
+    with dgl_worker.start() as started:
+        yield started
 
 
 @pytest.fixture
-def device(request, routing, workers, monkeypatch):
-    if isinstance(request.param, Mock):
+def device(request, routing, monkeypatch):
+    if request.param == MOCK_NPU:
         if not mock_device.AVAILABLE:
             pytest.skip("this torch has no device made in Python")
-        kind = request.param.kind
-        if kind not in workers:
-            workers[kind] = dgl_worker.start_worker(kind)
         return request.param
-    if request.param == "gpu" and not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
+    if request.param == "gpu":
+        return request.getfixturevalue("gpu")
     if request.param == "cpu":
         monkeypatch.setattr(routing, "PATIENCE", 0)  # our kernels, even on small graphs
-    return torch.device("cuda:0" if request.param == "gpu" else "cpu")
+    return torch.device("cpu")
 
 
 def pytest_generate_tests(metafunc):
     marks = metafunc.definition.iter_markers("parametrize")
     if "device" in metafunc.fixturenames and all(mark.args[0] != "device" for mark in marks):
-        metafunc.parametrize("device", DEVICES, ids=str, indirect=True)
+        metafunc.parametrize("device", DEVICES, indirect=True)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    mock = pyfuncitem.funcargs.get("device")
-    if not isinstance(mock, Mock):
+    if pyfuncitem.funcargs.get("device") != MOCK_NPU:
         return None
-    names = set(inspect.signature(pyfuncitem.obj).parameters) - {"device"}
-    fixtures = names & {"dgl", "programs"}
+    names = set(inspect.signature(pyfuncitem.obj).parameters)
+    fixtures = names & {"dgl", "programs", "device"}
     arguments = {name: pyfuncitem.funcargs[name] for name in names - fixtures}
     test = str(pyfuncitem.path), pyfuncitem.originalname, fixtures, arguments
-    worker = pyfuncitem.funcargs["workers"][mock.kind]
-    if failure := worker.submit(dgl_worker.run_test, mock, *test).result():
+    worker = pyfuncitem._request.getfixturevalue("worker")
+    if failure := worker.submit(dgl_worker.run_test, *test).result():
         pytest.fail(failure, pytrace=False)
     return True

@@ -54,22 +54,14 @@ def test_turning_it_off_gives_dgl_all_its_own_code_back(dgl, programs):
     assert len(patched()) > 30
 
 
-def loader(dgl, **options):
-    graph = dgl.rand_graph(5, 9)
-    graph.ndata["x"] = torch.ones(5, 1)
-    return dgl.dataloading.DataLoader(graph, graph.nodes(), None, **options)
-
-
 @pytest.mark.parametrize(
     ("part", "use"),
     [
         ("GraphBolt", lambda dgl: importlib.import_module("dgl.graphbolt").ItemSet([1])),
+        ("GraphBolt", lambda dgl: importlib.import_module("dgl.graphbolt.impl").Anything()),
         ("dgl.sparse", lambda dgl: importlib.import_module("dgl.sparse").identity((2, 2))),
         ("dgl.sparse", lambda dgl: dgl.rand_graph(5, 9).adj().softmax()),
         ("dgl.sparse", lambda dgl: dgl.rand_graph(5, 9).adj() * 2),
-        ("UVA", lambda dgl: dgl.rand_graph(5, 9).pin_memory_()),
-        ("UVA", lambda dgl: loader(dgl, use_uva=True)),
-        ("UVA", lambda dgl: loader(dgl, gpu_cache={"node": {"x": 2}})),
         ("DistDGL", lambda dgl: dgl.distributed.initialize("hosts.txt")),
         ("DistDGL", lambda dgl: dgl.distributed.DistGraph("graph")),
     ],

@@ -15,8 +15,8 @@ from torch.testing import assert_close
 from nbkit import NbkitError
 from nbkit.dgl_bridge import unbridged
 from support import mock_device
-from support.dgl_cases import agree, plain, seed
-from support.dgl_worker import on_mock_devices, with_dgls_kernels_too
+from support.dgl_cases import agree, need_counters, plain, seed
+from support.dgl_worker import on_accelerators, with_dgls_kernels_too
 
 PROGRAMS = "lightgcn gcn gat rgcn heterogeneous_sage user_defined_functions sampled_sage"
 PROGRAMS += " link_prediction batched_gin"
@@ -201,8 +201,9 @@ def test_a_mistake_is_a_dgl_error_that_names_it(dgl, device):
 
 
 @pytest.mark.parametrize("name", PROGRAMS.split()[:5])
-@on_mock_devices
+@on_accelerators
 def test_a_full_graph_step_copies_nothing(programs, device, name):
+    need_counters(device)
     steps = getattr(programs, name)(device)
     next(steps)
     assert mock_device.copies["uploads"] > 0
@@ -213,7 +214,7 @@ def test_a_full_graph_step_copies_nothing(programs, device, name):
     assert (mock_device.copies["uploads"], mock_device.copies["downloads"]) == (0, 0)
 
 
-@on_mock_devices
+@on_accelerators
 def test_a_device_may_be_named_and_left(dgl, device):
     graph = dgl.graph(([0], [1])).to(str(device))
 
@@ -225,6 +226,6 @@ def test_a_device_may_be_named_and_left(dgl, device):
         dgl.dataloading.DataLoader(graph, graph.nodes(), None, num_workers=1)
 
 
-@on_mock_devices
+@on_accelerators
 def test_forked_workers_sample_for_the_device(dgl, programs, device):
     agree(dgl, device, lambda where: list(programs.sampled_sage(where, num_workers=1)))

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from nbkit.dgl_bridge import importing, probe
+from nbkit.dgl_bridge import autoload, notices, probe
 from support import environment, in_ipython, nbkit_command, shell, wait_for
 from support.dgl_cases import need_dgl
 
@@ -17,7 +17,7 @@ ANNOUNCEMENT = "runs through nbkit's bridge"
 @pytest.fixture(autouse=True)
 def _as_a_user_would_start(monkeypatch, tmp_path):
     need_dgl()
-    for name in (importing.ANNOUNCED, "DGLBACKEND", "NBKIT_DGL"):
+    for name in (notices.ANNOUNCED, "DGLBACKEND", "NBKIT_DGL"):
         monkeypatch.setenv(name, "")  # so that it is put back
         monkeypatch.delenv(name)
     monkeypatch.setenv("DGLDEFAULTDIR", str(tmp_path / "dgl-settings"))
@@ -37,12 +37,14 @@ def other_dgl(folder, version, code=""):
 def test_in_a_notebook_import_dgl_just_works_and_says_so_once(tmp_path):
     output = in_ipython(
         "import sys; assert 'torch' not in sys.modules",
+        "!{sys.executable} -c 'import dgl; print(dgl.rand_graph(3, 7))' 2>/dev/null",
         "import dgl",
         "%reload_ext nbkit",
         "import dgl.nn; assert dgl.rand_graph(4, 5).adj().nnz == 5",
     )
 
-    assert "success [True, True, True, True, True]" in output
+    assert "success [True, True, True, True, True, True]" in output
+    assert "num_edges=7" in output
     assert output.count(ANNOUNCEMENT) == 1
     assert not (tmp_path / "dgl-settings").exists()
 
@@ -99,6 +101,37 @@ def test_it_can_be_kept_off(program, variables):
     start = "import sys, nbkit.dgl_bridge as b; before = sys.meta_path[:]"
     end = "print(sys.meta_path == before, 'torch' in sys.modules)"
     assert python(f"{start}; {program}; {end}", **variables).stdout == "True False\n"
+
+
+AUTOLOADED = """
+import site, sys
+before = set(sys.modules)
+site.addsitedir(sys.argv[1]), site.addsitedir(sys.argv[1])  # a venv's are read twice
+print(sorted(name for name in set(sys.modules) - before if not name.startswith("encodings")))
+exec(sys.argv[2])
+import dgl
+print(type(dgl.__loader__).__name__, [f for f in sys.meta_path if "Autoload" in repr(f)])
+"""
+
+
+@pytest.mark.parametrize(
+    ("first", "variables", "loader"),
+    [
+        ("", {}, "_Dgl"),
+        ("", {"NBKIT_DGL": 0}, "SourceFileLoader"),
+        ("import nbkit; nbkit.disable_dgl()", {}, "SourceFileLoader"),
+        ("sys.modules['nbkit'] = None", {}, "SourceFileLoader"),  # it has been uninstalled
+    ],
+)
+def test_the_autoload_file_imports_nothing_until_dgl_is_asked_for(
+    tmp_path, first, variables, loader
+):
+    other_dgl(tmp_path, "2.4.0")  # which loads at once
+    (tmp_path / "autoload.pth").write_text(autoload.pth_text())
+
+    done = shell(sys.executable, "-c", AUTOLOADED, tmp_path, first, cwd=tmp_path, **variables)
+
+    assert done.stdout == f"[]\n{loader} []\n", done.stderr
 
 
 SCRIPT = """

@@ -18,6 +18,11 @@ def need_dgl():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("DGL is not installed")
 
 
+def need_counters(device):
+    if device.type == "cuda" and not getattr(torch.cuda, "is_mock", False):
+        pytest.skip("only a mock device counts its copies")
+
+
 @contextlib.contextmanager
 def repeatable_dgl():
     """DGL under the bridge, on one thread: with more, its samplers do not repeat themselves."""

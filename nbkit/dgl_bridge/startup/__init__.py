@@ -1,1 +1,1 @@
-"""`nbkit run` puts this folder on PYTHONPATH, so it must hold nothing else."""
+"""`nbkit run` and `%load_ext nbkit` put this folder on PYTHONPATH, so it must hold nothing else."""

@@ -1,0 +1,290 @@
+"""Run what a program says of "cuda" on the target device.
+
+torch_npu's `transfer_to_npu` and torch_gcu's `transfer_to_gcu` do not serve here. They cannot be
+undone, they turn TorchScript off, and they tell torch, DGL and nbkit too that CUDA is present,
+which sends each down its CUDA-only branches. Here those get the truth, and only the program's
+own code is told otherwise. Where there is nothing to map, no function of torch's is wrapped.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from types import FrameType, ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.hooks import RemovableHandle
+
+from nbkit.dgl_bridge import torch_cuda
+from nbkit.dgl_bridge.children import DEVICE
+from nbkit.dgl_bridge.notices import notify
+from nbkit.dgl_bridge.patches import Patches
+from nbkit.dgl_bridge.target import choice, may_map, notice_idle_accelerator, target
+from nbkit.errors import NbkitError
+from nbkit.survey import parse_device
+from nbkit.vendors import VENDORS
+
+_FACTORIES = """
+    arange as_tensor asarray bartlett_window blackman_window empty empty_like empty_strided eye full
+    full_like hamming_window hann_window kaiser_window linspace logspace normal ones ones_like rand
+    rand_like randint randint_like randn randn_like randperm range scalar_tensor
+    sparse_compressed_tensor sparse_coo_tensor sparse_csc_tensor sparse_csr_tensor tensor
+    tril_indices triu_indices zeros zeros_like
+"""
+_TENSOR_FACTORIES = "new_empty new_empty_strided new_full new_ones new_tensor new_zeros"
+
+_MAPPING, _WATCHING = Patches(), Patches()
+_optimizer_hooks: list[RemovableHandle] = []
+
+
+def start() -> None:
+    """Map if there may be a reason to, now or once a plug-in adds its device to torch."""
+    _watch_for_plugins()
+    _WATCHING.switch(on=True)
+    target.cache_clear()
+    if may_map():
+        _collect_patches()
+    _MAPPING.switch(on=may_map())
+
+
+def start_with_dgl() -> None:
+    """A device that was named fails here if it is unusable, and not in the middle of the run."""
+    start()
+    if (chosen := choice()) and chosen.kind != "auto":
+        target()
+    if not _optimizer_hooks:
+        _optimizer_hooks.append(register_optimizer_step_pre_hook(notice_idle_accelerator))
+
+
+def stop() -> None:
+    while _optimizer_hooks:
+        _optimizer_hooks.pop().remove()
+    os.environ.pop(DEVICE, None)
+    _WATCHING.switch(on=False)
+    _MAPPING.switch(on=False)
+
+
+def choose(device: str) -> None:
+    """For this process and those that it starts. A device that cannot be used changes nothing."""
+    before, os.environ[DEVICE] = os.environ.get(DEVICE, ""), str(parse_device(device))
+    target.cache_clear()
+    try:
+        target()
+    except NbkitError:
+        os.environ[DEVICE] = before
+        raise
+
+
+def current_target() -> torch.device | None:
+    if not _MAPPING.on:
+        return None
+    found = target()
+    if found is None:  # a plug-in is installed, and has no device
+        _MAPPING.switch(on=False)
+    return found
+
+
+def mapped(device: Any) -> Any:
+    """The target's name for "cuda:1", torch.device("cuda") or 1. Anything else is left as it is."""
+    if type(device) is int and device >= 0:
+        index: int | None = device
+    elif isinstance(device, (str, torch.device)) and str(device).partition(":")[0] == "cuda":
+        index = torch.device(device).index
+    else:
+        return device
+    found = _announced_target()
+    if found is None or (torch.cuda.is_available() and _is_nbkits_own(sys._getframe(2))):
+        return device  # beside a real GPU, nbkit.train(device="cuda") means that GPU
+    if found.type == "cpu" or found.index is not None:
+        return found
+    current = getattr(torch, found.type).current_device
+    return torch.device(found.type, current() if index is None else index)
+
+
+def _announced_target() -> torch.device | None:
+    found = current_target()
+    if found is not None:
+        notify("cuda", f'What this program calls "cuda" runs on {found}.')
+    return found
+
+
+def _is_nbkits_own(frame: FrameType) -> bool:
+    module = frame.f_globals.get("__name__") or ""
+    return module.startswith("nbkit.") and not module.startswith("nbkit.dgl_bridge")
+
+
+def _target_for(frame: FrameType) -> torch.device | None:
+    """None for the libraries that know the real devices."""
+    package = (frame.f_globals.get("__name__") or "").partition(".")[0]
+    return None if package in _libraries() else _announced_target()
+
+
+@functools.cache
+def _libraries() -> set[str | None]:
+    return {"torch", "triton", "dgl", "nbkit", *(vendor.plugin for vendor in VENDORS.values())}
+
+
+@functools.cache
+def _watch_for_plugins() -> None:
+    @_WATCHING.around(torch, "_register_device_module")
+    def register(original: Any, *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        start()
+
+
+def _map_argument(
+    owner: Any,
+    name: str,
+    keyword: str = "device",
+    position: int = sys.maxsize,
+    convert: Callable[[Any], Any] = mapped,
+) -> Any:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if keyword in kwargs:
+            kwargs[keyword] = convert(kwargs[keyword])
+        elif len(args) > position:
+            args = (*args[:position], convert(args[position]), *args[position + 1 :])
+        if kwargs.get("pin_memory") and not _can_pin():
+            kwargs["pin_memory"] = False
+        return original(*args, **kwargs)
+
+    _MAPPING.set(owner, name, call)
+    return call
+
+
+def _mapped_name(device: Any) -> Any:
+    found = mapped(device)
+    return device if found is device else str(found)
+
+
+def _mapped_type(device: Any) -> Any:
+    found = mapped(device)
+    return device if found is device else found.type
+
+
+def _can_pin() -> bool:
+    found = current_target()
+    return found is None or torch_cuda.can_pin(found)
+
+
+@functools.cache
+def _collect_patches() -> None:
+    _map_tensors()
+    _map_torch_cuda()
+    _map_autocast()
+    _map_argument(torch.serialization, "default_restore_location", "location", 1, _mapped_name)
+    if torch.distributed.is_available():
+        _map_distributed()
+
+
+def _map_tensors() -> None:
+    from torch.jit._builtins import _register_builtin
+    from torch.utils._device import DeviceContext, _device_constructors
+
+    _device_constructors()  # set_default_device must go on knowing the factories by their originals
+    for name in _FACTORIES.split():
+        _register_builtin(_map_argument(torch, name), f"aten::{name}")  # and TorchScript too
+    for name in _TENSOR_FACTORIES.split():
+        _map_argument(Tensor, name)
+    to = _map_argument(Tensor, "to", position=1)
+    torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(to)  # for lazy modules
+    _map_argument(torch.nn.Module, "to", position=1)
+    _map_argument(DeviceContext, "__init__", position=1)
+
+    @_MAPPING.around(Tensor, "cuda")
+    def cuda(original: Any, tensor: Tensor, device: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if current_target() is None:
+            return original(tensor, device, *args, **kwargs)
+        return tensor.to(mapped("cuda" if device is None else device), None, *args, **kwargs)
+
+    @_MAPPING.around(Tensor, "pin_memory")
+    def pin_memory(original: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return original(tensor) if _can_pin() else tensor
+
+    @_MAPPING.around(Tensor, "type")
+    def cast(original: Any, tensor: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+        name = str(getattr(dtype, "name", dtype))
+        if not name.startswith("torch.cuda.") or current_target() is None:
+            return original(tensor, dtype, *args, **kwargs)
+        return tensor.to(mapped("cuda"), getattr(torch, name.rpartition(".")[2]).dtype)
+
+    really_is_cuda: Any = Tensor.is_cuda
+
+    def is_cuda(tensor: Tensor) -> Any:
+        found = _target_for(sys._getframe(1))
+        return tensor.device.type == found.type if found else really_is_cuda.__get__(tensor)
+
+    _MAPPING.set(Tensor, "is_cuda", property(is_cuda))
+    real = torch.Generator
+
+    class AnyGenerator(type(real)):  # type: ignore[misc]
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, real)
+
+        def __call__(cls, device: Any = "cpu") -> Any:
+            return real(mapped(device))
+
+    _MAPPING.set(torch, "Generator", AnyGenerator("Generator", (real,), {"__module__": "torch"}))
+
+
+def _map_torch_cuda() -> None:
+    class MappedCuda(ModuleType):
+        def __getattribute__(self, name: str) -> Any:
+            if name in torch_cuda.NAMES and (found := _target_for(sys._getframe(1))):
+                return torch_cuda.on(found, mapped)[name]
+            return super().__getattribute__(name)
+
+    _MAPPING.set_class(torch.cuda, MappedCuda)
+    for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
+        _MAPPING.set(torch.cuda.nvtx, name, lambda *args: 0)
+
+
+def _map_autocast() -> None:
+    _map_argument(torch.autocast, "__init__", "device_type", 1, _mapped_type)
+    if hasattr(torch.amp, "custom_fwd"):
+        _map_argument(torch.amp, "custom_fwd", "device_type", convert=_mapped_type)
+        _map_argument(torch.amp, "custom_bwd", "device_type", convert=_mapped_type)
+    if hasattr(torch.amp, "GradScaler"):
+
+        @_MAPPING.around(torch.amp.GradScaler, "__init__")
+        def new(original: Any, scaler: Any, device: str = "cuda", *args: Any, **named: Any) -> None:
+            original(scaler, _mapped_type(device), *args, **named)
+
+    else:  # before torch 2.3, each device had a class of its own
+
+        @_MAPPING.around(torch.cuda.amp, "GradScaler")
+        def own(original: Any, *args: Any, **kwargs: Any) -> Any:
+            amp = getattr(getattr(torch, _mapped_type("cuda")), "amp", None)
+            is_other = amp is not torch.cuda.amp and hasattr(amp, "GradScaler")
+            return (amp.GradScaler if amp and is_other else original)(*args, **kwargs)
+
+
+def _map_distributed() -> None:
+    def backend(name: Any) -> Any:
+        if str(name).lower() != "nccl":
+            return name
+        kind = _mapped_type("cuda")
+        known = next(v.collectives for v in VENDORS.values() if v.torch_device == kind)
+        return known or torch.distributed.Backend.default_device_backend_map.get(kind, "gloo")
+
+    def device_ids(ids: Any) -> Any:
+        return None if not ids or _mapped_type(ids[0]) == "cpu" else list(map(mapped, ids))
+
+    def output_device(device: Any) -> Any:
+        return None if device is None or _mapped_type(device) == "cpu" else mapped(device)
+
+    _map_argument(torch.distributed, "init_process_group", "backend", 0, backend)
+
+    @_MAPPING.around(torch.nn.parallel.DistributedDataParallel, "__init__")
+    def new(original: Any, parallel: Any, module: Any, *args: Any, **named: Any) -> None:
+        named.update(zip(("device_ids", "output_device"), args))
+        ids, output = named.pop("device_ids", None), named.pop("output_device", None)
+        original(parallel, module, device_ids(ids), output_device(output), *args[2:], **named)

@@ -1,0 +1,151 @@
+"""Whose kernel runs never changes a result beyond rounding, up to the second derivative.
+
+The right answers come from plain torch in float64.
+"""
+
+import itertools
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from support.dgl_worker import with_dgls_kernels_too
+
+# Node 5 has no edges at all, and two edges are parallel.
+SRC, DST, NODES = [0, 1, 2, 3, 4, 0, 0, 2, 4], [1, 1, 1, 2, 2, 3, 3, 0, 4], 6
+LENGTHS = [2, 0, 4, 3]
+ROWS = {"u": NODES, "v": NODES, "e": len(SRC)}
+BINARY = {"add": torch.add, "sub": torch.sub, "mul": torch.mul, "div": torch.div}
+REDUCE = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax, "min": torch.amin}
+
+
+def at_edges(x, target):
+    return {"u": lambda: x[SRC], "v": lambda: x[DST], "e": lambda: x}[target]()
+
+
+def by_group(values, groups, count, reduce):
+    members = [[e for e, group in enumerate(groups) if group == n] for n in range(count)]
+    return torch.stack([REDUCE[reduce](values[m], 0) if m else values[0] * 0 for m in members])
+
+
+def softmax(logits, groups):
+    return logits.exp() / by_group(logits.exp(), groups, NODES, "sum")[groups]
+
+
+def operators():
+    """Each one's name, its operands' targets, and itself in DGL and in plain torch."""
+    for reduce, at in itertools.product(REDUCE, "ue"):
+        yield (
+            name := f"copy_{at}_{reduce}",
+            at,
+            lambda dgl, g, x, name=name: getattr(dgl.ops, name)(g, x).nan_to_num(0, 0, 0),
+            lambda x, at=at, reduce=reduce: by_group(at_edges(x, at), DST, NODES, reduce),
+        )
+    for reduce, op in itertools.product(REDUCE, BINARY):
+        yield (
+            name := f"u_{op}_e_{reduce}",
+            "ue",
+            lambda dgl, g, x, w, name=name: getattr(dgl.ops, name)(g, x, w).nan_to_num(0, 0, 0),
+            lambda x, w, op=op, reduce=reduce: by_group(BINARY[op](x[SRC], w), DST, NODES, reduce),
+        )
+    on_edges = {**BINARY, "dot": lambda a, b: (a * b).sum(-1, keepdim=True)}
+    for op, (a, b) in itertools.product(on_edges, itertools.permutations("uev", 2)):
+        yield (
+            name := f"{a}_{op}_{b}",
+            a + b,
+            lambda dgl, g, x, y, name=name: getattr(dgl.ops, name)(g, x, y),
+            lambda x, y, f=on_edges[op], a=a, b=b: f(at_edges(x, a), at_edges(y, b)),
+        )
+    for at in "uv":
+        yield (
+            name := f"copy_{at}",
+            at,
+            lambda dgl, g, x, name=name: getattr(dgl.ops, name)(g, x),
+            lambda x, at=at: at_edges(x, at),
+        )
+    for end, groups in (("dst", DST), ("src", SRC)):
+        yield (
+            f"edge_softmax_{end}",
+            "e",
+            lambda dgl, g, x, end=end: dgl.ops.edge_softmax(g, x, norm_by=end),
+            lambda x, groups=groups: softmax(x, groups),
+        )
+    segments = [n for n, length in enumerate(LENGTHS) for _ in range(length)]
+    for reduce in REDUCE:
+        yield (
+            f"segment_{reduce}",
+            "e",
+            lambda dgl, g, x, r=reduce: dgl.ops.segment_reduce(x.new_tensor(LENGTHS).long(), x, r),
+            lambda x, reduce=reduce: by_group(x, segments, len(LENGTHS), reduce),
+        )
+    yield (
+        "segment_softmax",
+        "e",
+        lambda dgl, g, x: dgl.ops.segment_softmax(x.new_tensor(LENGTHS).long(), x),
+        lambda x: softmax(x, segments),
+    )
+    yield (
+        "gather_mm",
+        "eu",
+        lambda dgl, g, x, w: dgl.ops.gather_mm(x[:, 0], w.mT, idx_b=g.edges()[0]),
+        lambda x, w: (w[SRC] @ x[:, 0, :, None])[..., 0],
+    )
+    yield (
+        "segment_mm",
+        "eu",
+        lambda dgl, g, x, w: dgl.ops.segment_mm(x[:, 0], w[:4].mT, torch.tensor(LENGTHS)),
+        lambda x, w: (w[segments] @ x[:, 0, :, None])[..., 0],
+    )
+
+
+OPERATORS = {name: rest for name, *rest in operators()}
+
+
+def operands_for(targets):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.rand(ROWS[at], 2, 3, generator=generator) + 1 for at in targets]
+
+
+def derivatives(function, operands):
+    """The result, a loss's gradient, and the gradient of that gradient's size."""
+    operands = [operand.clone().requires_grad_() for operand in operands]
+    out = function(*operands)
+    weights = torch.arange(out.numel()).view(out.shape).cos().to(out)
+    first = torch.autograd.grad((out * weights).sin().sum(), operands, create_graph=True)
+    second = torch.autograd.grad(sum(part.square().sum() for part in first), operands)
+    return [part.detach().cpu().double() for part in (out, *first, *second)]
+
+
+@with_dgls_kernels_too
+@pytest.mark.parametrize("name", OPERATORS)
+def test_an_operator_and_its_two_derivatives(dgl, device, name):
+    targets, in_dgl, in_torch = OPERATORS[name]
+    operands = operands_for(targets)
+    expected = derivatives(in_torch, [operand.double() for operand in operands])
+
+    for dtype in (torch.float32, torch.float64)[: 2 if device.type == "cpu" else 1]:
+        graph = dgl.graph((SRC, DST), num_nodes=NODES).to(device)
+        found = derivatives(
+            lambda *x, graph=graph: in_dgl(dgl, graph, *x), [x.to(device, dtype) for x in operands]
+        )
+        assert_close(found, expected, rtol=2e-3, atol=2e-4)
+
+
+@with_dgls_kernels_too
+def test_dividing_by_a_sum_over_edges_is_safe_at_a_node_without_any(dgl, device):
+    graph = dgl.graph(([0, 2], [1, 1])).to(device)
+    total = torch.tensor([0.0, 2.0, 0.0], device=device, requires_grad=True)
+
+    dgl.ops.e_div_v(graph, torch.ones(2, device=device), total).sum().backward()
+
+    assert total.grad.tolist() == [0, -0.5, 0]
+
+
+@with_dgls_kernels_too
+def test_a_maximum_skips_nan_and_a_softmax_masks_minus_infinity(dgl, device):
+    graph = dgl.graph(([0, 1, 2], [2, 2, 2])).to(device)
+    x = torch.tensor([1.0, torch.nan, 0.5], device=device)
+    logits = torch.tensor([0.0, -torch.inf, 0.0], device=device)
+
+    assert dgl.ops.copy_u_max(graph, x).tolist() == [-torch.inf, -torch.inf, 1]
+    assert dgl.ops.edge_softmax(graph, logits).tolist() == [0.5, 0, 0.5]

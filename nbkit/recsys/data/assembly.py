@@ -110,6 +110,9 @@ def _dataset(
     )
     counts = {"rows": rows.rows, "users": whole[0], "items": whole[1], "interactions": len(part)}
     reading: dict[str, Any] = {**counts, "read_as": rows.read_as}
+    times = None
+    if pairs.time is not None:
+        times = csr_matrix((pairs.time, (user.codes, item.codes)), whole)
     return Dataset(
         name,
         train,
@@ -122,7 +125,7 @@ def _dataset(
         split,
         benchmark,
         reading,
-        None if pairs.time is None else csr_matrix((pairs.time, (user.codes, item.codes)), whole),
+        times,
         cold,
         tuple(dict.fromkeys(path.resolve() for path in rows.files)),
     )

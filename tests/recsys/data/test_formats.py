@@ -315,7 +315,7 @@ def test_the_limit_holds_for_an_archives_total(tmp_path, monkeypatch, pack):
     "failure", [pa.ArrowMemoryError("malloc failed"), OSError("Cannot allocate memory")]
 )
 def test_running_out_of_memory_is_not_called_damage(tmp_path, monkeypatch, failure):
-    def fail(*_):
+    def fail(*_, **__):
         raise failure
 
     content = FILES["parquet"]()

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from nbkit.recsys.data.readers.values import MISSING, Column, as_text, encoded, numbers
+from nbkit.recsys.data.readers.values import MISSING, Column, Encoded, as_text, encoded, numbers
 
 # Days are matched once their parts stand between single blanks, with "March" as "m3".
 _DAYS = ("%Y %m %d", "%Y%m%d", "%Y m%m %d", "%d m%m %Y", "%d m%m %y", "m%m %d %Y", "m%m %d %y")
@@ -44,7 +44,10 @@ def times(column: Column, order: str, decimal: str) -> NDArray[np.float64]:
             raise column.fault(0, "is not a date", "Give another with --time-column.") from None
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
         return numbers(column, decimal, strict=True)
-    cells = pc.utf8_trim_whitespace(as_text(column))
+    with suppress(pa.ArrowInvalid):  # timestamps, the usual case, need no cleaning
+        (cells := as_text(column))[:100].cast(pa.int64())
+        return np.asarray(cells.cast(pa.int64()), np.float64)
+    cells = pc.utf8_trim_whitespace(cells)
     missing = pc.is_in(pc.ascii_lower(cells), pa.array(MISSING))
     known = pc.if_else(missing, None, cells)
     for kind in (pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
@@ -65,14 +68,11 @@ def _seconds(stamps: pa.ChunkedArray) -> NDArray[np.float64]:
 
 def _spelled(column: Column, cells: pa.ChunkedArray, order: str) -> NDArray[np.float64]:
     """Days are few even where the moments are many, so each is parsed once in each order."""
-    cell_codes, cells = encoded(cells)
-    days = pc.replace_substring_regex(cells, _CLOCK, " ", max_replacements=1)
-    day_codes, days = encoded(pa.chunked_array([days]))
-    day_codes = day_codes[cell_codes]
+    (day_codes, days), (clock_codes, clocks) = _days_and_clocks(cells)
     orders = list(_DAYS_BY_ORDER) if order == "auto" else [order]
     readings = {name: _days(days.to_pylist(), _DAYS_BY_ORDER[name]) for name in orders}
     best = min(readings.values(), key=lambda read: np.isinf(read).sum())
-    moments: NDArray[np.float64] = best[day_codes] + _clocks(cells)[cell_codes]
+    moments: NDArray[np.float64] = best[day_codes] + _clocks(clocks)[clock_codes]
     if np.isinf(moments).any():
         cause = "is not a date" + (" like the others" if order == "auto" else f", {order}")
         remedy = "Correct it, or check --dates and --time-column. 2024-01-31 is always read."
@@ -87,6 +87,17 @@ def _spelled(column: Column, cells: pa.ChunkedArray, order: str) -> NDArray[np.f
             "ambiguous-data",
         )
     return moments
+
+
+def _days_and_clocks(cells: pa.ChunkedArray) -> tuple[Encoded, Encoded]:
+    """Cutting at the first blank, where that is right, is several times as fast as the pattern."""
+    halves = pc.split_pattern(pc.binary_join_element_wise(cells, "", " "), " ", max_splits=1)
+    days, clocks = (encoded(pc.list_element(halves, n)) for n in (0, 1))
+    only_clocks = pc.all(pc.match_substring_regex(clocks[1], f"^({_CLOCK})? *$")).as_py()
+    if only_clocks and not pc.any(pc.match_substring(days[1], ":")).as_py():
+        return days, clocks
+    days = encoded(pc.replace_substring_regex(cells, _CLOCK, " ", max_replacements=1))
+    return days, encoded(cells)
 
 
 def _days(texts: list[str], formats: tuple[str, ...]) -> NDArray[np.float64]:

@@ -7,7 +7,6 @@ import io
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -65,13 +64,6 @@ def table(text: Text, reading: Reading) -> Table:
     return Table(text.label, names[:width], body.read, body.place, read_as, unnamed, body.notes)
 
 
-def _count_lines(content: memoryview) -> int:
-    """Several times as fast as bytes.count."""
-    letters = np.frombuffer(content, np.uint8)
-    pieces = (letters[at : at + 2**18] for at in range(0, len(letters), 2**18))
-    return sum(int(np.count_nonzero(piece == 10)) for piece in pieces) + (content[-1] != 10)
-
-
 class _Body:
     """The rows from line `first` on. Each has `width` fields, blank after the first `used`."""
 
@@ -100,7 +92,7 @@ class _Body:
         self.row_per_line = False
 
     def read(self, wanted: Sequence[int]) -> list[pa.Array | pa.ChunkedArray]:
-        lines = _count_lines(memoryview(self.content)[self.offset :])
+        lines = self.content.count(b"\n", self.offset) + (not self.content.endswith(b"\n"))
         limits.require_rows(self.label, lines, len(self.content))
         names = [str(n) for n in range(self.width)]
         quotes = self.dialect.quotes and self.content.find(b'"', self.offset) >= 0
@@ -117,7 +109,9 @@ class _Body:
                 pa.BufferReader(pa.py_buffer(self.content)[self.offset :]),
                 # Python callbacks on Arrow's threads can hang the interpreter's exit.
                 pyarrow.csv.ReadOptions(
-                    column_names=names, block_size=limits.LINE_BYTES, use_threads=handler is None
+                    column_names=names,
+                    block_size=limits.LINE_BYTES,
+                    use_threads=handler is None and limits.room_for_threads(),
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=self.dialect.delimiter,

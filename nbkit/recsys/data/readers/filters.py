@@ -79,7 +79,8 @@ def _drop_rerated(rows: Interactions, high: NDArray[np.bool_], low: NDArray[np.b
     """Of a pair that is rated on both sides of the threshold, the latest rating counts."""
     high, low = high & rows.kept, low & rows.kept
     high_keys, low_keys = rows.pair_keys(high), rows.pair_keys(low)
-    both = np.intersect1d(high_keys, low_keys)
+    both = np.sort(high_keys)
+    both = np.unique(both[_among(both, np.sort(low_keys))])
     if not len(both):
         return
     if rows.time is None:
@@ -90,8 +91,13 @@ def _drop_rerated(rows: Interactions, high: NDArray[np.bool_], low: NDArray[np.b
         return
     latest = np.full((2, len(both)), -np.inf)
     for side, which, keys in zip(latest, (high, low), (high_keys, low_keys)):
-        twice = np.isin(keys, both)
+        twice = _among(keys, both)
         np.fmax.at(side, np.searchsorted(both, keys[twice]), rows.time[which][twice])
     lowered = np.zeros_like(high)
-    lowered[high] = np.isin(high_keys, both[latest[1] > latest[0]])
+    lowered[high] = _among(high_keys, both[latest[1] > latest[0]])
     rows.drop(lowered, "whose pair was later rated below the threshold")
+
+
+def _among(keys: NDArray[np.int64], ordered: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Several times as fast as np.isin, which sorts both again."""
+    return np.asarray(np.append(ordered, -1)[np.searchsorted(ordered, keys)] == keys)

@@ -29,6 +29,12 @@ def require_memory(needed: int, what: str, remedy: str) -> None:
         raise error("out-of-memory", summary, remedy)
 
 
+def room_for_threads() -> bool:
+    """Each reserves over 100 MB of address space, and one that runs out may crash the process."""
+    free = Host().free_memory()
+    return free is None or free > 2**31
+
+
 def require_rows(label: str, rows: int, besides: int = 0) -> None:
     require_memory(
         rows * ROW_BYTES + besides,

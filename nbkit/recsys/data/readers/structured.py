@@ -38,7 +38,9 @@ def parquet(file: File) -> Table:
     def read(wanted: Sequence[int]) -> list[pa.Array | pa.ChunkedArray]:
         limits.require_rows(file.label, rows)
         try:
-            table = opened.read([names[n] for n in set(wanted)])
+            table = opened.read(
+                [names[n] for n in set(wanted)], use_threads=limits.room_for_threads()
+            )
             table.validate(full=True)
             return [table[names[n]] for n in wanted]
         except (pa.ArrowException, OSError, ValueError, KeyError) as failure:

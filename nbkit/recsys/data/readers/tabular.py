@@ -30,7 +30,8 @@ def interactions(
     found = item_lists.exploded(_read(tables, parts, reading, named), reading.item_separator)
     called = {role: column.name for role, column in found.items() if role != "part"}
     with ThreadPoolExecutor(2) as pool:  # Arrow works without the GIL
-        (user, users), (item, items) = pool.map(
+        each = pool.map if limits.room_for_threads() else map
+        (user, users), (item, items) = each(
             lambda role: values.ids(values.as_text(found[role])), ("user", "item")
         )
     rows = Interactions(user, item, users.to_pylist(), items.to_pylist())

@@ -24,6 +24,8 @@ MISSING = (
 _PADDING = np.array([2**64 - 256**length for length in range(9)], np.uint64)
 _WORDS = {"true": 1.0, "yes": 1.0, "是": 1.0, "false": 0.0, "no": 0.0, "否": 0.0}
 
+Encoded = tuple[NDArray[np.int32], pa.Array]
+
 
 @dataclass(frozen=True)
 class Column:
@@ -70,10 +72,10 @@ def as_text(column: Column) -> pa.ChunkedArray:
     return cells.fill_null("") if cells.null_count else cells
 
 
-def encoded(cells: pa.ChunkedArray) -> tuple[NDArray[np.int32], pa.Array]:
+def encoded(cells: pa.ChunkedArray) -> Encoded:
     """(codes, distinct): row r holds distinct[codes[r]]."""
     if cells.type == pa.string() and 0 < (pc.max(pc.binary_length(cells)).as_py() or 0) <= 8:
-        # Arrow hashes integers about three times as fast as text, and most ids fit in one.
+        # Arrow hashes integers about twice as fast as text, and most ids fit in one.
         codes, words = encoded(pa.chunked_array([_packed(c) for c in cells.chunks if len(c)]))
         return codes, _unpacked(words.to_numpy())
     chunks = pc.dictionary_encode(cells).chunks
@@ -99,7 +101,7 @@ def _unpacked(words: NDArray[np.uint64]) -> pa.Array:
     return pa.StringArray.from_buffers(len(words), *map(pa.py_buffer, (offsets, letters[used])))
 
 
-def ids(cells: pa.ChunkedArray) -> tuple[NDArray[np.int32], pa.Array]:
+def ids(cells: pa.ChunkedArray) -> Encoded:
     """Like `encoded`, without the blanks around an ID and with accents composed. -1 is no ID.
 
     IDs are in order of length and then of text, so numbers are in order and rows may be in any.

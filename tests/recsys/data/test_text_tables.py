@@ -74,6 +74,7 @@ def test_what_is_read_from_a_mangled_file_is_what_the_csv_module_reads(tmp_path,
     body = "u,i\n" * 20 + "".join(pieces)
     assume(', "' not in body)  # we skip those blanks
     rows = [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(body, newline=""))]
+    rows = [row if any(row[2:]) else row[:2] for row in rows]  # separators may end a row
     try:
         data = read(tmp_path, "user,item\n" + body)
     except NbkitError:

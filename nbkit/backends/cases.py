@@ -185,7 +185,7 @@ class Suite(NamedTuple):
 
 
 # Between them, these reach every vector length of the CPU and every group size of the GPU.
-_WIDTHS = [(1, width) for width in (3, 7, 13, 16, 24, 64, 132, 255)]
+_WIDTHS = [(1, width) for width in (3, 7, 8, 13, 16, 24, 64, 132, 255)]
 _SHAPES = [(1, width) for width in (1, 7, 32, 37, 64, 128, 132)]
 _SHAPES += [(2, 12), (4, 16), (3, 5), (9, 1), (20, 1)]
 

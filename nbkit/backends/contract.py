@@ -326,9 +326,9 @@ class Backend(ABC):
         if tensor is None:
             return
         actual = tensor.shape
-        fits = actual == shape or (
-            len(actual) == len(shape) and all(n in (None, m) for n, m in zip(shape, actual))
-        )
+        fits = len(actual) == len(shape)
+        for length, wanted in zip(actual, shape):  # a loop is quickest, and every call comes here
+            fits &= wanted is None or wanted == length
         if not fits or tensor.dtype is not dtype or tensor.device != self.device:
             raise ValueError(
                 f"{name} must be {dtype} {list(shape)} on {self.device}, "
@@ -338,7 +338,7 @@ class Backend(ABC):
             raise ValueError(f"{name} must be dense and contiguous")
 
     def _features(self, name: str, tensor: Tensor, *shape: int | None) -> Tensor:
-        if tensor.layout is torch.strided:
+        if tensor.layout is torch.strided and (tensor.is_neg() or not tensor.is_contiguous()):
             tensor = tensor.resolve_neg().contiguous()
         self._expect(name, tensor, shape, self.dtype)
         return tensor

@@ -109,8 +109,10 @@ def compute(operator, /, *args, **kwargs):
     device = kwargs.get("device") or next(
         (t.device for t in given if isinstance(t, OnCard)), _device
     )
-    if device.type == "cuda" and device.index is None:
-        device = torch.device("cuda", torch.cuda.current_device())
+    if device != _CPU and device.index is None:
+        device = torch.device(
+            device.type, torch.cuda.current_device() if device.type == "cuda" else 0
+        )
     if "device" in kwargs:
         plain_kwargs["device"] = _CPU
     with torch._C._DisableAutocast():  # the CPU's autocast is none of this device's business

@@ -4,7 +4,7 @@
 // at a time, while the rows needed a few edges later are prefetched. The epilogue runs on those
 // registers, so neither a bare product nor a dense gradient is ever stored.
 //
-// Promises: one thread adds a row's edges in their stored order, so the bits do not depend on
+// Promises: one thread adds a row's edges in their stored order, so results do not depend on
 // the number of threads; any width; no allocation.
 #include <algorithm>
 
@@ -105,13 +105,33 @@ NB_INLINE void spmm_row(const SpmmArgs& a, int64_t row, int64_t first) {
     if (first < a.width) spmm_row<kFloats / 2>(a, row, first);
 }
 
+// A row of x that fits one cache line costs so little that the general path's choices would be
+// much of the time. With so few instructions an edge, the processor looks far enough ahead itself.
+template <int kFloats>
+static void narrow_rows(const SpmmArgs& a, int64_t row, int64_t stop) {
+  for (; row < stop; row++) {
+    Panel<kFloats> panel;
+    for (int64_t e = a.graph.offsets[row]; e < a.graph.offsets[row + 1]; e++)
+      panel.add(a.graph.weights[e], a.x + int64_t(a.graph.columns[e]) * kFloats);
+    if (a.z && live(a.z_mask, row)) panel.add(1.0f, a.z + row * kFloats);
+    panel.write(a.out + row * kFloats);
+  }
+}
+
 }  // namespace nb
 
 int nb_spmm(const SpmmArgs* args, const Place* on) {
   using namespace nb;
   const SpmmArgs a = *args;
-#pragma omp parallel for schedule(dynamic, kRowsPerTask) num_threads(on->threads) firstprivate(a)
-  for (int64_t row = 0; row < a.graph.rows; row++)
-    if (live(a.out_mask, row)) spmm_row<8 * kLanes>(a, row, 0);
+  const bool plain = !a.x_mask && !a.out_mask && !a.adam.mean;
+#pragma omp parallel for schedule(dynamic) num_threads(on->threads) firstprivate(a)
+  for (int64_t first = 0; first < a.graph.rows; first += kRowsPerTask) {
+    const int64_t stop = std::min(first + kRowsPerTask, a.graph.rows);
+    if (plain && a.width == 8) narrow_rows<8>(a, first, stop);
+    else if (plain && a.width == 16) narrow_rows<16>(a, first, stop);
+    else
+      for (int64_t row = first; row < stop; row++)
+        if (live(a.out_mask, row)) spmm_row<8 * kLanes>(a, row, 0);
+  }
   return 0;
 }

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from nbkit.graph import Graph
     from nbkit.recsys.data.dataset import Dataset
     from nbkit.recsys.data.loading import load_dataset
+    from nbkit.recsys.evaluate.api import evaluate
     from nbkit.recsys.lightgcn import LightGCN
     from nbkit.recsys.serve.recommender import Recommender, load_model
     from nbkit.recsys.train.api import train
@@ -36,6 +37,7 @@ __all__ = [
     "choose_device",
     "disable_dgl",
     "enable_dgl",
+    "evaluate",
     "load_dataset",
     "load_model",
     "ops",
@@ -50,6 +52,7 @@ _HOMES = {
     "choose_device": "nbkit.backends.devices",
     "disable_dgl": "nbkit.dgl_bridge",
     "enable_dgl": "nbkit.dgl_bridge",
+    "evaluate": "nbkit.recsys.evaluate.api",
     "load_dataset": "nbkit.recsys.data.loading",
     "load_model": "nbkit.recsys.serve.recommender",
     "train": "nbkit.recsys.train.api",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from itertools import combinations, compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from nbkit.commands.options import Result
 from nbkit.display.console import Console
 from nbkit.display.report import Report, Table, plural
 from nbkit.errors import error
-from nbkit.files import path_of
+from nbkit.files import check_not_input, is_same_file, path_of
 
 if TYPE_CHECKING:
     from nbkit.recsys.serve.recommender import Recommender
@@ -35,6 +36,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-k", "--top", type=int, default=10, metavar="K", help="(default: 10)")
     parser.add_argument("--keep-seen", action="store_true", help="also offer what the user has")
+    for name, what in (("--only", "offer only these items"), ("--exclude", "never offer these")):
+        parser.add_argument(
+            name, nargs="+", action="extend", metavar="ITEM", help=f"{what}: ids, or a file of ids"
+        )
     parser.add_argument(
         "--out", type=path_of, metavar="FILE", help="write the lists to .csv, .tsv or .jsonl"
     )
@@ -42,7 +47,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--vectors",
         type=path_of,
         metavar="FILE",
-        help="write the embeddings to one of those, or .npz",
+        help="write the embeddings, also to .npz",
     )
 
 
@@ -50,7 +55,9 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     _check(options)
 
     from nbkit.recsys.serve import export
+    from nbkit.recsys.serve.item_lists import allowed_items, id_or_file
     from nbkit.recsys.serve.recommender import load_model
+    from nbkit.recsys.serve.results import Ids
 
     for path, endings in [
         (options.out, export.LIST_ENDINGS),
@@ -59,11 +66,25 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         if path:
             export.check_ending(path, endings)
     model = load_model(options.model)
+    ids = Ids.of_items(model.data)
+    only, exclude = (
+        words and [id_or_file(ids, word) for word in words]
+        for words in (options.only, options.exclude)
+    )
+    read = [entry for entry in (*(only or ()), *(exclude or ())) if isinstance(entry, Path)]
+    for path in filter(None, (options.out, options.vectors)):
+        check_not_input(path, model.inputs)
+        if any(is_same_file(path, file) for file in read):
+            summary = f"{path} is a list of items to read."
+            raise error("file-exists", summary, "It was left as it is. Write to another path.")
+    allowed = allowed_items(ids, only, exclude)  # read once: a file may be a pipe
+    offered = None if allowed.items is None else list(compress(model.data.items, allowed.items))
+
     lists = {}
     if options.all and options.out:  # streamed, never held whole
-        model.export_lists(options.out, options.top, keep_seen=options.keep_seen)
+        model.export_lists(options.out, options.top, keep_seen=options.keep_seen, only=offered)
     else:
-        lists = _answers(model, options)
+        lists = _answers(model, options, offered)
         if options.out:
             export.write_lists(options.out, model, lists.items())
     if options.vectors:
@@ -76,10 +97,11 @@ def run(options: argparse.Namespace, console: Console) -> Result:
             {"user": user, "kind": found.kind, "items": [entry._asdict() for entry in found]}
             for user, found in lists.items()
         ],
+        "notes": [*allowed.notes, *(note for found in lists.values() for note in found.notes)],
         "written": written,
     }
     blocks = [block for found in lists.values() for block in found.report().blocks]
-    blocks += [f"Wrote {path}." for path in written]
+    blocks += [*allowed.notes, *(f"Wrote {path}." for path in written)]
     return summary, Report(*blocks) if blocks else _description(model, options.model)
 
 
@@ -93,10 +115,17 @@ def _check(options: argparse.Namespace) -> None:
         )
     if options.why is not None and not has_history:
         raise error("bad-option", "--why needs a history.", "Add --user ID or --basket ITEM...")
-    if options.out and not (has_history or options.all or options.popular or options.similar):
+    has_list = has_history or options.all or options.popular or options.similar is not None
+    if (options.only or options.exclude) and (not has_list or options.why is not None):
+        raise error(
+            "bad-option",
+            "--only and --exclude have no recommendations to filter.",
+            "Use them with --user, --all, --basket, --popular or --similar, and without --why.",
+        )
+    if options.out and not has_list:
         raise error("bad-option", "--out has no list to write.", "Add --all, or another question.")
-    paths = [path.resolve() for path in (options.model, options.out, options.vectors) if path]
-    if len(set(paths)) < len(paths):
+    paths = [path for path in (options.model, options.out, options.vectors) if path]
+    if any(is_same_file(*pair) for pair in combinations(paths, 2)):
         raise error(
             "bad-option",
             "The model, --out and --vectors must be different files.",
@@ -104,27 +133,28 @@ def _check(options: argparse.Namespace) -> None:
         )
 
 
-def _answers(model: Recommender, options: argparse.Namespace) -> dict[str | None, Recommendations]:
+def _answers(
+    model: Recommender, options: argparse.Namespace, only: list[str] | None
+) -> dict[str | None, Recommendations]:
     """By user; a list that is for nobody in the data stands under None."""
     user, k, keep_seen = options.user, options.top, options.keep_seen
     if options.why is not None:
         return {user: model.explain(options.basket if user is None else user, options.why, k)}
     if user is not None:
-        return {user: model.recommend(user, k, keep_seen=keep_seen)}
+        return {user: model.recommend(user, k, keep_seen=keep_seen, only=only)}
     if options.all:
-        return dict(model.recommend_all(k, keep_seen=keep_seen).items())
+        return dict(model.recommend_all(k, keep_seen=keep_seen, only=only).items())
     if options.basket is not None:
-        return {None: model.recommend_for_basket(options.basket, k, keep_seen=keep_seen)}
+        return {None: model.recommend_for_basket(options.basket, k, keep_seen=keep_seen, only=only)}
     if options.similar is not None:
-        return {None: model.similar(options.similar, k)}
-    return {None: model.popular(k)} if options.popular else {}
+        return {None: model.similar(options.similar, k, only=only)}
+    return {None: model.popular(k, only=only)} if options.popular else {}
 
 
 def _description(model: Recommender, path: Path) -> Report:
-    rows = [
-        ("data", repr(model.data).split("\n")[0]),
-        ("trained", f"{plural(len(model.epochs), 'epoch')} on {model.device}"),
-        ("settings", ", ".join(f"{name} {value}" for name, value in model.settings.items())),
-    ]
+    rows = [("data", repr(model.data).split("\n")[0])]
+    if model.settings:
+        rows.append(("trained", f"{plural(len(model.epochs), 'epoch')} on {model.device}"))
+        rows.append(("settings", ", ".join(f"{k} {value}" for k, value in model.settings.items())))
     hint = f"For a list, add a question such as --user {model.data.users[0]}."
     return Report(Table(str(path), rows), *model.report().blocks, hint)

@@ -11,6 +11,7 @@ from nbkit.errors import NbkitError
 from nbkit.widgets.frontend import html_of, show
 
 HISTORY_SHOWN = 10
+LONGEST_NAME = 48  # characters
 USERS_OFFERED = 1000  # a longer list makes the page slow; any other id can be typed
 
 
@@ -67,7 +68,8 @@ class Explorer(Shown):
             tables = _tables(user, self._profile_of(user))
         except NbkitError as unknown:
             return html_of(Report(str(unknown)))
-        columns = "".join(html_of(Report(table)) for table in tables)
+        column = '<div style="max-width:100%;overflow-x:auto">{}</div>'
+        columns = "".join(column.format(html_of(Report(table))) for table in tables)
         return f'<div style="display:flex;flex-wrap:wrap;gap:0 2.5em">{columns}</div>'
 
 
@@ -76,13 +78,28 @@ def _tables(user: str, profile: Profile) -> tuple[Table, Table]:
     # The items that are given as reasons; then some from all over, as catalogues are in order.
     cited = [reason for reason in profile.reasons if isinstance(reason, Item)]
     shown = list(dict.fromkeys(cited + has[:: len(has) // HISTORY_SHOWN + 1] + has))[:HISTORY_SHOWN]
-    heading = "history" if len(shown) == len(has) else f"{len(shown)} of them"
-    reasons = [reason.name if isinstance(reason, Item) else reason for reason in profile.reasons]
+    owns = f"User {user} has {plural(len(has), 'item')}"
+    if len(shown) < len(has):
+        owns += ", among them"
+    named = any(item.name != item.id for item in (*has, *profile.recommended))
+
+    def cells(item: Item) -> tuple[str, ...]:
+        return (item.id, _short(item.name)) if named else (item.id,)
+
+    header = ("item", "name") if named else ("item",)
     best = [
-        (n, item.name, why) for n, (item, why) in enumerate(zip(profile.recommended, reasons), 1)
+        (rank, *cells(item), ": ".join(cells(why)) if isinstance(why, Item) else why)
+        for rank, (item, why) in enumerate(zip(profile.recommended, profile.reasons), 1)
     ]
-    rows = [(item.name,) for item in shown]
     return (
-        Table(f"User {user} has {plural(len(has), 'item')}", rows, (heading,) if rows else ()),
-        Table(profile.title, best, ("rank", "item", "most of all because of")),
+        Table(owns, [cells(item) for item in shown], header if shown else ()),
+        Table(profile.title, best, ("rank", *header, "main reason")),
     )
+
+
+def _short(name: str) -> str:
+    """The middle goes, because a product's variants differ at the end of their names."""
+    if len(name) <= LONGEST_NAME:
+        return name
+    end = LONGEST_NAME // 3
+    return f"{name[: LONGEST_NAME - end - 1]}…{name[-end:]}"

@@ -1,6 +1,7 @@
 """Small data sets and models for the tests of evaluation, saving and recommending."""
 
 import numpy as np
+import pytest
 import scipy.sparse as sp
 
 import nbkit
@@ -34,6 +35,18 @@ def shop(seed=0, users=60, items=90, **fields):
 def quick(data, **options):
     usual = {"epochs": 3, "recdim": 8, "batch": 128, "lr": 0.02, "device": "cpu", "progress": False}
     return nbkit.train(data, **{**usual, **options})
+
+
+def by_definition(scores, seen, wanted, k=20):
+    rows = []
+    for score, has, wants in zip(scores, seen.toarray(), wanted.toarray()):
+        if wants.any():
+            ranked = [i for i in np.argsort(-score, kind="stable") if not has[i]][:k]
+            gains = [1 / np.log2(rank + 2) for rank, i in enumerate(ranked) if wants[i]]
+            ideal = sum(1 / np.log2(rank + 2) for rank in range(min(k, int(wants.sum()))))
+            rows.append([len(gains) / float(wants.sum()), sum(gains) / ideal, len(gains) / k])
+    names = f"recall@{k}", f"ndcg@{k}", f"precision@{k}"
+    return pytest.approx(dict(zip(names, np.mean(rows, 0))))
 
 
 def contents(model):

@@ -115,10 +115,10 @@ def test_the_explorer_gives_the_models_own_list_and_reasons(model):
     has = (model.data.train + model.data.validation)[3].indices
     assert f"has {len(has)} items" in history.title
     assert len(set(history.rows)) == min(len(has), 10)
-    assert {name for (name,) in history.rows} <= {model.data.item_names[item] for item in has}
-    assert {(reason,) for _, _, reason in top.rows} <= set(history.rows)
-    assert top.rows == [
-        (rank, entry.name, model.explain("reader-3", entry.item)[0].name)
+    assert {item for item, _ in history.rows} <= {model.data.items[item] for item in has}
+    assert {reason for *_, reason in top.rows} <= {": ".join(row) for row in history.rows}
+    assert [(rank, item, why.partition(": ")[0]) for rank, item, _, why in top.rows] == [
+        (rank, entry.item, model.explain("reader-3", entry.item)[0].item)
         for rank, entry in enumerate(model.recommend("reader-3"), 1)
     ]
 

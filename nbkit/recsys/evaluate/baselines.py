@@ -8,25 +8,26 @@ differ widely between data sets, so both are tuned.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from scipy.sparse import csr_matrix
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix, identity
 
+from nbkit.backends.contract import Backend
+from nbkit.csr import Csr
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.data.splits import hold_out
+from nbkit.recsys.evaluate.device_top_k import every_row, host_backend
 from nbkit.recsys.evaluate.evaluator import Evaluator
 from nbkit.recsys.evaluate.metrics import selection_key
 from nbkit.recsys.evaluate.scorers import ItemKnn, Popularity
-from nbkit.recsys.evaluate.scores import Floats, Rows
 
 NEIGHBOURS = (5, 10, 20, 50, 100, 200)
 POWERS = (0.0, 0.25, 0.5)
 TUNED_ON_USERS = 2000
-PAIRS_AT_ONCE, MOST_THREADS = 2**21, 4  # pairs of items that share a user, in each thread
 MOST_WORK = 10**10  # the sum of the users' squared degrees; Gowalla's is under 10**8
 
 Value = TypeVar("Value")
@@ -41,14 +42,14 @@ def knn_is_affordable(train: csr_matrix) -> bool:
     return bool(np.square(np.diff(train.indptr), dtype=np.float64).sum() <= MOST_WORK)
 
 
-def tuned_knn(data: Dataset) -> tuple[KnnSettings, ItemKnn]:
+def tuned_knn(data: Dataset, backend: Backend) -> tuple[KnnSettings, ItemKnn]:
     """With no validation part, it is tuned on a tenth of train."""
-    kept, held = data.train, data.validation
+    kept, held, backend = data.train, data.validation, host_backend(backend)
     if held is None:
         kept, held = hold_out(data.train, 0.1, seed=0)
-    count, power, near = NEIGHBOURS[-1], POWERS[0], nearest(kept, NEIGHBOURS[-1])
+    count, power, near = NEIGHBOURS[-1], POWERS[0], cosines(kept, NEIGHBOURS[-1], backend)
     if held.nnz:
-        tuner = Evaluator(kept, held, None, most_users=TUNED_ON_USERS)
+        tuner = Evaluator(kept, held, backend, most_users=TUNED_ON_USERS)
 
         @cache
         def key_of(count: int, power: float) -> tuple[float, float]:
@@ -56,9 +57,14 @@ def tuned_knn(data: Dataset) -> tuple[KnnSettings, ItemKnn]:
 
         count = _peak(NEIGHBOURS, lambda tried: key_of(tried, power))
         power = _peak(POWERS, lambda tried: key_of(count, tried))
-    if kept is not data.train:
-        near = nearest(data.train, count)
-    return KnnSettings(count, power), _knn(data.train, near, count, power)
+    settings = KnnSettings(count, power)
+    if kept is data.train:
+        return settings, _knn(kept, near, count, power)
+    return settings, fitted_knn(data.train, settings, backend)
+
+
+def fitted_knn(train: csr_matrix, settings: KnnSettings, backend: Backend) -> ItemKnn:
+    return _knn(train, cosines(train, settings.neighbours, backend), *settings)
 
 
 def _peak(values: Sequence[Value], key_of: Callable[[Value], tuple[float, float]]) -> Value:
@@ -71,32 +77,34 @@ def _peak(values: Sequence[Value], key_of: Callable[[Value], tuple[float, float]
     return best
 
 
-def nearest(train: csr_matrix, count: int) -> csr_matrix:
-    """Row i holds the cosines of item i's nearest items, best first. Ties go to the lower."""
-    items = train.shape[1]
-    owners = train.T.tocsr()
-    scale = np.maximum(np.diff(owners.indptr), 1) ** -0.5
-    work = np.minimum(owners @ np.diff(train.indptr).astype(np.float64), items).cumsum()
-    cuts = np.flatnonzero(np.diff(work // PAIRS_AT_ONCE, prepend=-1)).tolist()
+def cosines(train: csr_matrix, count: int, backend: Backend) -> csr_matrix:
+    """Row i holds the cosines of item i's nearest items, best first."""
+    scale = np.maximum(Popularity.of(train).counts, 1).astype(np.float64) ** -0.5
+    return nearest(train, scale, count, backend)
 
-    def rows(begin: int, end: int) -> list[tuple[Rows, Floats]]:
-        shared, found = owners[begin:end] @ train, []  # scipy lets other threads run meanwhile
-        weights, offsets = shared.data * scale[shared.indices], shared.indptr.tolist()
-        for item, low, high in zip(range(begin, end), offsets, offsets[1:]):
-            others, weight = shared.indices[low:high], weights[low:high]
-            keep = others != item
-            if high - low > count + 1:  # the item itself is one of the best
-                keep &= weight >= np.partition(weight, -count - 1)[-count - 1]
-            others, weight = others[keep], weight[keep]
-            order = np.lexsort((others, -weight))[:count]
-            found.append((others[order], (weight[order] * scale[item]).astype(np.float32)))
-        return found
 
-    with ThreadPoolExecutor(min(torch.get_num_threads(), MOST_THREADS)) as pool:
-        blocks = pool.map(rows, cuts, [*cuts[1:], items])
-        columns, cosines = zip(*(row for block in blocks for row in block))
-    starts = np.cumsum([0, *map(len, columns)])
-    return csr_matrix((np.concatenate(cosines), np.concatenate(columns), starts), (items, items))
+def nearest(
+    pairs: csr_matrix, scale: NDArray[np.float64], count: int, backend: Backend
+) -> csr_matrix:
+    """The largest entries of each row of scale * pairs.T @ pairs * scale, but for the diagonal.
+
+    They stand best first, and ties go to the lower column. The users with the longest histories
+    are left out as far as `MOST_WORK` demands.
+    """
+    if not knn_is_affordable(pairs):
+        degrees = np.diff(pairs.indptr)
+        order = np.argsort(degrees, kind="stable")
+        pairs = pairs[order[np.square(degrees[order], dtype=np.float64).cumsum() <= MOST_WORK]]
+    itself = identity(pairs.shape[1], np.float32, "csr")
+    factors = Csr(pairs.T), Csr(pairs), Csr(itself), every_row(itself)
+    found = host_backend(backend).top_sparse_products(
+        *factors, min(count, len(scale)), torch.from_numpy(scale), positive_only=True
+    )
+    columns, sums = (tensor.numpy() for tensor in found)
+    lengths = (columns >= 0).sum(1)
+    columns, sums = columns[columns >= 0], sums[columns >= 0]
+    weights = (sums * scale[columns] * np.repeat(scale, lengths)).astype(np.float32)
+    return csr_matrix((weights, columns, np.r_[0, lengths.cumsum()]), itself.shape)
 
 
 def _knn(train: csr_matrix, near: csr_matrix, count: int, power: float) -> ItemKnn:

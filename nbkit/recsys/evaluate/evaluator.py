@@ -19,21 +19,20 @@ from nbkit.recsys.evaluate.device_top_k import DeviceTopK
 from nbkit.recsys.evaluate.metrics import USUAL_K, Evaluation, Metrics, hits_of, names_of, sums_of
 from nbkit.recsys.evaluate.scorers import Embeddings, Scorer
 from nbkit.recsys.evaluate.scores import Rows
-from nbkit.recsys.evaluate.top_k import TopK
+from nbkit.recsys.evaluate.top_k import LISTED_AT_ONCE
 from nbkit.recsys.process_group import ALONE, Ranks, matrix_from, parts_of
 
 VALIDATED_USERS = 10_000  # a fixed sample, so that validation stays cheap beside an epoch
-LISTED_AT_ONCE = 2**18  # places in the users' lists
 
 
 class Evaluator:
-    """How well rankings find the pairs that are `wanted`. With no back end, numpy ranks."""
+    """How well rankings find the pairs that are `wanted`."""
 
     def __init__(
         self,
         seen: csr_matrix,
         wanted: csr_matrix,
-        backend: Backend | None,
+        backend: Backend,
         topks: Sequence[int] = (USUAL_K,),
         most_users: int | None = None,
         ranks: Ranks = ALONE,
@@ -63,7 +62,7 @@ class Evaluator:
         """`advance` is called once for each user. The ranks share the work on `Embeddings`."""
         if len(self.users) == 0:
             return Evaluation({}, np.zeros(0))
-        if self._ranks.size > 1 and self._backend and isinstance(scorer, Embeddings):
+        if self._ranks.size > 1 and isinstance(scorer, Embeddings):
             facts = {
                 **parts_of("seen", self._seen[self.users]),
                 **parts_of("wanted", self._wanted[self.users]),
@@ -76,7 +75,7 @@ class Evaluator:
                 advance()
             return evaluation
 
-        top_k = DeviceTopK(self._backend) if self._backend else TopK()
+        top_k = DeviceTopK(self._backend)
         items, names = self._seen.shape[1], names_of(self._topks)
         longest = min(max(self._topks), items)
         size = top_k.rows_at_once(items, scorer.is_dot_product)

@@ -11,6 +11,8 @@ from scipy.sparse import csr_matrix
 Floats = NDArray[np.float32]
 Rows = NDArray[np.int32]  # numbers of users or items; -1 pads a ranking that is short
 
+GATHERED_AT_ONCE = 2**17  # floats, which stay in the cache
+
 
 class Products(NamedTuple):
     """left @ right.T + plus"""
@@ -30,7 +32,11 @@ class Products(NamedTuple):
     @np.errstate(all="ignore")
     def at(self, columns: Rows) -> Floats:
         """Row i's scores for the items columns[i]."""
-        scores: Floats = (self.right[columns] * self.left[:, None]).sum(2)
+        scores = np.empty(columns.shape, np.float32)
+        size = max(1, GATHERED_AT_ONCE // max(columns.shape[1] * self.right.shape[1], 1))
+        for start in range(0, len(columns), size):
+            rows = slice(start, start + size)
+            np.matmul(self.right[columns[rows]], self.left[rows, :, None], scores[rows, :, None])
         return scores if self.plus is None else scores + entries_at(self.plus, columns)
 
 
@@ -52,6 +58,8 @@ Scores = Union[Products, Votes]
 
 def entries_at(matrix: csr_matrix, columns: Rows) -> Floats:
     """Row i of `matrix` at columns[i]."""
-    if columns.size == 0:
-        return np.zeros(columns.shape, np.float32)
-    return np.asarray(matrix[np.arange(len(columns))[:, None], columns].toarray())
+    rows, items = matrix.shape
+    scanned = columns.shape[1] * matrix.nnz  # scipy searches an unsorted row from its start
+    if scanned > rows * items and not matrix.has_sorted_indices:
+        return np.take_along_axis(matrix.toarray(), columns, 1)
+    return np.asarray(matrix[np.arange(rows)[:, None], columns].toarray())

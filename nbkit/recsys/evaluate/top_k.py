@@ -9,6 +9,7 @@ from scipy.sparse import csr_matrix
 from nbkit.recsys.evaluate.scores import Floats, Rows, Scores
 
 SCORES_AT_ONCE = 2**23
+LISTED_AT_ONCE = 2**18  # places in the users' lists
 LEAST_ROWS = 16  # with fewer, a product is bound by reading the items' embeddings
 
 
@@ -16,7 +17,7 @@ class TopK:
     """Ranks the items that are `allowed`; by default, all."""
 
     def __init__(self, allowed: NDArray[np.bool_] | None = None) -> None:
-        self._allowed = allowed
+        self.allowed = allowed
 
     def __call__(self, scores: Scores, hidden: csr_matrix, k: int) -> Rows:
         """For each row, the k best columns that its row of `hidden` lacks.
@@ -25,8 +26,8 @@ class TopK:
         """
         dense = scores.dense()
         dense[hidden.nonzero()] = -np.inf
-        if self._allowed is not None:
-            np.copyto(dense, -np.inf, where=~self._allowed)
+        if self.allowed is not None:
+            np.copyto(dense, -np.inf, where=~self.allowed)
         return best_columns(dense, k)
 
     def rows_at_once(self, items: int, is_dot_product: bool) -> int:

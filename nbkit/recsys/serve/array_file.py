@@ -17,19 +17,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 import nbkit
-from nbkit.errors import NbkitError, error
+from nbkit.errors import NbkitError, error, is_out_of_memory
 from nbkit.files import replacing
 from nbkit.host import Host
 
-FORMAT = 1
+FORMAT = 2  # the latest
 DOCUMENT = "nbkit-model.json"
 _NAME_AT = 30  # the offset of the first member's name in any zip
 
 Arrays = Mapping[str, NDArray[Any]]
 
 
-def write(path: Path, document: Mapping[str, Any], arrays: Arrays) -> None:
-    head = {"format": FORMAT, "nbkit": nbkit.__version__, "arrays": list(arrays)}
+def write(path: Path, version: int, document: Mapping[str, Any], arrays: Arrays) -> None:
+    head = {"format": version, "nbkit": nbkit.__version__, "arrays": list(arrays)}
     text = json.dumps({**head, **document}, allow_nan=False)
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(DOCUMENT), text)
@@ -55,7 +55,7 @@ def read(path: Path, with_arrays: bool = True) -> tuple[dict[str, Any], Arrays]:
         raise error(
             "no-model",
             f"{path} cannot be read: {failure.strerror}.",
-            "Give the file that `nbkit train --out FILE` wrote.",
+            "Give the file that training wrote to --out.",
         ) from None
     try:
         with file, zipfile.ZipFile(file) as archive:
@@ -66,15 +66,15 @@ def read(path: Path, with_arrays: bool = True) -> tuple[dict[str, Any], Arrays]:
             members = {name: archive.getinfo(f"{name}.npy") for name in names}
             _check_size(path, sum(member.file_size for member in members.values()))
             return document, {name: _array(archive, member) for name, member in members.items()}
-    except (NbkitError, MemoryError):
-        raise
     except Exception as failure:  # zipfile, its codecs and numpy's parser raise a dozen kinds
+        if isinstance(failure, NbkitError) or is_out_of_memory(failure):
+            raise
         if is_model(path):
             raise damaged(path, failure) from None
         raise error(
             "not-a-model",
             f"{path} is not an nbkit model, or its start is damaged.",
-            "Give the file that `nbkit train --out FILE` wrote. Pickles are never opened.",
+            "Give the file that training wrote to --out. Pickles are never opened.",
         ) from None
 
 
@@ -85,6 +85,11 @@ def damaged(path: Path, cause: Exception) -> NbkitError:
         "Copy or download it again. If there is no good copy, train again.",
         error=f"{type(cause).__name__}: {cause}"[:200],
     )
+
+
+def too_large(summary: str) -> NbkitError:
+    remedy = "Free some memory, raise the job's limit (`ulimit -v`), or use a larger machine."
+    return error("out-of-memory", summary, remedy)
 
 
 def _check_format(path: Path, document: Mapping[str, Any]) -> None:
@@ -100,13 +105,11 @@ def _check_format(path: Path, document: Mapping[str, Any]) -> None:
 
 
 def _check_size(path: Path, size: int) -> None:
-    if size > 2**26 and (free := Host().free_memory()) and size > free:
-        if size > 1000 * path.stat().st_size:  # more than deflate can pack
+    if size > 2**26 and (free := Host().free_memory()) is not None and size > free:
+        if size > 1032 * path.stat().st_size:  # more than deflate can pack
             raise ValueError(f"it claims to hold {size:,} bytes")
-        raise error(
-            "out-of-memory",
-            f"{path} holds {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB of memory is free.",
-            "Free some memory, or open it on a larger machine.",
+        raise too_large(
+            f"{path} holds {size / 1e9:.2f} GB, and {free / 1e9:.2f} GB of memory is free."
         )
 
 

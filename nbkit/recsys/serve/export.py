@@ -8,49 +8,61 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nbkit.errors import error
-from nbkit.files import replacing
+from nbkit.errors import Finding, error, fall_back
+from nbkit.files import check_not_input, replacing
 from nbkit.recsys.serve.results import Recommendations
 from nbkit.recsys.serve.trained_model import TrainedModel
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 LIST_ENDINGS = (*SEPARATORS, ".jsonl")
 VECTOR_ENDINGS = (*LIST_ENDINGS, ".npz")
+LIST_COLUMNS = ("user", "rank", "item", "name", "score", "kind")
+MOST_PADDING, FREE_PADDING = 8, 2**18  # in a .npz: times the text itself, and characters
 
-# Some spreadsheets take the full-width signs as well. A plain negative number is no formula.
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+# Where a formula could start: at the front, or after a character at which a spreadsheet in some
+# locale ends a cell. It then heeds no quotes, since they stand elsewhere than it expects. Some
+# take the full-width signs as well.
+_SIGN = r"[=+\-@\uff1d\uff0b\uff0d\uff20]"
+_FORMULAS = {
+    separator: re.compile(rf'^(?=[\t\r\n]|\s*{_SIGN})|(?<=[{others}\r\n])(?=["\s]*{_SIGN})')
+    for separator, others in ((",", ";\t"), ("\t", ";,"))
+}
+_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")  # which is no formula
+
+Lists = Iterable[tuple[Optional[str], Recommendations]]  # None stands for nobody in the data
 
 
-def write_lists(
-    path: Path, model: TrainedModel, lists: Iterable[tuple[str | None, Recommendations]]
-) -> None:
-    """`lists` pairs a user, or None for nobody in the data, with their list."""
-    rows = (
-        (user, rank, *entry, found.kind)
-        for user, found in lists
-        for rank, entry in enumerate(found, 1)
-    )
-    header = ("user", "rank", "item", "name", "score", "kind")
+def rows_of(lists: Lists) -> Iterator[tuple[object, ...]]:
+    """With `LIST_COLUMNS`."""
+    for user, found in lists:
+        for rank, entry in enumerate(found, 1):
+            yield user, rank, *entry, found.kind
+
+
+def write_lists(path: Path, model: TrainedModel, lists: Lists) -> None:
+    check_not_input(path, model.inputs)
     if check_ending(path, LIST_ENDINGS) == ".jsonl":
-        _write_json_lines(path, header, rows)
+        _write_json_lines(path, LIST_COLUMNS, rows_of(lists))
     else:
-        _write_table(path, model, header, rows)
+        _write_table(path, model, LIST_COLUMNS, rows_of(lists))
 
 
 def write_vectors(path: Path, model: TrainedModel) -> None:
+    check_not_input(path, model.inputs)
     ending, data = check_ending(path, VECTOR_ENDINGS), model.data
     users, items = model.embeddings.users, model.embeddings.items
     if ending == ".npz":
-        texts: dict[str, Any] = {
-            name: np.array(getattr(data, name), str) for name in ("users", "items", "item_names")
-        }
+        texts: dict[str, Any] = dict(
+            _text_array(name, getattr(data, name)) for name in ("users", "items", "item_names")
+        )
         with replacing(path) as file:
             np.savez(file, user_vectors=users, item_vectors=items, **texts)
         return
@@ -78,9 +90,20 @@ def check_ending(path: Path, endings: Sequence[str]) -> str:
     return path.suffix.lower()
 
 
-def as_text(cell: str) -> str:
-    """With an apostrophe before it, if a spreadsheet would run it as a formula."""
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+def as_text(cell: str, separator: str) -> str:
+    """With an apostrophe before whatever a spreadsheet could run as a formula."""
+    return cell if _NUMBER.fullmatch(cell) else _FORMULAS[separator].sub("'", cell)
+
+
+def _text_array(name: str, texts: Sequence[str]) -> tuple[str, NDArray[np.generic]]:
+    """numpy pads every text to the longest, so one long text would multiply the file's size."""
+    longest = max(map(len, texts))
+    if len(texts) * longest <= MOST_PADDING * sum(map(len, texts)) + FREE_PADDING:
+        return name, np.array(texts, str)
+    summary = f"One of the {name} has {longest:,} characters, and numpy pads all to the longest."
+    remedy = f'Read them with `json.loads(arrays["{name}_json"].item())`.'
+    fall_back(Finding("long-text", summary, remedy), f"They are written as {name}_json.")
+    return f"{name}_json", np.array(json.dumps(list(texts)).encode())
 
 
 def _write_json_lines(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -99,5 +122,6 @@ def _write_table(
         separator = SEPARATORS[path.suffix.lower()]
         text.write(separator.join(header) + "\r\n")
         writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerows([as_text(c) if isinstance(c, str) else c for c in row] for row in rows)
+        safe = lru_cache(2**16)(partial(as_text, separator=separator))
+        writer.writerows([safe(c) if isinstance(c, str) else c for c in row] for row in rows)
         text.detach()

@@ -1,12 +1,14 @@
-"""Format 1 of the model file, which docs/models.md describes. Every later release must read it.
+"""Formats 1 and 2 of the model file, which docs/models.md describes. Later releases must read both.
 
-Using a model reads its data and its three tables, and never its settings or the trainer's state.
+Using a model reads its data, its embeddings and its blend, and never its settings or checkpoint.
 Those two are carried as they are, so a new setting or loss needs no new format.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,11 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
+from nbkit.errors import is_out_of_memory
+from nbkit.files import check_not_input
 from nbkit.recsys.data.dataset import Dataset
-from nbkit.recsys.evaluate.scorers import Embeddings
+from nbkit.recsys.evaluate.scorers import Embeddings, ItemKnn, Popularity
 from nbkit.recsys.evaluate.scores import Floats
 from nbkit.recsys.serve import array_file
 from nbkit.recsys.serve.array_file import Arrays
+from nbkit.recsys.serve.blend import LIGHTGCN, SIGNALS, Blend, BlendSettings, GraphFilter
 from nbkit.recsys.serve.trained_model import TrainedModel
 
 PARTS = ("train", "validation", "test")
@@ -34,18 +39,26 @@ _RUN: dict[str, tuple[type, ...]] = {
     "metrics": (dict,),
     "baseline": (dict,),
     "knn": (dict, _NOTHING),
+    "parts": (dict,),
+    "margins": (dict,),
+    "sampled_users": (int, _NOTHING),
+    "refit": (dict, _NOTHING),
 }
+_OPTIONAL: dict[str, object] = {"parts": {}, "margins": {}, "sampled_users": None, "refit": None}
 _DATA = {"name": str, "split": str, "benchmark": bool}
 _TEXTS = ("users", "items", "item_names", "notes")
+_CHOSEN_BY = ["recall@20", "ndcg@20"]
 
 Model = TypeVar("Model", bound=TrainedModel)
 
 
 def save(model: TrainedModel, path: Path) -> None:
-    data = model.data
+    check_not_input(path, model.inputs)
+    data, blend = model.data, model.blend
     texts = {name: list(getattr(data, name)) for name in _TEXTS}
+    files = [str(file) for file in data.files]
     document = {
-        "data": {**{name: getattr(data, name) for name in _DATA}, **texts},
+        "data": {**{name: getattr(data, name) for name in _DATA}, **texts, "files": files},
         "run": {name: getattr(model, name) for name in _RUN},
     }
     arrays: dict[str, NDArray[Any]] = {
@@ -55,97 +68,151 @@ def save(model: TrainedModel, path: Path) -> None:
     }
     for part in PARTS:
         if (matrix := getattr(data, part)) is not None:
-            matrix = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
-            arrays[f"{part}/offsets"] = matrix.indptr.astype(np.int64, copy=False)
-            arrays[f"{part}/items"] = matrix.indices.astype(np.int32, copy=False)
+            ordered = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
+            arrays.update(_members(part, ordered))
+    if blend:
+        document["blend"] = asdict(blend.settings)
+        arrays["blend/basis"] = blend.graph_filter.basis
+        votes = {"blend/two_hops": blend.graph_filter.two_hops, "blend/knn": blend.knn.neighbours}
+        for name, matrix in votes.items():
+            arrays.update({**_members(name, matrix), f"{name}/weights": matrix.data})
+        if blend.recent:
+            arrays["blend/recent"] = blend.recent.counts[:, None]
     arrays.update({f"state/{name}": array for name, array in model.state.items()})
-    array_file.write(path, document, arrays)
+    older_would_err = blend and (model.served != LIGHTGCN or blend.prefers_recent)
+    array_file.write(path, 2 if older_would_err else 1, document, arrays)
 
 
 def load(path: Path, kind: type[Model]) -> Model:
-    document, arrays = array_file.read(path)
-    try:
+    with _reading(path):
+        document, arrays = array_file.read(path)
         data = _dataset(document["data"], arrays)
-        users = _table(arrays, "users", len(data.users))
-        items, shares = (_table(arrays, name, len(data.items)) for name in ("items", "pulls"))
+        users = _table(arrays, "vectors/users", len(data.users))
+        items, shares = (
+            _table(arrays, f"vectors/{n}", len(data.items)) for n in ("items", "pulls")
+        )
         _expect(users.shape[1] == items.shape[1] == shares.shape[1], "the embeddings' width")
+        embeddings, blend = Embeddings(users, items, shares), None
+        if "blend" in document or document["format"] == 2:
+            blend = _blend(document["blend"], arrays, data, embeddings)
         state = {n[len("state/") :]: a for n, a in arrays.items() if n.startswith("state/")}
-        return kind(data, Embeddings(users, items, shares), state=state, **_run(document["run"]))
-    except (KeyError, TypeError, ValueError) as failure:
-        raise array_file.damaged(path, failure) from None
+        return kind(data, embeddings, state=state, blend=blend, **_run(document["run"]))
 
 
 def run_of(path: Path) -> dict[str, Any]:
     """The record of the run that a file holds. No array is read."""
-    document, _ = array_file.read(path, with_arrays=False)
+    with _reading(path):
+        return _run(array_file.read(path, with_arrays=False)[0]["run"])
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        return _run(document["run"])
+        yield
     except (KeyError, TypeError, ValueError) as failure:
         raise array_file.damaged(path, failure) from None
+    except Exception as failure:
+        if is_out_of_memory(failure):
+            raise array_file.too_large(f"Memory ran out while {path} was being loaded.") from None
+        raise
 
 
-def _dataset(fields: Mapping[str, Any], arrays: Arrays) -> Dataset:
-    texts = {name: fields[name] for name in _TEXTS}
-    for name, values in texts.items():
+def _members(name: str, matrix: csr_matrix) -> Arrays:
+    return {
+        f"{name}/offsets": matrix.indptr.astype(np.int64, copy=False),
+        f"{name}/items": matrix.indices.astype(np.int32, copy=False),
+    }
+
+
+def _dataset(record: Mapping[str, Any], arrays: Arrays) -> Dataset:
+    texts = {name: record[name] for name in _TEXTS}
+    files = record.get("files", [])
+    for name, values in {**texts, "files": files}.items():
         _expect(type(values) is list and all(type(value) is str for value in values), name)
     for name in ("users", "items"):
         _expect(0 < len(texts[name]) == len(set(texts[name])), name)
     _expect(len(texts["item_names"]) == len(texts["items"]), "item_names")
     for name, kind in _DATA.items():
-        _expect(type(fields[name]) is kind, name)
+        _expect(type(record[name]) is kind, name)
     shape = len(texts["users"]), len(texts["items"])
     parts = {
         part: _matrix(arrays, part, shape)
         for part in PARTS
         if part != "validation" or "validation/items" in arrays
     }
-    return Dataset(**{name: fields[name] for name in _DATA}, **parts, **texts)
+    for part, matrix in parts.items():
+        _expect(matrix.has_canonical_format, part)
+    plain = {name: record[name] for name in _DATA}
+    return Dataset(**plain, **parts, **texts, files=tuple(map(Path, files)))
 
 
-def _matrix(arrays: Arrays, part: str, shape: tuple[int, int]) -> csr_matrix:
+def _blend(
+    record: Mapping[str, Any], arrays: Arrays, data: Dataset, embeddings: Embeddings
+) -> Blend:
+    settings = BlendSettings(**{field.name: record[field.name] for field in fields(BlendSettings)})
+    _expect_numbers(record, ["rank", "degree_power", "neighbours", "popularity_power"])
+    for weights in (settings.weights, settings.filter_weights):
+        _expect(type(weights) is dict and weights.keys() <= set(SIGNALS), "a blend's weights")
+        _expect_numbers(weights, list(weights))
+    items, recent = len(data.items), None
+    two_hops, votes = (
+        _matrix(arrays, f"blend/{name}", (items, items), arrays[f"blend/{name}/weights"])
+        for name in ("two_hops", "knn")
+    )
+    if "blend/recent" in arrays:
+        recent = Popularity(_table(arrays, "blend/recent", items).reshape(items))
+    graph_filter = GraphFilter(_table(arrays, "blend/basis", items), two_hops)
+    blend = Blend(settings, embeddings, graph_filter, ItemKnn(data.train, votes), recent)
+    _expect(settings.served in blend.names(), "served")
+    _expect(type(settings.validation) is dict, "validation")
+    for name in blend.names() if settings.validation else []:
+        _expect_numbers(settings.validation[name], _CHOSEN_BY)
+    return blend
+
+
+def _matrix(
+    arrays: Arrays, name: str, shape: tuple[int, int], weights: NDArray[Any] | None = None
+) -> csr_matrix:
     """Checked here in full, because scipy's compiled code trusts what it is given."""
-    offsets, items = arrays[f"{part}/offsets"], arrays[f"{part}/items"]
-    _expect(offsets.dtype.kind == items.dtype.kind == "i", part)
-    _expect(offsets.shape == (shape[0] + 1,) and items.shape == (offsets[-1],), part)
-    _expect(offsets[0] == 0 and bool((offsets[1:] >= offsets[:-1]).all()), part)
-    _expect(items.min(initial=0) >= 0 and items.max(initial=0) < shape[1], part)
-    matrix = csr_matrix((np.ones(len(items), np.float32), items, offsets), shape)
-    _expect(matrix.has_canonical_format, part)
-    return matrix
+    offsets, items = arrays[f"{name}/offsets"], arrays[f"{name}/items"]
+    _expect(offsets.dtype.kind == items.dtype.kind == "i", name)
+    _expect(offsets.shape == (shape[0] + 1,) and items.shape == (offsets[-1],), name)
+    _expect(offsets[0] == 0 and bool((offsets[1:] >= offsets[:-1]).all()), name)
+    _expect(items.min(initial=0) >= 0 and items.max(initial=0) < shape[1], name)
+    weights = np.ones(len(items), np.float32) if weights is None else weights
+    _expect(weights.shape == items.shape and weights.dtype.kind == "f", name)
+    return csr_matrix((weights.astype(np.float32, copy=False), items, offsets), shape)
 
 
 def _table(arrays: Arrays, name: str, rows: int) -> Floats:
-    array = arrays[f"vectors/{name}"]
-    _expect(array.dtype.kind == "f" and array.ndim == 2 and len(array) == rows, f"vectors/{name}")
+    array = arrays[name]
+    _expect(array.dtype.kind == "f" and array.ndim == 2 and len(array) == rows, name)
     return array.astype(np.float32, copy=False)
 
 
-def _run(fields: Mapping[str, Any]) -> dict[str, Any]:
-    run = {name: fields[name] for name in _RUN}
+def _run(record: Mapping[str, Any]) -> dict[str, Any]:
+    record = {**_OPTIONAL, **record}
+    run = {name: record[name] for name in _RUN}
     for name, kinds in _RUN.items():
         _expect(type(run[name]) in kinds, name)
     for epoch in run["epochs"]:
         _expect_numbers(epoch, ["loss", "seconds"])
     if run["best_epoch"] is not None:
         _expect(0 < run["best_epoch"] <= len(run["epochs"]), "best_epoch")
-        _expect_numbers(
-            run["epochs"][run["best_epoch"] - 1]["validation"], ["recall@20", "ndcg@20"]
-        )
+        _expect_numbers(run["epochs"][run["best_epoch"] - 1]["validation"], _CHOSEN_BY)
+    rivals = [run["baseline"], *run["parts"].values()]
     if run["knn"] is not None:
         _expect_numbers(run["knn"], ["neighbours"])
-    if run["metrics"]:
-        for scores in (
-            run["metrics"],
-            run["baseline"],
-            *([run["knn"]["metrics"]] if run["knn"] else []),
-        ):
-            _expect_numbers(scores, ["recall@20", *run["metrics"]])
+        rivals.append(run["knn"]["metrics"])
+    for metrics in [run["metrics"], *rivals] if run["metrics"] else []:
+        _expect_numbers(metrics, ["recall@20", *run["metrics"]])
+    _expect_numbers(run["margins"], list(run["margins"]))
     return run
 
 
-def _expect_numbers(fields: Any, names: list[str]) -> None:
+def _expect_numbers(record: Mapping[str, Any], names: list[str]) -> None:
     for name in names:
-        _expect(type(fields[name]) in (int, float), name)
+        _expect(type(record[name]) in (int, float), name)
 
 
 def _expect(holds: bool, what: str) -> None:

@@ -6,66 +6,142 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from importlib.util import find_spec
 from numbers import Integral
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
+from nbkit.display.report import Report, Shown
 from nbkit.errors import error
 from nbkit.files import Place, path_of
-from nbkit.recsys.data.dataset import pairs_matrix
-from nbkit.recsys.evaluate.scorers import Popularity, Scorer
+from nbkit.keywords import keyword_errors
+from nbkit.recsys.data.dataset import Dataset, pairs_matrix
+from nbkit.recsys.evaluate.scorers import Embeddings, Popularity, Scorer
 from nbkit.recsys.evaluate.scores import Floats, Products, Rows, Scores
-from nbkit.recsys.evaluate.top_k import SCORES_AT_ONCE, TopK
+from nbkit.recsys.evaluate.top_k import LISTED_AT_ONCE, TopK
 from nbkit.recsys.serve import export, model_file
+from nbkit.recsys.serve.item_lists import ItemList, allowed_items
+from nbkit.recsys.serve.report import report_of
 from nbkit.recsys.serve.results import Ids, Recommendation, Recommendations
 from nbkit.recsys.serve.trained_model import TrainedModel
 from nbkit.widgets.explorer import Explorer, Item, Profile
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 MANY_SCORES = 2**26  # from here on the compiled ranking repays looking for it
 
 
+class _Question(NamedTuple):
+    k: int
+    keep_seen: bool
+    top_k: TopK  # which knows the items that are allowed
+    notes: tuple[str, ...]
+
+
+@keyword_errors({"out": ()})
 def load_model(path: Place) -> Recommender:
     """Open a file that `train(out=...)` or `Recommender.save` wrote."""
     return model_file.load(path_of(path), Recommender)
 
 
-class Recommender(TrainedModel):
-    """Made by `train` and `load_model`. A list is shorter than k when fewer items remain."""
+class Recommender(TrainedModel, Shown):
+    """Made by `train`, `load_model` and `from_embeddings`.
 
-    def recommend(self, user: object, k: int = 10, *, keep_seen: bool = False) -> Recommendations:
+    `only` and `exclude` are item ids, or a file of them. They apply inside the ranking, so a list
+    is shorter than k only when fewer items remain.
+    """
+
+    @classmethod
+    def from_embeddings(
+        cls, data: Dataset, user_embeddings: object, item_embeddings: object
+    ) -> Recommender:
+        """Serve a model of your own: tensors or arrays, in the order of the data's ids."""
+        return cls(data, Embeddings.of_own(data, user_embeddings, item_embeddings))
+
+    def recommend(
+        self,
+        user: object,
+        k: int = 10,
+        *,
+        keep_seen: bool = False,
+        only: ItemList = None,
+        exclude: ItemList = None,
+    ) -> Recommendations:
         """The k best items that `user` does not have yet; popular ones if they have none."""
-        [(_, found)] = self._for_users([self._users.row(user)], self._length(k), keep_seen)
+        [(_, found)] = self._for_users([user], self._ask(k, keep_seen, only, exclude))
         return found
 
-    def recommend_all(self, k: int = 10, *, keep_seen: bool = False) -> dict[str, Recommendations]:
+    def recommend_all(
+        self,
+        k: int = 10,
+        *,
+        keep_seen: bool = False,
+        only: ItemList = None,
+        exclude: ItemList = None,
+    ) -> dict[str, Recommendations]:
         """The same for every user."""
-        return dict(self._for_users(range(len(self.data.users)), self._length(k), keep_seen))
+        return dict(self._for_users(None, self._ask(k, keep_seen, only, exclude)))
+
+    def recommend_frame(
+        self,
+        users: Iterable[object] | None = None,
+        k: int = 10,
+        *,
+        keep_seen: bool = False,
+        only: ItemList = None,
+        exclude: ItemList = None,
+    ) -> DataFrame:
+        """The lists of `users`, or of all, as a pandas DataFrame with a row for each item."""
+        try:
+            import pandas as pd
+        except ModuleNotFoundError:
+            summary = "pandas is not installed in this Python."
+            raise error("not-installed", summary, "Run `pip install pandas`.") from None
+        question = self._ask(k, keep_seen, only, exclude)
+        lists = self._for_users(None if users is None else _several(users), question)
+        frame = pd.DataFrame(export.rows_of(lists), columns=export.LIST_COLUMNS)
+        frame.attrs["notes"] = list(question.notes)
+        return frame
 
     def recommend_for_basket(
-        self, items: Iterable[object], k: int = 10, *, keep_seen: bool = False
+        self,
+        items: Iterable[object],
+        k: int = 10,
+        *,
+        keep_seen: bool = False,
+        only: ItemList = None,
+        exclude: ItemList = None,
     ) -> Recommendations:
-        """The k best items for someone new who has `items`, with no retraining."""
-        rows, k = self._basket(items), self._length(k)
+        """The k best items for someone new who has `items`. An unknown one is skipped."""
+        rows, notes = self._basket(items)
+        question = self._ask(k, keep_seen, only, exclude, notes)
         hidden, basket = self._row_of([] if keep_seen else rows), self._learnt(rows)
         if basket.nnz == 0:
-            return self._popular(hidden, k, ", for a basket with nothing to go by")
-        [best] = self._best(TopK(), self._scorer.for_baskets(basket), hidden, k)
+            return self._popular(hidden, question, ", for a basket with nothing to go by")
+        [best] = self._best(self._scorer.for_baskets(basket), hidden, question)
         title = f"Top {len(best)} for a basket of {len(rows)} in {self.data.name}"
-        return Recommendations(best, "basket", title)
+        return Recommendations(best, "basket", title, question.notes)
 
-    def popular(self, k: int = 10) -> Recommendations:
+    def popular(
+        self, k: int = 10, *, only: ItemList = None, exclude: ItemList = None
+    ) -> Recommendations:
         """The k items that most users have, for someone with no history."""
-        return self._popular(self._row_of([]), self._length(k), "")
+        return self._popular(self._row_of([]), self._ask(k, False, only, exclude), "")
 
-    def similar(self, item: object, k: int = 10) -> Recommendations:
+    def similar(
+        self, item: object, k: int = 10, *, only: ItemList = None, exclude: ItemList = None
+    ) -> Recommendations:
         """The k items whose embeddings have the highest cosine with that of `item`."""
-        row, k = self._items.row(item), self._length(k)
+        row, question = self._items.row(item), self._ask(k, False, only, exclude)
         if not self._is_learnt[row]:
-            return self._popular(self._row_of([row]), k, f", for {item}, which nobody has in train")
+            why = f", for {item}, which nobody has in train"
+            return self._popular(self._row_of([row]), question, why)
         cosines = Products(self._unit_items[row, None], self._unit_items)
-        [best] = self._best(TopK(self._is_learnt), cosines, self._row_of([row]), k)
-        return Recommendations(best, "similar", f"Most like {self._label(row)}")
+        hidden = self._row_of([row, *np.flatnonzero(~self._is_learnt).tolist()])
+        [best] = self._best(cosines, hidden, question)
+        return Recommendations(best, "similar", f"Most like {self._label(row)}", question.notes)
 
     def explain(self, user: object, item: object, k: int = 10) -> Recommendations:
         """The k training items of `user` that add most to their score for `item`.
@@ -73,15 +149,17 @@ class Recommender(TrainedModel):
         `user` may also be a basket: a list of items.
         """
         if isinstance(user, (list, set)):
-            basket, whose = self._learnt(self._basket(user)), "the basket"
+            rows, notes = self._basket(user)
+            basket, whose = self._learnt(rows), "the basket"
         else:
+            notes = []
             basket, whose = self.data.train[self._users.row(user)], f"user {user}"
         target, k = self._items.row(item), self._length(k)
         shares = self._scorer.reasons(basket, target)
         order = np.lexsort((basket.indices, -shares))[:k]
         title = f"The items of {whose} that add most to the score of {self._label(target)}"
         reasons = self._entries(basket.indices[order], shares[order])
-        return Recommendations(reasons, "reasons", title)
+        return Recommendations(reasons, "reasons", title, notes)
 
     def explore(self, user: object = None) -> Explorer:
         """For a notebook to show: pick a user, and see their history, their top 10 and why."""
@@ -92,45 +170,71 @@ class Recommender(TrainedModel):
         """Write the model file, from which `load_model` recommends and `train` resumes."""
         model_file.save(self, path_of(path))
 
-    def export_lists(self, path: Place, k: int = 10, *, keep_seen: bool = False) -> None:
+    def export_lists(
+        self,
+        path: Place,
+        k: int = 10,
+        *,
+        keep_seen: bool = False,
+        only: ItemList = None,
+        exclude: ItemList = None,
+    ) -> None:
         """Write every user's list to a .csv, .tsv or .jsonl file."""
-        lists = self._for_users(range(len(self.data.users)), self._length(k), keep_seen)
+        lists = self._for_users(None, self._ask(k, keep_seen, only, exclude))
         export.write_lists(path_of(path), self, lists)
 
     def export_vectors(self, path: Place) -> None:
         """Write the embeddings with their ids to a .npz, .csv, .tsv or .jsonl file."""
         export.write_vectors(path_of(path), self)
 
+    def report(self) -> Report:
+        return report_of(self)
+
+    def __repr__(self) -> str:
+        return str(self.report())
+
+    def _ask(
+        self, k: int, keep_seen: bool, only: ItemList, exclude: ItemList, notes: Sequence[str] = ()
+    ) -> _Question:
+        k, allowed = self._length(k), allowed_items(self._items, only, exclude)
+        return _Question(k, keep_seen, TopK(allowed.items), (*notes, *allowed.notes))
+
     def _for_users(
-        self, users: Sequence[int], k: int, keep_seen: bool
+        self, users: Iterable[object] | None, question: _Question
     ) -> Iterator[tuple[str, Recommendations]]:
         data, items = self.data, len(self.data.items)
-        top_k = _fastest_top_k(None) if len(users) * items >= MANY_SCORES else TopK()
-        size = top_k.rows_at_once(items, self._scorer.is_dot_product)
-        size = max(1, min(size, SCORES_AT_ONCE // (k * max(self.embeddings.items.shape[1], 64))))
-        for start in range(0, len(users), size):
-            rows = np.array(users[start : start + size], np.int32)
-            hidden = csr_matrix((len(rows), items)) if keep_seen else self._seen[rows]
-            lists = self._best(top_k, self._scorer.for_users(rows), hidden, k)
+        wanted = range(len(data.users)) if users is None else list(map(self._users.row, users))
+        in_bulk = question
+        if len(wanted) * items >= MANY_SCORES:
+            in_bulk = question._replace(top_k=_compiled(question.top_k))
+        size = in_bulk.top_k.rows_at_once(items, self._scorer.is_dot_product)
+        size = max(1, min(size, LISTED_AT_ONCE // question.k))
+        for start in range(0, len(wanted), size):
+            rows = np.array(wanted[start : start + size], np.int32)
+            hidden = csr_matrix((len(rows), items)) if question.keep_seen else self._seen[rows]
+            lists = self._best(self._scorer.for_users(rows), hidden, in_bulk)
             for place, (row, best) in enumerate(zip(rows.tolist(), lists)):
                 user = data.users[row]
                 if data.train.indptr[row] == data.train.indptr[row + 1]:
                     why = f", for user {user}, who has no history in train"
-                    yield user, self._popular(hidden[place], k, why)
+                    yield user, self._popular(hidden[place], question, why)
                 else:
                     title = f"Top {len(best)} for user {user} in {data.name}"
-                    yield user, Recommendations(best, "personal", title)
+                    yield user, Recommendations(best, "personal", title, question.notes)
 
-    def _popular(self, hidden: csr_matrix, k: int, why: str) -> Recommendations:
-        [best] = self._best(TopK(), self._popularity.for_baskets(hidden), hidden, k)
-        title = f"The {len(best)} most popular items in {self.data.name}{why}"
-        return Recommendations(best, "popular", title)
+    def _popular(self, hidden: csr_matrix, question: _Question, why: str) -> Recommendations:
+        scorer, when = self._popularity, ""
+        if self.blend and self.blend.recent and self.blend.prefers_recent:
+            scorer, when = self.blend.recent, " lately"
+        [best] = self._best(scorer.for_baskets(hidden), hidden, question)
+        title = f"The {len(best)} most popular items{when} in {self.data.name}{why}"
+        return Recommendations(best, "popular", title, question.notes)
 
     def _best(
-        self, top_k: TopK, scores: Scores, hidden: csr_matrix, k: int
+        self, scores: Scores, hidden: csr_matrix, question: _Question
     ) -> Iterator[list[Recommendation]]:
         """One list at a time, so that an export leaves the garbage collector little to walk."""
-        best = top_k(scores, hidden, k)
+        best = question.top_k(scores, hidden, question.k)
         # The scores are summed anew, so a last bit may differ from those that were ranked.
         values = np.minimum.accumulate(scores.at(np.maximum(best, 0)), 1)
         return map(self._entries, best, values)
@@ -158,9 +262,9 @@ class Recommender(TrainedModel):
             raise error("bad-option", f"k cannot be {k!r}.", "It must be an integer above 0.")
         return min(int(k), len(self.data.items))
 
-    def _basket(self, items: Iterable[object]) -> list[int]:
-        one = isinstance(items, str) or not isinstance(items, Iterable)
-        return sorted({self._items.row(item) for item in ([items] if one else items)})
+    def _basket(self, items: Iterable[object]) -> tuple[list[int], list[str]]:
+        rows, unknown = self._items.rows(_several(items))
+        return rows, self._items.skipped(unknown, "the basket")
 
     def _learnt(self, items: Sequence[int]) -> csr_matrix:
         return self._row_of([item for item in items if self._is_learnt[item]])
@@ -173,17 +277,17 @@ class Recommender(TrainedModel):
         item, name = self.data.items[row], self.data.item_names[row]
         return item if name == item else f"{item} ({name})"
 
-    @property
+    @cached_property
     def _scorer(self) -> Scorer:
-        return self.embeddings
+        return self.blend.part(self.served) if self.blend else self.embeddings
 
     @cached_property
     def _users(self) -> Ids:
-        return Ids("user", self.data.name, self.data.users, self.data.users)
+        return Ids.of_users(self.data)
 
     @cached_property
     def _items(self) -> Ids:
-        return Ids("item", self.data.name, self.data.items, self.data.item_names)
+        return Ids.of_items(self.data)
 
     @cached_property
     def _seen(self) -> csr_matrix:
@@ -207,12 +311,16 @@ class Recommender(TrainedModel):
         return np.asarray(items / np.maximum(np.linalg.norm(items, axis=1, keepdims=True), 1e-12))
 
 
-def _fastest_top_k(allowed: NDArray[np.bool_] | None) -> TopK:
-    """The CPU's kernels where torch is installed and they are in the cache, or else numpy."""
+def _several(ids: object) -> Iterable[object]:
+    return ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+
+
+def _compiled(top_k: TopK) -> TopK:
+    """The same on the CPU's kernels, where torch is installed and they are in the cache."""
     if find_spec("torch"):
         from nbkit.backends.chooser import compiled_already
         from nbkit.recsys.evaluate.device_top_k import DeviceTopK
 
         if backend := compiled_already():
-            return DeviceTopK(backend, allowed)
-    return TopK(allowed)
+            return DeviceTopK(backend, top_k.allowed)
+    return top_k

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from nbkit.display.report import Report, Shown, Table
+from nbkit.display.report import Report, Shown, Table, plural
 from nbkit.errors import NbkitError, error
+from nbkit.recsys.data.dataset import Dataset
 
 COMPARED = 20_000  # ids that are compared in full with an unknown one
 _HEADINGS = {"popular": "users", "similar": "cosine", "reasons": "adds"}
@@ -26,10 +27,14 @@ class Recommendations(Shown, list[Recommendation]):
     """A list, best first, that a notebook shows as a table."""
 
     def __init__(
-        self, entries: Iterable[Recommendation] = (), kind: str = "personal", title: str = ""
+        self,
+        entries: Iterable[Recommendation] = (),
+        kind: str = "personal",
+        title: str = "",
+        notes: Sequence[str] = (),
     ) -> None:
         super().__init__(entries)
-        self.kind, self.title = kind, title
+        self.kind, self.title, self.notes = kind, title, list(notes)
 
     def report(self) -> Report:
         largest = max((abs(entry.score) for entry in self), default=0)
@@ -41,7 +46,7 @@ class Recommendations(Shown, list[Recommendation]):
             rows.append((str(rank), item, name, f"{score:.{digits}f}"))
         named = any(entry.name != entry.item for entry in self)
         header, *body = (row if named else (*row[:2], row[3]) for row in rows)
-        return Report(Table(self.title, body, header))
+        return Report(Table(self.title, body, header), *self.notes)
 
 
 class Ids:
@@ -50,44 +55,83 @@ class Ids:
     def __init__(self, noun: str, where: str, ids: Sequence[str], names: Sequence[str]) -> None:
         self._noun, self._where, self._ids, self._names = noun, where, ids, names
 
+    @classmethod
+    def of_users(cls, data: Dataset) -> Ids:
+        return cls("user", data.name, data.users, data.users)
+
+    @classmethod
+    def of_items(cls, data: Dataset) -> Ids:
+        return cls("item", data.name, data.items, data.item_names)
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __contains__(self, wanted: object) -> bool:
+        return str(wanted) in self._rows
+
     def row(self, wanted: object) -> int:
-        row = self._rows.get(str(wanted))
-        if row is None:
-            raise self._unknown(str(wanted))
-        return row
+        if wanted not in self:
+            raise self.unknown(str(wanted))
+        return self._rows[str(wanted)]
+
+    def rows(self, wanted: Iterable[object]) -> tuple[list[int], list[str]]:
+        """The rows of the ids that are known, and the other ids, each once."""
+        texts = dict.fromkeys(map(str, wanted))
+        rows = sorted(self._rows[text] for text in texts if text in self._rows)
+        return rows, [text for text in texts if text not in self._rows]
+
+    def respelt(self, cell: str) -> str:
+        """The id that a cell stands for, though a spreadsheet made 17 of 0017."""
+        cell = cell.strip()
+        matches = [] if cell in self._rows else self._by_plain.get(_plain(cell), [])
+        return self._ids[matches[0]] if len(matches) == 1 else cell
+
+    def unknown(self, wanted: str, rest: str = "") -> NbkitError:
+        remedy = self._suggestion(self._near(wanted) or self._typos(wanted)) or self.example()
+        if self._noun == "user":
+            remedy += "\nSomeone new is served by a basket of items, or by the popular items."
+        summary = f"There is no {self._noun} {wanted!r} in {self._where}{rest}."
+        return error(f"unknown-{self._noun}", summary, remedy)
+
+    def skipped(self, unknown: Sequence[str], where: str) -> list[str]:
+        """A note on the `unknown` ids, if there are any."""
+        if not unknown:
+            return []
+        some = ", ".join(map(repr, unknown[:3])) + (", ..." if len(unknown) > 3 else ".")
+        note = f"Skipped {plural(len(unknown), f'unknown {self._noun}')} of {where}: {some}"
+        return [f"{note} {self._suggestion(self._near(unknown[0]))}".rstrip()]
+
+    def example(self) -> str:
+        return f"Give an id as the data spells it, such as {self._ids[0]!r}."
 
     @cached_property
     def _rows(self) -> dict[str, int]:
         return {text: row for row, text in enumerate(self._ids)}
 
-    def _unknown(self, wanted: str) -> NbkitError:
-        near = [self._described(row) for row in self._near(wanted)]
-        remedy = (
-            f"Did you mean {' or '.join(near)}?"
-            if near
-            else f"Give an id as the data spells it, such as {self._ids[0]!r}."
-        )
-        if self._noun == "user":
-            remedy += "\nSomeone new is served by a basket of items, or by the popular items."
-        return error(
-            f"unknown-{self._noun}",
-            f"There is no {self._noun} {wanted!r} in {self._where}.",
-            remedy,
-        )
+    @cached_property
+    def _by_plain(self) -> dict[str, list[int]]:
+        rows: dict[str, list[int]] = {}
+        for row, text in enumerate(self._ids):
+            rows.setdefault(_plain(text), []).append(row)
+        return rows
+
+    def _suggestion(self, rows: Sequence[int]) -> str:
+        return f"Did you mean {' or '.join(map(self._described, rows))}?" if rows else ""
 
     def _described(self, row: int) -> str:
         text, name = self._ids[row], self._names[row]
         return repr(text) if name == text else f"{text!r} ({name!r})"
 
     def _near(self, wanted: str) -> list[int]:
-        """The same id spelt otherwise; failing that, a name that holds it; or else a typo."""
+        """The same id spelt otherwise, or failing that, a name that holds it."""
         plain = _plain(wanted)
-        found = [row for row, text in enumerate(self._ids) if _plain(text) == plain]
+        found = self._by_plain.get(plain, [])
         if not found and plain and self._names is not self._ids:
             found = [row for row, name in enumerate(self._names) if plain in name.casefold()]
             found.sort(key=lambda row: len(self._names[row]))
-        if found:
-            return found[:3]
+        return found[:3]
+
+    def _typos(self, wanted: str) -> list[int]:
         pairs = set(zip(wanted, wanted[1:]))
         likely = heapq.nlargest(
             COMPARED, self._ids, key=lambda text: len(pairs.intersection(zip(text, text[1:])))

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import NDArray
 
-from nbkit.display.report import Report, Shown, Table, plural
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.evaluate.metrics import Metrics
 from nbkit.recsys.evaluate.scorers import Embeddings
 from nbkit.recsys.evaluate.scores import Floats
+from nbkit.recsys.serve.blend import LIGHTGCN, Blend
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TrainedModel(Shown):
+class TrainedModel:
     data: Dataset
     embeddings: Embeddings  # after propagation
     device: str = "cpu"  # where the training ran
@@ -34,6 +36,23 @@ class TrainedModel(Shown):
     metrics: Metrics = field(default_factory=dict)  # on the test part; empty until it is scored
     baseline: Metrics = field(default_factory=dict)  # the same for the most popular items
     knn: dict[str, Any] | None = None  # the settings and "metrics" of item-kNN
+    blend: Blend | None = None
+    parts: Mapping[str, Metrics] = field(default_factory=dict)  # of a blend, and of each part
+    margins: Mapping[str, float] = field(default_factory=dict)  # see `Evaluation.margin`, by rival
+    sampled_users: int | None = None  # how many were scored, if not all
+    refit: Mapping[str, Any] | None = None  # the data that was scored, if it then learnt more
+
+    @property
+    def served(self) -> str:
+        """What makes the lists, and what `metrics` are of."""
+        return self.blend.settings.served if self.blend else LIGHTGCN
+
+    @property
+    def inputs(self) -> list[Path]:
+        """What no export may overwrite. The data's name is its path as it was typed, which still
+        holds when a project has been moved, and is all that the first release saved."""
+        typed = Path(os.path.expanduser(self.data.name))
+        return [*self.data.files, typed] if typed.suffix else list(self.data.files)
 
     @cached_property
     def user_vectors(self) -> Tensor:
@@ -49,51 +68,20 @@ class TrainedModel(Shown):
         return {
             "device": self.device,
             "backend": self.backend,
-            "dataset": self.data.summary(),
+            "dataset": self.refit or self.data.summary(),
             "settings": dict(self.settings),
             "epochs": self.epochs,
             "best_epoch": self.best_epoch,
             "metrics": self.metrics,
             "baseline": self.baseline,
             "knn": self.knn,
+            "served": self.served,
+            "blend": self.blend and asdict(self.blend.settings),
+            "parts": dict(self.parts),
+            "margins": dict(self.margins),
+            "sampled_users": self.sampled_users,
+            "refit": self.refit and self.data.summary(),
         }
-
-    def report(self) -> Report:
-        if not self.metrics:
-            why = (
-                "It was saved before it was scored; `--resume` finishes the run."
-                if self.data.test.nnz
-                else "The data has no test part, so there is no score."
-            )
-            trained = f"LightGCN on {self.data.name}, {plural(len(self.epochs), 'epoch')}."
-            return Report(f"{trained} {why}")
-        contenders = {"LightGCN": self.metrics, "most popular": self.baseline}
-        if self.knn:
-            contenders[f"item-kNN, {self.knn['neighbours']} neighbours"] = self.knn["metrics"]
-        rows = [
-            (name, *(f"{scores[metric]:.4f}" for metric in self.metrics))
-            for name, scores in contenders.items()
-        ]
-        title = f"Test scores on {self.data.name}, all items ranked"
-        return Report(Table(title, rows, ("", *self.metrics)), "\n".join(self._verdict()))
-
-    def _verdict(self) -> list[str]:
-        if self.best_epoch:
-            epoch = f"epoch {self.best_epoch} of {len(self.epochs)}"
-            lines = [f"The model is {epoch}, the best on validation."]
-        else:
-            lines = ["The model is the latest step's, as in the paper: no validation chose it."]
-        ours = self.metrics["recall@20"]
-        if ours <= self.baseline["recall@20"]:
-            lines.append("LightGCN does not beat popularity here. Try more epochs or a higher lr.")
-        if self.knn and (theirs := self.knn["metrics"]["recall@20"]) > ours:
-            lines.append(
-                f"Item-kNN beats LightGCN here: recall@20 {theirs:.4f} against {ours:.4f}."
-            )
-        return lines
-
-    def __repr__(self) -> str:
-        return str(self.report())
 
 
 def _tensor(array: Floats) -> Tensor:

@@ -13,26 +13,14 @@ import nbkit
 from nbkit import NbkitError
 from nbkit.backends import contract
 from nbkit.display.console import SILENT
-from nbkit.recsys.evaluate import baselines, evaluator
+from nbkit.recsys.evaluate import baselines, evaluator, top_k
 from nbkit.recsys.evaluate.evaluator import Evaluator
 from nbkit.recsys.evaluate.metrics import selection_key
 from nbkit.recsys.evaluate.scorers import Embeddings, Popularity
 from nbkit.recsys.train.api import fit
 from nbkit.recsys.train.config import Settings
 from support import here, shared
-from support.models import contents, dataset, quick, shop
-
-
-def by_definition(scores, seen, wanted, k=20):
-    rows = []
-    for score, has, wants in zip(scores, seen.toarray(), wanted.toarray()):
-        if wants.any():
-            ranked = [i for i in np.argsort(-score, kind="stable") if not has[i]][:k]
-            gains = [1 / np.log2(rank + 2) for rank, i in enumerate(ranked) if wants[i]]
-            ideal = sum(1 / np.log2(rank + 2) for rank in range(min(k, int(wants.sum()))))
-            rows.append([len(gains) / float(wants.sum()), sum(gains) / ideal, len(gains) / k])
-    names = f"recall@{k}", f"ndcg@{k}", f"precision@{k}"
-    return pytest.approx(dict(zip(names, np.mean(rows, 0))))
+from support.models import by_definition, contents, dataset, quick, shop
 
 
 def dense_knn(train, count):
@@ -73,6 +61,7 @@ def test_a_list_longer_than_the_catalogue_counts_no_padding(reference):
 @pytest.mark.parametrize("at_once", [1, 700, 2**23])
 def test_every_score_ranks_the_whole_catalogue_in_blocks_of_any_size(native, monkeypatch, at_once):
     monkeypatch.setattr(contract, "SCORES_ON_CPU", at_once)
+    monkeypatch.setattr(top_k, "SCORES_AT_ONCE", at_once)
     monkeypatch.setattr(evaluator, "LISTED_AT_ONCE", at_once)
     data = shop()
 
@@ -86,14 +75,13 @@ def test_every_score_ranks_the_whole_catalogue_in_blocks_of_any_size(native, mon
     assert validation == by_definition(ours, data.train, data.validation)
 
 
-@given(st.integers(0, 99), st.integers(1, 12), st.sampled_from([1, 50, 2**22]))
-def test_nearest_items_are_those_of_a_dense_cosine(seed, count, at_once):
+@given(st.integers(0, 99), st.integers(1, 12))
+@pytest.mark.parametrize("back_end", ["reference", "native"])
+def test_nearest_items_are_those_of_a_dense_cosine(request, back_end, seed, count):
     rng = np.random.default_rng(seed)
     train = sp.csr_matrix((rng.random((15, 20)) < rng.random(20) ** 2).astype(np.float32))
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(baselines, "PAIRS_AT_ONCE", at_once)
-        near = baselines.nearest(train, count).toarray()
+    near = baselines.cosines(train, count, request.getfixturevalue(back_end)).toarray()
 
     np.testing.assert_allclose(np.sort(near), np.sort(dense_knn(train, count)), rtol=1e-6)
     np.testing.assert_allclose(near, dense_knn(train, 20) * (near > 0), rtol=1e-6)
@@ -174,10 +162,14 @@ def test_the_report_says_which_baseline_wins(native):
     untrained = quick(shop(), epochs=0)
     winner = replace(untrained, metrics={**untrained.metrics, "recall@20": 1.0})
     loser = replace(untrained, metrics={**untrained.metrics, "recall@20": 0.0})
+    recall, margin = untrained.knn["metrics"]["recall@20"], untrained.margins["item-kNN"]
+    near = replace(untrained, metrics={**untrained.metrics, "recall@20": recall - 0.9 * margin})
 
     assert "Item-kNN beats LightGCN" in str(loser)
     assert "does not beat popularity" in str(loser)
     assert "beat" not in str(winner)
+    assert "LightGCN ties with item-kNN" in str(near)
+    assert "Item-kNN beats" not in str(near)
     assert here("train", "--epochs", 0, "--no-knn")["knn"] is None
 
 

@@ -199,9 +199,9 @@ def test_no_file_is_a_clear_error(tmp_path, name):
 def test_a_newer_format_names_the_release_to_get(whole, path):
     def edit(document):
         document.clear()
-        document.update(format=2, nbkit="9.1")
+        document.update(format=3, nbkit="9.1")
 
-    with pytest.raises(NbkitError, match=r"(?s)format 2.*Upgrade nbkit to 9\.1"):
+    with pytest.raises(NbkitError, match=r"(?s)format 3.*Upgrade nbkit to 9\.1"):
         nbkit.load_model(rewrite(path, whole, edit))
 
 

@@ -52,7 +52,7 @@ def test_the_gpu_kernels_do_not_depend_on_the_order_of_threads(emulated):
     ("file", "right", "wrong", "caught"),
     [
         ("gpu/spmm.h", "__syncthreads();", "", "differs from Reference"),
-        ("gpu/spmm.h", "edge < left; edge", "Lanes::lane() < left; edge", "never comes"),
+        ("gpu/spmm.h", "edge < count - rest;", "edge < kLanes && has_edge;", "never comes"),
         ("gpu/lanes.h", "(kEveryLane << first(), value", "(kEveryLane, value", "outside the mask"),
         ("gpu/top_k.h", "__syncthreads();  //", "//", "differs|never comes"),
     ],

@@ -41,11 +41,7 @@ static uint64_t exchange(unsigned mask, uint64_t offered, int source) {
 
 }  // namespace emulator
 
-template <class Args>
-cudaError_t cudaLaunchKernel(void (*kernel)(Args), dim3 grid, dim3 block, void** parameters,
-                             size_t, cudaStream_t) {
-  return emulator::launch(kernel, grid, block, parameters);
-}
+#define cudaLaunchKernel EMULATOR_LAUNCH
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int source, int width) {

@@ -13,7 +13,9 @@
 #include <cstring>
 #include <functional>
 
+#ifndef __global__  // driver.cpp needs the kernels exported
 #define __global__ static
+#endif
 #define __device__
 #define __forceinline__ inline
 #define __shared__ static
@@ -141,6 +143,19 @@ T as_bits(T value, Exchange exchange) {
 }
 
 }  // namespace emulator
+
+// A runtime takes a kernel's bare address, so its type is borrowed from the caller, nb::launch.
+#define EMULATOR_LAUNCH(address, grid, block, parameters, shared_bytes, stream)                    \
+  ((void)(stream), emulator::launch(reinterpret_cast<void (*)(Args)>(const_cast<void*>(address)), \
+                                    grid, block, parameters))
+
+// For driver.cpp, which does not know the type. Any large structure is passed as a larger one is.
+extern "C" int emulator_launch(void* kernel, unsigned grid, unsigned block, void** parameters) {
+  struct Args {
+    int64_t fields[32];
+  };
+  return EMULATOR_LAUNCH(kernel, grid, block, parameters, 0, 0);
+}
 
 extern "C" void emulator_reverse(int on) { emulator::reversed = on; }
 

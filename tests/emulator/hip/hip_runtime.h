@@ -15,10 +15,7 @@ constexpr int warpSize = emulator::kWarp;
 
 inline const char* hipGetErrorString(hipError_t status) { return emulator::describe(status); }
 
-// HIP takes a kernel's bare address, so its type is borrowed from the caller, nb::launch.
-#define hipLaunchKernel(address, grid, block, parameters, shared_bytes, stream)                    \
-  ((void)(stream), emulator::launch(reinterpret_cast<void (*)(Args)>(const_cast<void*>(address)), \
-                                    grid, block, parameters))
+#define hipLaunchKernel EMULATOR_LAUNCH
 
 namespace emulator {
 

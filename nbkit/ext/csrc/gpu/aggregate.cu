@@ -9,8 +9,6 @@
 
 namespace nb {
 
-constexpr int kInFlight = 4;
-
 // Min is the max of the negated messages. The lower edge id wins a tie.
 template <int N>
 struct Result {
@@ -41,12 +39,7 @@ struct Result {
 
 template <int N>
 NB_INLINE Pack<N> weights(const Value* from, bool one_each) {
-  if (one_each) return read<N>(from);
-  Pack<N> same;
-  const float weight = widened(*from);
-#pragma unroll
-  for (int i = 0; i < N; i++) same.at[i] = weight;
-  return same;
+  return one_each ? read<N>(from) : filled<N>(widened(*from));
 }
 
 // Over the `left` slots from `begin`, taking kLanes out of every `stride`.
@@ -55,32 +48,44 @@ NB_INLINE Result<N> gather(const AggregateArgs& a, int32_t feature, int64_t begi
                            int stride) {
   using Lanes = Group<kLanes>;
   constexpr bool kNeedsEdges = kOp != kCopy || NB_EXTREME;
-  const int64_t features = a.heads * a.width;
+  const uint32_t w_pitch = uint32_t(a.heads) * uint32_t(sizeof(Value));
+  const uint32_t x_pitch = uint32_t(a.width) * w_pitch;
   const int32_t head = kOp == kCopy ? 0 : feature / int32_t(a.width);
   const float sign = NB_EXTREME && a.reduce == kMin ? -1.0f : 1.0f;
   auto whole = Result<N>::of_nothing();
   for (int64_t mine = begin + Lanes::lane(); left > 0; mine += stride, left -= stride) {
     const bool has_slot = Lanes::lane() < left;
     const int32_t my_source = has_slot ? a.index[mine] : 0;
-    const int32_t my_edge = kNeedsEdges && has_slot ? a.rows.edges[mine] : 0;
+    [[maybe_unused]] const int32_t my_edge = kNeedsEdges && has_slot ? a.rows.edges[mine] : 0;
     auto part = Result<N>::of_nothing();  // summing in two levels keeps a hub's error small
-#pragma unroll 1
-    for (int slot = 0; slot < kLanes && slot < left; slot += kInFlight) {
-      Pack<N> x[kInFlight] = {}, w[kInFlight] = {};
+    const auto take = [&](int slot, int count) {
+      Pack<N> x[kInFlight], w[kInFlight] = {};
       int32_t edge[kInFlight] = {};
 #pragma unroll
       for (int k = 0; k < kInFlight; k++) {  // a missing slot reads row 0, and is not counted
-        x[k] = read<N>(a.x + Lanes::from_lane(my_source, slot + k) * features + feature);
+        x[k] = read<N>(row_at(a.x + feature, Lanes::from_lane(my_source, slot + k), x_pitch));
         if constexpr (kNeedsEdges) edge[k] = Lanes::from_lane(my_edge, slot + k);
-        if constexpr (kOp != kCopy) w[k] = weights<N>(a.w + edge[k] * a.heads + head, a.width == 1);
+        if constexpr (kOp != kCopy)
+          w[k] = weights<N>(row_at(a.w + head, edge[k], w_pitch), a.width == 1);
       }
 #pragma unroll
       for (int k = 0; k < kInFlight; k++)
 #pragma unroll
         for (int i = 0; i < N; i++) {
           const float message = apply(kOp == kAsGiven ? int(a.op) : kOp, x[k].at[i], w[k].at[i]);
-          if (slot + k < left) (NB_EXTREME ? whole : part).take(i, sign * message, edge[k]);
+          if (k < count) (NB_EXTREME ? whole : part).take(i, sign * message, edge[k]);
         }
+    };
+    // The common sums get a loop of whole fours, which has no branch.
+    const int count = left < kLanes ? left : kLanes;
+    int slot = 0;
+    if constexpr (kOp != kAsGiven && !NB_EXTREME) {
+#pragma unroll 1
+      for (; slot + kInFlight <= count; slot += kInFlight) take(slot, kInFlight);
+      if (slot < count) take(slot, count - slot);
+    } else {
+#pragma unroll 1
+      for (; slot < count; slot += kInFlight) take(slot, count - slot);
     }
     if constexpr (!NB_EXTREME) whole.merge(part);
   }
@@ -146,6 +151,7 @@ int launch_aggregate(const AggregateArgs& a, void* stream) {
 
 int nb_aggregate(const AggregateArgs* a, const Place* on) {
   using namespace nb;
+  if (a->heads * a->width > kMostPitch / int64_t(sizeof(Value))) return kTooLarge;
   // A pack must lie within one head, or else have a weight for each of its values.
   const bool wide = a->width == 1;
   const bool in_fours = (wide || a->op == kCopy ? a->heads * a->width : a->width) % 4 == 0 &&

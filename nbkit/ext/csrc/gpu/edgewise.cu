@@ -62,22 +62,35 @@ int launch_combine(const CombineArgs& c, void* stream) {
 using Team = Group<16>;
 
 // Over a group's lanes or, for a heavy row, over the whole block.
-template <class Combine>
-NB_INLINE float across(bool heavy, float* shared, float value, Combine combine) {
-  value = Team::reduce(value, combine);
-  if (!heavy) return value;
-  if (Team::lane() == 0) shared[Team::in_block()] = value;
+template <int N, class Combine>
+NB_INLINE void across(bool heavy, Pack<N>* shared, Pack<N>& values, Combine combine) {
+#pragma unroll
+  for (int i = 0; i < N; i++) values.at[i] = Team::reduce(values.at[i], combine);
+  if (!heavy) return;
+  if (Team::lane() == 0) shared[Team::in_block()] = values;
   __syncthreads();
-  return Team::reduce(shared[Team::lane()], combine);
+  values = shared[Team::lane()];
+#pragma unroll
+  for (int i = 0; i < N; i++) values.at[i] = Team::reduce(values.at[i], combine);
 }
 
-// A block owns one head of one heavy row or of kPerBlock light ones. Lanes take turns at the
-// edges and keep their first logits in registers, so a short row is read only once.
+template <int N, class Function>
+NB_INLINE Pack<N> each(Pack<N> left, const Pack<N>& right, Function function) {
+#pragma unroll
+  for (int i = 0; i < N; i++) left.at[i] = function(left.at[i], right.at[i]);
+  return left;
+}
+
+// A block owns N neighbouring heads, which are one load, of one heavy row or of kPerBlock light
+// ones. Lanes take turns at the edges and keep their first logits in registers, so a short row is
+// read only once.
+template <int N>
 __global__ void __launch_bounds__(kBlock) softmax_kernel(SoftmaxArgs a) {
   constexpr int kKept = 2;
   static_assert(Team::kPerBlock == 16, "each lane reads one group's result");
-  __shared__ float highests[Team::kPerBlock], sums[Team::kPerBlock];
-  const int64_t block = blockIdx.x / unsigned(a.heads), head = blockIdx.x % unsigned(a.heads);
+  __shared__ Pack<N> highests[Team::kPerBlock], sums[Team::kPerBlock];
+  const unsigned packs = unsigned(a.heads / N);
+  const int64_t block = blockIdx.x / packs, head = blockIdx.x % packs * N;
   const int64_t heavy_rows = a.rows.heavy_rows;
   const bool heavy = block < heavy_rows;
   const int64_t job =
@@ -87,28 +100,39 @@ __global__ void __launch_bounds__(kBlock) softmax_kernel(SoftmaxArgs a) {
   const int64_t first = a.rows.offsets[row] + (heavy ? int(threadIdx.x) : Team::lane());
   const int64_t stride = heavy ? kBlock : 16, rest = first + kKept * stride;
   const auto place = [&](int64_t slot) { return a.rows.edges[slot] * a.heads + head; };
+  const auto logits = [&](int64_t slot) { return read<N>(a.logits + place(slot)); };
+  const auto larger = [](float x, float y) { return fmaxf(x, y); };
+  const auto plus = [](float x, float y) { return x + y; };
+  const auto times = [](float x, float y) { return x * y; };
+  const auto shifted_exp = [](float x, float highest) { return expf(x - highest); };
 
-  float kept[kKept], highest = -INFINITY, sum = 0;
+  const Pack<N> nothing = filled<N>(-INFINITY);
+  Pack<N> kept[kKept], highest = nothing, sum = {};
 #pragma unroll
   for (int k = 0; k < kKept; k++) {
-    kept[k] = first + k * stride < end ? widened(a.logits[place(first + k * stride)]) : -INFINITY;
-    highest = fmaxf(highest, kept[k]);
+    kept[k] = first + k * stride < end ? logits(first + k * stride) : nothing;
+    highest = each(highest, kept[k], larger);
   }
   for (int64_t slot = rest; slot < end; slot += stride)
-    highest = fmaxf(highest, widened(a.logits[place(slot)]));
-  highest = across(heavy, highests, highest, [](float x, float y) { return fmaxf(x, y); });
+    highest = each(highest, logits(slot), larger);
+  across(heavy, highests, highest, larger);
 
 #pragma unroll
-  for (int k = 0; k < kKept; k++) sum += kept[k] = expf(kept[k] - highest);
+  for (int k = 0; k < kKept; k++) {
+    kept[k] = each(kept[k], highest, shifted_exp);
+    sum = each(sum, kept[k], plus);
+  }
   for (int64_t slot = rest; slot < end; slot += stride)
-    sum += expf(widened(a.logits[place(slot)]) - highest);
-  const float scale = 1 / across(heavy, sums, sum, [](float x, float y) { return x + y; });
+    sum = each(sum, each(logits(slot), highest, shifted_exp), plus);
+  across(heavy, sums, sum, plus);
+  const Pack<N> scale = each(filled<N>(1), sum, [](float x, float y) { return x / y; });
 
 #pragma unroll
   for (int k = 0; k < kKept; k++)
-    if (first + k * stride < end) narrow(a.out[place(first + k * stride)], kept[k] * scale);
+    if (first + k * stride < end)
+      write<N>(a.out + place(first + k * stride), each(kept[k], scale, times));
   for (int64_t slot = rest; slot < end; slot += stride)
-    narrow(a.out[place(slot)], expf(widened(a.logits[place(slot)]) - highest) * scale);
+    write<N>(a.out + place(slot), each(each(logits(slot), highest, shifted_exp), scale, times));
 }
 
 }  // namespace nb
@@ -124,5 +148,8 @@ int nb_combine(const CombineArgs* c, const Place* on) {
 int nb_softmax(const SoftmaxArgs* a, const Place* on) {
   using namespace nb;
   const int64_t light = blocks_for(a->rows.count - a->rows.heavy_rows, Team::kPerBlock);
-  return launch(softmax_kernel, (a->rows.heavy_rows + light) * a->heads, *a, on->stream);
+  const int64_t blocks = (a->rows.heavy_rows + light) * a->heads;
+  return a->heads % 4 == 0 && aligned_for_fours(a->logits, a->out)
+             ? launch(softmax_kernel<4>, blocks / 4, *a, on->stream)
+             : launch(softmax_kernel<1>, blocks, *a, on->stream);
 }

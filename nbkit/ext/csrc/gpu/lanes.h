@@ -17,6 +17,7 @@
 namespace nb {
 
 constexpr int kBlock = 256;
+constexpr int kInFlight = 4;  // rows that a lane asks for before it waits for the first
 
 template <int kLanes>
 struct Group {
@@ -77,6 +78,16 @@ struct alignas(4 * kFloats) Pack {
   }
 };
 
+// Row `row` of a table whose rows are `pitch` bytes apart. Both are unsigned and 32 bits wide, so
+// that the address takes one instruction. The launchers refuse a row above kMostPitch.
+constexpr int64_t kMostPitch = INT32_MAX;
+
+template <class T>
+NB_INLINE const T* row_at(const T* table, int32_t row, uint32_t pitch) {
+  const char* bytes = reinterpret_cast<const char*>(table);
+  return reinterpret_cast<const T*>(bytes + uint64_t(uint32_t(row)) * pitch);
+}
+
 // For data touched once a step, which should not push the gathered table out of the cache.
 #ifdef __HIP__  // which lacks __ldcs and __stcs for floats
 template <int kFloats>
@@ -103,24 +114,36 @@ inline int64_t blocks_for(int64_t jobs, int per_block) { return (jobs + per_bloc
 
 // A library has one file of device code, so `describe` is defined once.
 #ifdef __HIP__
+constexpr int kTooLarge = hipErrorInvalidConfiguration;
+
 template <class Args>
 int launch(void (*kernel)(Args), int64_t blocks, Args args, void* stream) {
   if (blocks == 0) return hipSuccess;
-  if (blocks > UINT32_MAX / kBlock) return hipErrorInvalidConfiguration;  // threads count in 32 bits
+  if (blocks > UINT32_MAX / kBlock) return kTooLarge;  // threads count in 32 bits
   void* parameters[] = {&args};
   return hipLaunchKernel(reinterpret_cast<const void*>(kernel), dim3(unsigned(blocks)),
                          dim3(kBlock), parameters, 0, static_cast<hipStream_t>(stream));
 }
 
 const char* describe(int status) { return hipGetErrorString(hipError_t(status)); }
+#elif defined(__CUDACC_RTC__)  // the host compiler builds the launchers; see nvrtc/cuda_runtime.h
+constexpr int kTooLarge = 1;
+
+template <class Args>
+int launch(void (*)(Args), int64_t, Args, void*) {
+  return 0;
+}
 #else
+constexpr int kTooLarge = cudaErrorInvalidConfiguration;
+
 template <class Args>
 int launch(void (*kernel)(Args), int64_t blocks, Args args, void* stream) {
   if (blocks == 0) return cudaSuccess;
-  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
+  if (blocks > INT32_MAX) return kTooLarge;
   void* parameters[] = {&args};
-  return cudaLaunchKernel(kernel, dim3(unsigned(blocks)), dim3(kBlock), parameters, 0,
-                          static_cast<cudaStream_t>(stream));
+  // Up to CUDA 12.4, the overload for a typed pointer takes no function.
+  return cudaLaunchKernel(reinterpret_cast<const void*>(kernel), dim3(unsigned(blocks)),
+                          dim3(kBlock), parameters, 0, static_cast<cudaStream_t>(stream));
 }
 
 const char* describe(int status) { return cudaGetErrorString(cudaError_t(status)); }

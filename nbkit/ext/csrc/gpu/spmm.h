@@ -12,38 +12,39 @@
 
 namespace nb {
 
-constexpr int kInFlight = 4;
-
 // The sum over the `left` edges from `begin`, taking kLanes edges out of every `stride`. `x`
 // points at this lane's pack in row 0.
 template <int kFloats, int kLanes, bool kMasked>
 NB_INLINE Pack<kFloats> gather(const SpmmArgs& a, const Pack<kFloats>* __restrict__ x,
                                int64_t begin, int32_t left, int stride) {
   using Lanes = Group<kLanes>;
-  const int32_t packs = int32_t(a.width / kFloats);
+  const uint32_t pitch = uint32_t(a.width) * uint32_t(sizeof(float));
   Pack<kFloats> sum = {};
   for (int64_t mine = begin + Lanes::lane(); left > 0; mine += stride, left -= stride) {
     const bool has_edge = Lanes::lane() < left;
     const int32_t column = has_edge ? a.graph.columns[mine] : 0;
     const float weight = has_edge ? a.graph.weights[mine] : 0.0f;
+    const auto row = [&](int edge) { return *row_at(x, Lanes::from_lane(column, edge), pitch); };
     if constexpr (kMasked) {
       for (unsigned rest = Lanes::ballot(has_edge && a.x_mask[column]); rest; rest &= rest - 1) {
         const int edge = __ffs(rest) - 1;
-        const Pack<kFloats> row = x[int64_t(Lanes::from_lane(column, edge)) * packs];
-        sum.add(Lanes::from_lane(weight, edge), row);
+        sum.add(Lanes::from_lane(weight, edge), row(edge));
       }
     } else {
+      // Whole fours have no branch. The rest, three edges at most, are in flight together too.
+      const auto add = [&](int edge, int count) {
+        Pack<kFloats> rows[kInFlight];
+#pragma unroll
+        for (int i = 0; i < kInFlight; i++)
+          if (i < count) rows[i] = row(edge + i);
+#pragma unroll
+        for (int i = 0; i < kInFlight; i++)
+          if (i < count) sum.add(Lanes::from_lane(weight, edge + i), rows[i]);
+      };
+      const unsigned count = left < kLanes ? left : kLanes, rest = count % kInFlight;
 #pragma unroll 1
-      for (int edge = 0; edge < kLanes && edge < left; edge += kInFlight) {
-        Pack<kFloats> rows[kInFlight] = {};  // a missing edge adds 0, not 0 * x[0]: x may be inf
-#pragma unroll
-        for (int i = 0; i < kInFlight; i++) {
-          const int32_t source = Lanes::from_lane(column, edge + i);
-          if (edge + i < left) rows[i] = x[int64_t(source) * packs];
-        }
-#pragma unroll
-        for (int i = 0; i < kInFlight; i++) sum.add(Lanes::from_lane(weight, edge + i), rows[i]);
-      }
+      for (unsigned edge = 0; edge < count - rest; edge += kInFlight) add(edge, kInFlight);
+      add(count - rest, rest);
     }
   }
   return sum;

@@ -6,6 +6,7 @@
 using namespace nb;
 
 int nb_spmm(const SpmmArgs* a, const Place* on) {
+  if (a->width > kMostPitch / int64_t(sizeof(float))) return kTooLarge;
   const uintptr_t addresses = uintptr_t(a->x) | uintptr_t(a->z) | uintptr_t(a->out) |
                               uintptr_t(a->adam.mean) | uintptr_t(a->adam.variance);
   const bool in_fours = a->width % 4 == 0 && addresses % 16 == 0;

@@ -51,7 +51,7 @@ def survey(host: Host, compilers: bool = True) -> Machine:
         system=host.system(),
         python=host.python(),
         packages={name: installed[name] for name in watched if name in installed},
-        torch_build=_torch_build(host, installed.get("torch", "")),
+        torch_build=torch_build(host, installed.get("torch", "")),
         devices=tuple(device for devices, _, _ in looks for device in devices),
         toolkits=tuple(toolkit for _, toolkits, _ in looks for toolkit in toolkits),
         variables=variables,
@@ -79,7 +79,7 @@ def _look(
     return devices, toolkits, None
 
 
-def _torch_build(host: Host, version: str) -> str | None:
+def torch_build(host: Host, version: str = "") -> str | None:
     """Wheels from PyPI do not name their build in their version, so torch/version.py is read."""
     source = host.package_file("torch", "torch/version.py")
     if source is None:

@@ -48,6 +48,8 @@ def _compiled(device: torch.device, family: str, dtype: torch.dtype, console: Co
         variant = Variant(family, str(dtype).removeprefix("torch."))
         try:
             return Native(loader.load(device, variant, console, Library), dtype)
+        except loader.DeviceUnavailable:
+            raise
         except NbkitError as failure:
             fall_back(failure.finding, "The slower reference kernels run instead.")
     return Reference(device, dtype)

@@ -20,14 +20,23 @@ Loaded = TypeVar("Loaded", bound=Library)
 _loaded: dict[tuple[torch.device, str], Library | Finding] = {}  # a failed build is not run twice
 
 
+class DeviceUnavailable(NbkitError):
+    """No reason to fall back, since any other kernels would need the same device."""
+
+
 def load(device: torch.device, variant: Variant, console: Console, kind: type[Loaded]) -> Loaded:
     host = Host()
     recipe = recipe_for(target_of(device), host, variant)
     key = device, recipe.key
     if key not in _loaded:
         try:
-            built = build(recipe, host, console, SelfCheck(check_library, device.index))
+            check = SelfCheck(check_library, device.index, or_here=True)
+            built = build(recipe, host, console, check)
+            if not built.checked:
+                raise _unavailable(device, str(built.postponed))
             _loaded[key] = kind(built.path, recipe.target.kind, device)
+        except DeviceUnavailable:
+            raise  # and not remembered: the device may have room at the next call
         except NbkitError as failure:
             _loaded[key] = failure.finding
         except OSError as failure:
@@ -41,3 +50,9 @@ def load(device: torch.device, variant: Variant, console: Console, kind: type[Lo
     if isinstance(found, Finding):
         raise NbkitError(found)
     return cast(Loaded, found)
+
+
+def _unavailable(device: torch.device, reason: str) -> DeviceUnavailable:
+    summary = f"The kernels are built, but torch cannot use {device} to check them."
+    remedy = "If it is full or busy, free it and try again. Otherwise run `nbkit doctor`."
+    return DeviceUnavailable(Finding("device-unavailable", summary, remedy, {"error": reason}))

@@ -6,19 +6,25 @@ Commands hand these functions to that subprocess, so torch is imported only insi
 from __future__ import annotations
 
 import importlib
+import re
 
 from nbkit.display.console import Console
-from nbkit.errors import error
-from nbkit.ext.builder import BUILD_SECONDS, SelfCheck, build
+from nbkit.errors import NbkitError, error
+from nbkit.ext.builder import BUILD_SECONDS, SelfCheck, build, retry_failed_builds
 from nbkit.ext.recipe import Variant, recipe_for
 from nbkit.host import Host
 from nbkit.machine import Target
 from nbkit.survey import parse_device
 from nbkit.vendors import VENDORS, ascend
 
+_UNAVAILABLE = re.compile(r".*(out ?of ?memory|busy or unavailable).*", re.IGNORECASE)
 
-def check_library(path: str, target: Target, variant: Variant, index: int | None) -> None:
-    """Raise unless the library agrees with Reference on the device numbered `index`."""
+
+def check_library(path: str, target: Target, variant: Variant, index: int | None) -> str | None:
+    """Raise unless the library agrees with Reference on the device numbered `index`.
+
+    A device that is absent, busy or full says nothing about the library: the reason is returned.
+    """
     import torch
 
     from nbkit.backends import cases
@@ -27,27 +33,42 @@ def check_library(path: str, target: Target, variant: Variant, index: int | None
     from nbkit.backends.library import Library
     from nbkit.backends.native import Native
 
-    vendor = VENDORS[target.kind]
-    if vendor.plugin:
-        importlib.import_module(vendor.plugin)
+    vendor, device = VENDORS[target.kind], torch.device("cpu")
     if target.kind == "cpu":
         torch.set_num_threads(2)  # enough to use OpenMP; more only spin on a busy machine
-        device = torch.device("cpu")
     else:
-        count = getattr(torch, vendor.torch_device).device_count()
-        asked = (torch.device(vendor.torch_device, n) for n in range(count) if index in (None, n))
-        matching = [device for device in asked if target_of(device).arch == target.arch]
-        if not matching:
-            raise RuntimeError(f"torch {torch.__version__} sees no {target.arch} device")
-        device = matching[0]
-    if own := {ascend.VENDOR.kind: checks.check_library}.get(target.kind):
-        return own(path, device, variant.family)
-    backend = Native(Library(path, target.kind, device), getattr(torch, variant.dtype))
-    cases.compare(backend, cases.SUITES[variant.family])
+        if vendor.plugin:
+            importlib.import_module(vendor.plugin)
+        try:
+            indices = range(getattr(torch, vendor.torch_device).device_count())
+            asked = (torch.device(vendor.torch_device, n) for n in indices if index in (None, n))
+            matching = [device for device in asked if target_of(device).arch == target.arch]
+            if not matching:
+                return f"torch {torch.__version__} sees no {target.arch} device"
+            device = matching[0]
+            (torch.ones(1).to(device) + 1).cpu()
+        except RuntimeError as trouble:
+            return _first_line(trouble)
+    try:
+        if own := {ascend.VENDOR.kind: checks.check_library}.get(target.kind):
+            own(path, device, variant.family)
+        else:
+            backend = Native(Library(path, target.kind, device), getattr(torch, variant.dtype))
+            cases.compare(backend, cases.SUITES[variant.family])
+    except (RuntimeError, NbkitError) as trouble:
+        if device.type != "cpu" and (found := _UNAVAILABLE.search(str(trouble))):
+            return found[0].strip()
+        raise
+    return None
+
+
+def _first_line(trouble: Exception) -> str:
+    return str(trouble).strip().partition("\n")[0] or type(trouble).__name__
 
 
 def check_on_device(target: Target, place: str, host: Host, console: Console) -> None:
     """Build the training kernels if need be, and run one on the torch device named `place`."""
+    retry_failed_builds(host)
     check = SelfCheck(check_library, parse_device(place).index)
     library = build(recipe_for(target, host), host, console, check).path
     outcome = host.call(

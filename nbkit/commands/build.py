@@ -11,7 +11,7 @@ from nbkit.commands.options import Result, add_arch, add_device
 from nbkit.display.console import Console
 from nbkit.display.report import Report, Table
 from nbkit.errors import error
-from nbkit.ext.builder import BuiltLibrary, SelfCheck, build
+from nbkit.ext.builder import BuiltLibrary, SelfCheck, build, retry_failed_builds
 from nbkit.ext.recipe import choose_target, operator_variants, recipe_for
 from nbkit.ext.sources import DTYPES
 from nbkit.host import Host
@@ -46,12 +46,15 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     recipe = recipe_for(target, host)
     others = [recipe_for(target, host, variant) for variant in operator_variants(target, dtypes)]
 
+    retry_failed_builds(host)
     library = build(recipe, host, console, check)
     operators = {other.variant: build(other, host, console, check) for other in others}
+    why_not_now = library.postponed or "it needs the device"
     rows = [
         ("library", library.path),
         ("from", _origin(library)),
-        ("self-check", "passed" if library.checked else "not run; it will be on first use"),
+        ("compiler", library.compiler),
+        ("self-check", "passed" if library.checked else f"on first use; {why_not_now}"),
         *((str(variant), f"from {_origin(built)}") for variant, built in operators.items()),
     ]
     summary = {"device": target.kind, "arch": target.arch, **_fields(library)}
@@ -70,6 +73,7 @@ def _origin(library: BuiltLibrary) -> str:
 def _fields(library: BuiltLibrary) -> dict[str, Any]:
     return {
         "path": str(library.path),
+        "compiler": library.compiler,
         "cached": library.cached,
         "checked": library.checked,
         "seconds": library.seconds,

@@ -10,16 +10,17 @@ import re
 import shutil
 import tempfile
 import time
+import traceback
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from nbkit.display.console import SILENT, Console
 from nbkit.errors import NbkitError, error, fall_back, not_installed
-from nbkit.ext import worker
-from nbkit.ext.cache import LIBRARY, Entry
+from nbkit.ext import failures, worker
+from nbkit.ext.cache import LIBRARY, Entry, forget_failures
 from nbkit.ext.recipe import TRAINING, Recipe, Variant
-from nbkit.ext.toolchains import toolchain_for
 from nbkit.host import Host, Outcome
 from nbkit.machine import Target
 
@@ -28,25 +29,51 @@ BUILD_SECONDS = 600
 
 @dataclass(frozen=True)
 class SelfCheck:
-    """How the worker tries a library: `function(path, target, variant, index)` raises if wrong."""
+    """How to try a library: `function(path, target, variant, index)` raises if it is wrong.
 
-    function: Callable[[str, Target, Variant, int | None], None]
+    If the device is unavailable, the function returns why, and the library is kept unchecked.
+    """
+
+    function: Callable[[str, Target, Variant, int | None], str | None]
     index: int | None = None  # of the device; None for any of the right architecture
+    # Whether to try in this process if the worker cannot: an exclusive GPU admits only one.
+    or_here: bool = False
 
 
 @dataclass(frozen=True)
 class BuiltLibrary:
     path: Path
+    compiler: str
     cached: bool
     checked: bool
     seconds: float
+    postponed: str | None  # why the self-check could not run
 
 
 def build(
     recipe: Recipe, host: Host, console: Console = SILENT, check: SelfCheck | None = None
 ) -> BuiltLibrary:
-    """The library for `recipe`. With `check` it has agreed with Reference on its device."""
-    start = time.perf_counter()
+    """The library for `recipe`, or for the first of its fallbacks that works."""
+    try:
+        return _get(recipe, host, console, check)
+    except NbkitError as failure:
+        if recipe.fallback is None or failure.finding.code not in failures.CODES:
+            raise
+        if "remembered" not in failure.finding.evidence:
+            said = failure.finding.evidence["error"]
+            console.say(f"{recipe.device_compiler} failed, so another compiler is tried: {said}")
+        try:
+            return build(recipe.fallback, host, console, check)
+        except NbkitError as later:
+            raise (failure if later.finding.code in failures.CODES else later) from None
+
+
+def retry_failed_builds(host: Host) -> None:
+    forget_failures(host.cache_dir() / "kernels")
+
+
+def _get(recipe: Recipe, host: Host, console: Console, check: SelfCheck | None) -> BuiltLibrary:
+    start, postponed = time.perf_counter(), None
     entry = Entry(host.cache_dir() / "kernels", recipe.key)
     cached = entry.is_whole()
     try:
@@ -55,19 +82,26 @@ def build(
             with entry.locked(console):
                 cached = entry.is_whole()
                 if not cached:
-                    _build(entry, recipe, host, console, check)
-        if check and not entry.is_checked():
-            _work(entry, recipe, host, entry.library, compile_=False, check=check)
-            entry.mark_checked()
+                    postponed = _compile(entry, recipe, host, console, check)
+        checked = entry.is_checked()
+        if check and not checked:
+            if cached:
+                failures.raise_remembered(entry)
+                postponed = _work(entry, recipe, host, entry.library, check, compile_=False)
+            if postponed and check.or_here:
+                postponed = _check_here(entry, recipe, check)
+            if checked := not postponed:
+                entry.mark_checked()
     except OSError as failure:
         raise unusable(entry.root, str(failure)) from None
-    checked = bool(check) or entry.is_checked()
-    return BuiltLibrary(entry.library, cached, checked, time.perf_counter() - start)
+    compiler, seconds = recipe.device_compiler or recipe.host_compiler, time.perf_counter() - start
+    return BuiltLibrary(entry.library, compiler, cached, checked, seconds, postponed)
 
 
-def _build(
+def _compile(
     entry: Entry, recipe: Recipe, host: Host, console: Console, check: SelfCheck | None
-) -> None:
+) -> str | None:
+    failures.raise_remembered(entry)
     for package in ("torch", "numpy"):
         if importlib.util.find_spec(package) is None:
             raise not_installed(package)
@@ -80,21 +114,16 @@ def _build(
             file = workspace / "csrc" / name
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text, encoding="utf-8")
-        _work(entry, recipe, host, workspace / LIBRARY, compile_=True, check=check)
+        postponed = _work(entry, recipe, host, workspace / LIBRARY, check, compile_=True)
         entry.publish(workspace)
-    if check:
-        entry.mark_checked()
+    if check and not postponed:
+        entry.mark_checked()  # under the lock, so that those who wait need not check again
+    return postponed
 
 
 def _work(
-    entry: Entry,
-    recipe: Recipe,
-    host: Host,
-    library: Path,
-    *,
-    compile_: bool,
-    check: SelfCheck | None,
-) -> None:
+    entry: Entry, recipe: Recipe, host: Host, library: Path, check: SelfCheck | None, compile_: bool
+) -> str | None:
     outcome = host.call(
         worker.work,
         BUILD_SECONDS,
@@ -102,38 +131,25 @@ def _work(
         {"TORCH_DONT_CHECK_COMPILER_ABI": "1", "LC_ALL": "C.UTF-8"},
         recipe.activation,
         library=str(library),
-        recipe=asdict(replace(recipe, sources={})),
+        recipe=asdict(replace(recipe, sources={}, fallback=None)),
         compile_=compile_,
         check=check and (check.function.__module__, check.function.__name__, check.index),
     )
     if not outcome.answer:
-        raise _failure(entry, recipe, outcome)
+        raise failures.record(entry, recipe, outcome)
+    postponed: str | None = outcome.answer["postponed"]
+    return postponed
 
 
-def _failure(entry: Entry, recipe: Recipe, outcome: Outcome) -> NbkitError:
+def _check_here(entry: Entry, recipe: Recipe, check: SelfCheck) -> str | None:
+    """On a thread of its own, to which the caller's autocast and default device do not extend."""
+    arguments = str(entry.library), recipe.target, recipe.variant, check.index
     try:
-        entry.log.write_text(outcome.output, encoding="utf-8")
-        log = str(entry.log)
-    except OSError as failure:
-        log = f"not saved ({failure})"
-    kind = recipe.target.kind
-    if worker.COMPILED in outcome.output:
-        return error(
-            "self-check-failed",
-            f"The {kind} kernels compiled, but failed their self-check and are not used.",
-            f"Run `nbkit check --device {kind}`. If that passes, try another compiler "
-            "(CXX, CUDA_HOME, ROCM_PATH) and attach the log to a bug report.",
-            error=outcome.last_error_line,
-            log=log,
-        )
-    return error(
-        "build-failed",
-        f"The {kind} kernels did not compile.",
-        toolchain_for(kind).advice,
-        error=re.sub(r"^.*?/csrc/", "csrc/", outcome.first_error),
-        compiler=recipe.device_compiler or recipe.host_compiler,
-        log=log,
-    )
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(check.function, *arguments).result()
+    except (RuntimeError, NbkitError):
+        outcome = Outcome(1, f"{worker.COMPILED}\n{traceback.format_exc()}")
+        raise failures.record(entry, recipe, outcome) from None
 
 
 def place_to_build(root: Path) -> Path:

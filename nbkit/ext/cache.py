@@ -15,11 +15,14 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 
 from nbkit.display.console import Console
+from nbkit.errors import Finding, NbkitError
+from nbkit.files import replacing
 
-FORMAT = 1  # of manifest.json; an entry of any other format is simply built again
+FORMAT = 1  # of manifest.json and *.failed; an entry of any other format is simply built again
 LIBRARY = "kernels.so"
 LOCK_SECONDS = 120
 ABANDONED_SECONDS = 3600  # far longer than a build may take
@@ -31,6 +34,7 @@ class Entry:
         self.folder = root / key
         self.library = self.folder / LIBRARY
         self.log = root / f"{key}.log"
+        self._failed = root / f"{key}.failed"
         self._lock = root / f"{key}.lock"
 
     def is_whole(self) -> bool:
@@ -45,6 +49,18 @@ class Entry:
     def mark_checked(self) -> None:
         with contextlib.suppress(OSError):  # in a read-only cache, each process checks anew
             (self.folder / "checked").touch()
+
+    def failure(self) -> Finding | None:
+        """Why an earlier process could not build this, if trying again would end the same."""
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+            record = json.loads(self._failed.read_bytes())
+            if record["format"] == FORMAT:
+                return Finding(**record["finding"])
+        return None
+
+    def remember(self, failure: Finding) -> None:
+        with contextlib.suppress(NbkitError), replacing(self._failed) as file:
+            file.write(json.dumps({"format": FORMAT, "finding": asdict(failure)}).encode())
 
     @contextlib.contextmanager
     def locked(self, console: Console) -> Iterator[None]:
@@ -80,6 +96,12 @@ class Entry:
         except OSError:
             if not self.is_whole():
                 raise
+
+
+def forget_failures(root: Path) -> None:
+    for record in root.glob("*.failed"):
+        with contextlib.suppress(OSError):
+            record.unlink()
 
 
 @contextlib.contextmanager

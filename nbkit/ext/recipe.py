@@ -1,4 +1,4 @@
-"""Say what to build. Making a recipe runs no compiler, so a cache hit needs none."""
+"""Say what to build. Making a recipe compiles nothing, so a cache hit is quick."""
 
 from __future__ import annotations
 

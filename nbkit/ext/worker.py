@@ -26,16 +26,17 @@ LINK_FLAGS = ["-Wl,--as-needed"]
 
 def work(
     library: str, recipe: dict[str, Any], compile_: bool, check: tuple[str, str, int | None] | None
-) -> bool:
+) -> dict[str, str | None]:
     """Build `library` from the sources beside it, then run the `check`, each if asked to."""
     target, variant = Target(**recipe["target"]), Variant(**recipe["variant"])
     if compile_:
         _compile(Path(library).parent, Recipe(**{**recipe, "target": target, "variant": variant}))
     log(COMPILED)
-    if check:
-        module, function, index = check
-        getattr(importlib.import_module(module), function)(library, target, variant, index)
-    return True
+    if not check:
+        return {"postponed": None}
+    module, name, index = check
+    function = getattr(importlib.import_module(module), name)
+    return {"postponed": function(library, target, variant, index)}
 
 
 def _compile(folder: Path, recipe: Recipe) -> None:

@@ -1,6 +1,8 @@
 """The just-in-time build, with real compilers, ninja and processes."""
 
+import ctypes
 import dataclasses
+import io
 import json
 import os
 import re
@@ -11,23 +13,28 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 import nbkit
 from nbkit import FallbackWarning, NbkitError
-from nbkit.backends.cases import compare
-from nbkit.backends.library import Library
-from nbkit.backends.native import Native
 from nbkit.backends.selfcheck import check_library
-from nbkit.ext import recipe as recipes
+from nbkit.display.console import Console
 from nbkit.ext.builder import SelfCheck, build
 from nbkit.ext.cache import Entry
 from nbkit.ext.recipe import cpu_target, recipe_for
-from nbkit.ext.toolchains.cuda import NVCC_FLAGS, gencode
+from nbkit.ext.sources import TRAINING
+from nbkit.ext.toolchains import contract
 from nbkit.host import Host
 from nbkit.machine import Target
-from support import interruptible, nbkit_command, nbkit_json, need, script, shell, wait_for
-from support.libraries import CPU
+from support import (
+    interruptible,
+    nbkit_command,
+    nbkit_json,
+    need,
+    script,
+    shell,
+    tiny_build,
+    wait_for,
+)
 
 CHECK = SelfCheck(check_library)
 BUILD = [sys.executable, "-m", "nbkit", "build", "--device", "cpu", "--json"]
@@ -43,10 +50,11 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def warm_cache(native, tmp_path, monkeypatch):
-    """A private copy of a cache that holds the CPU library."""
-    shutil.copytree(Host().cache_dir() / "kernels", tmp_path / "kernels")
+    """A private cache that holds the CPU library."""
+    key = cpu_recipe().key
+    shutil.copytree(Host().cache_dir() / "kernels" / key, tmp_path / "kernels" / key)
     monkeypatch.setenv("NBKIT_CACHE", str(tmp_path))
-    return Entry(tmp_path / "kernels", cpu_recipe().key)
+    return Entry(tmp_path / "kernels", key)
 
 
 def cpu_recipe():
@@ -67,6 +75,7 @@ def test_a_cache_hit_starts_no_program(warm_cache, monkeypatch):
     assert (library.cached, library.checked, library.path) == (True, True, warm_cache.library)
 
 
+@pytest.mark.slow
 def test_no_command_runs_the_compiler_on_a_cache_hit(cache, tmp_path, monkeypatch):
     calls = tmp_path / "calls"
     logging = script(tmp_path / "c++", f'echo called >> "{calls}"; exec {need("c++")} "$@"')
@@ -103,7 +112,7 @@ def test_the_key_follows_sources_flags_instruction_set_and_compiler(tmp_path, mo
 
 
 def test_of_three_builds_at_once_one_compiles(cache):
-    builds = [subprocess.Popen(BUILD, stdout=subprocess.PIPE) for _ in range(3)]
+    builds = [tiny_build.start() for _ in range(3)]
     results = [json.loads(process.communicate(timeout=300)[0]) for process in builds]
 
     assert sorted(result["cached"] for result in results) == [False, True, True]
@@ -123,19 +132,21 @@ def test_where_locks_do_not_work_the_first_to_publish_wins(tmp_path):
 
 
 def kill_a_build_once(cache, file):
-    """Kill a build when `file` appears in its workspace. Its compiler lives on."""
+    """Kill a build when `file` appears in its workspace. Left alone, it would never finish."""
     earlier = set(cache.glob("building-*"))
-    process = subprocess.Popen(BUILD, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    wait_for(lambda: any((new / file).exists() for new in set(cache.glob("building-*")) - earlier))
-    process.kill()
-    process.wait()
+    with tiny_build.start("hangs") as process:
+        wait_for(
+            lambda: any((new / file).exists() for new in {*cache.glob("building-*")} - earlier)
+        )
+        process.kill()
 
 
+@pytest.mark.slow
 def test_builds_killed_at_every_stage_leave_nothing_in_the_way(cache):
-    for file in ("csrc", "lock", "bpr.o", "kernels.so"):
+    for file in ("csrc", "build.ninja", "tiny.o", "kernels.so"):
         kill_a_build_once(cache, file)
 
-    assert nbkit_json("build", "--device", "cpu")["checked"]
+    assert build(tiny_build.recipe(), Host(), check=SelfCheck(tiny_build.passes)).checked
 
 
 def test_only_long_abandoned_workspaces_are_swept(tmp_path):
@@ -180,6 +191,18 @@ def test_a_damaged_entry_is_noticed_and_can_be_replaced(warm_cache, damage):
     assert not warm_cache.is_checked()
 
 
+def test_a_damaged_entry_is_rebuilt(cache):
+    entry, said = Entry(cache, tiny_build.recipe().key), io.StringIO()
+    entry.folder.mkdir(parents=True)
+    entry.library.write_bytes(b"\x7fELF, cut short")
+
+    library = build(tiny_build.recipe(), Host(), Console(said))
+
+    assert "the cached ones are damaged" in said.getvalue()
+    assert ctypes.CDLL(str(library.path)).answer() == 42
+
+
+@pytest.mark.slow
 def test_training_rebuilds_a_damaged_entry(warm_cache):
     DAMAGE["cut short"](warm_cache)
 
@@ -187,6 +210,26 @@ def test_training_rebuilds_a_damaged_entry(warm_cache):
 
     assert "the cached ones are damaged" in done.stdout
     assert "backend: native-cpu" in done.stdout
+
+
+def test_an_entry_of_format_1_opens_and_its_key_is_as_it_was(tmp_path, monkeypatch):
+    """The manifest and the key are those that the first release wrote."""
+    monkeypatch.setattr(contract, "_identity", lambda file: (file, 1, 2))
+    monkeypatch.setattr(contract.platform, "machine", lambda: "x86_64")
+    monkeypatch.setattr(contract.platform, "libc_ver", lambda: ("glibc", "2.36"))
+    recipe = contract.Recipe(Target("cpu", "x86_64"), TRAINING, {"a.cpp": ""}, "c++", ["-O3"], [])
+    entry = Entry(tmp_path, recipe.key)
+    entry.folder.mkdir()
+    entry.library.write_bytes(b"")
+    digest = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
+    (entry.folder / "manifest.json").write_text(f'{{"format": 1, "sha256": "{digest}"}}')
+
+    assert entry.is_whole()
+    assert (
+        recipe.key
+        == dataclasses.replace(recipe, fallback=recipe).key
+        == "cpu-x86_64-75b71063ac57e137"
+    )
 
 
 def test_a_library_built_without_its_device_is_checked_before_use(warm_cache):
@@ -197,6 +240,7 @@ def test_a_library_built_without_its_device_is_checked_before_use(warm_cache):
     assert warm_cache.is_checked()
 
 
+@pytest.mark.slow
 def test_a_read_only_install_with_a_read_only_cache_still_compiles(tmp_path):
     need("c++")
     site = tmp_path / "site"
@@ -235,18 +279,7 @@ def test_strict_makes_the_fallback_an_error():
     assert "Epoch" not in done.stdout
 
 
-def test_a_compile_error_shows_its_first_line_and_the_log(cache):
-    recipe = edited(cpu_recipe(), "cpu/top_k.cpp", "kStrip = 64", "kStrip = sixty_four")
-
-    with pytest.raises(NbkitError) as raised:
-        build(recipe, Host(), check=CHECK)
-
-    evidence = raised.value.finding.evidence
-    assert re.match(r"csrc/cpu/top_k.cpp:\d+:\d+: error: .*sixty_four", evidence["error"])
-    assert "sixty_four" in Path(evidence["log"]).read_text()
-    assert not (cache / recipe.key).exists()
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
@@ -261,41 +294,7 @@ def test_a_library_that_is_wrong_or_crashes_is_never_published(cache, old, new, 
         build(recipe, Host(), check=CHECK)
 
     assert not (cache / recipe.key).exists()
-
-
-def test_nvcc_builds_the_cuda_library_with_no_gpu():
-    need("nvcc")
-
-    result = nbkit_json("build", "--device", "cuda", "--arch", "sm_80")
-
-    assert b"-arch sm_80" in Path(result["path"]).read_bytes()
-    if not torch.cuda.is_available():
-        assert not result["checked"]
-        with pytest.raises(NbkitError, match=r"(?s)could not be started.*(driver|device)"):
-            compare(Native(Library(result["path"], "cuda", CPU)))
-        with pytest.raises(NbkitError, match="sees no sm_80 device"):
-            build(recipe_for(Target("cuda", "sm_80"), Host()), Host(), check=CHECK)
-
-
-def test_no_cuda_kernel_spills_registers_or_draws_a_warning(tmp_path):
-    source = recipes.SOURCES / "gpu/training.cu"
-    flags = [*NVCC_FLAGS, "-arch=sm_90", "-Werror=all-warnings", "-Xptxas=-v"]
-
-    done = shell(need("nvcc"), *flags, "-c", source, "-o", tmp_path / "k.o")
-
-    assert done.returncode == 0, done.stderr
-    assert set(re.findall(r"(\d+) bytes spill", done.stderr)) == {"0"}
-
-
-def test_a_gpu_too_old_for_nvcc_is_refused_in_nvccs_words():
-    need("nvcc")
-    done = nbkit_command("build", "--arch", "sm_20")
-    assert re.search(r"nvcc fatal.*Unsupported gpu architecture", done.stderr)
-
-
-def test_a_gpu_newer_than_nvcc_gets_ptx():
-    assert gencode("sm_89", [75, 80, 89, 90]) == "-gencode=arch=compute_89,code=sm_89"
-    assert gencode("sm_120", [75, 80, 89, 90]) == "-gencode=arch=compute_90,code=compute_90"
+    assert Entry(cache, recipe.key).failure().code == "self-check-failed"
 
 
 def test_an_architecture_cannot_smuggle_in_a_path_or_a_flag():

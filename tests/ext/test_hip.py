@@ -36,7 +36,7 @@ def assert_it_finds_no_gpu(library, kind):
 
 
 @no_gpu
-@pytest.mark.parametrize("arch", ["gfx90a", "gfx1030"])
+@pytest.mark.parametrize("arch", ["gfx90a", pytest.param("gfx1030", marks=pytest.mark.slow)])
 def test_hipcc_builds_for_a_gpu_that_is_not_here(arch):
     need("hipcc")
 
@@ -48,6 +48,7 @@ def test_hipcc_builds_for_a_gpu_that_is_not_here(arch):
 
 
 @no_gpu
+@pytest.mark.slow
 def test_the_operators_are_built_ahead_too():
     need("hipcc")
 
@@ -63,6 +64,7 @@ def test_the_operators_are_built_ahead_too():
 
 
 @no_gpu
+@pytest.mark.slow
 def test_dtk_is_set_up_for_the_build_and_goes_into_the_rpath(tmp_path, monkeypatch):
     dtk = mock_dtk(tmp_path / "my dtk $1", monkeypatch)
 
@@ -101,8 +103,10 @@ def test_check_builds_for_the_gpu_that_torch_describes(tmp_path, monkeypatch):
     found = {"devices": [gpu], "needs_activation": False}
     monkeypatch.setattr(check, "check_device", lambda *_: found)
 
-    with pytest.raises(FallbackWarning, match="sees no gfx90a device"):  # the real self-check
-        here("check", "--device", "rocm")
+    with pytest.raises(FallbackWarning, match="cannot add two vectors on cuda:0") as warned:
+        here("check", "--device", "rocm")  # the real self-check, and torch has no such GPU
+
+    assert "rocm-gfx90a-" in str(warned.value)
 
 
 @no_gpu
@@ -203,6 +207,7 @@ def test_the_operators_are_right_with_32_lanes(tmp_path, family):
     cases.compare(Native(Library(path, "rocm", CPU), torch.float32), cases.SUITES[family])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("right", "wrong", "caught"),
     [
@@ -227,8 +232,11 @@ def test_a_fault_that_only_64_lanes_reveal(tmp_path, right, wrong, caught):
         compare(wide)
 
 
+@pytest.mark.slow
 def test_a_shuffle_that_reads_a_lane_which_has_left_fails_the_launch(tmp_path):
-    sources = with_fault(tmp_path, "gpu/spmm.h", "edge < left; edge", "Lanes::lane() < left; edge")
+    sources = with_fault(
+        tmp_path, "gpu/spmm.h", "edge < count - rest;", "edge < kLanes && has_edge;"
+    )
     kernels = Emulated(compile_emulated(tmp_path / "k.so", "-O0", sources=sources, lanes=64))
     with pytest.raises(NbkitError, match="takes no part"):
         compare(kernels)

@@ -10,7 +10,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from nbkit.ext.sources import OPERATOR_FAMILIES, Variant
 from nbkit.host import Host
@@ -32,12 +32,15 @@ class Recipe:
     instruction_set: str = ""
     activation: str = ""  # bash that sets the toolkit up, for the build and the self-check
     runtime: str | None = None  # a linked library that may be replaced where it lies
+    fallback: Recipe | None = field(default=None, repr=False)  # to try if this one fails
 
     @property
     def key(self) -> str:
         """A name that changes whenever the library would."""
         files = filter(None, (self.host_compiler, self.device_compiler, self.runtime))
-        facts = [asdict(self), list(map(_identity, files)), platform.machine(), platform.libc_ver()]
+        own = asdict(replace(self, fallback=None))
+        del own["fallback"]
+        facts = [own, list(map(_identity, files)), platform.machine(), platform.libc_ver()]
         digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
         return f"{self.target.kind}-{self.target.arch}-{digest[:16]}"
 
@@ -55,7 +58,7 @@ class Driver:
 
 @dataclass(frozen=True)
 class Toolchain:
-    # Runs no compiler, so that a cache hit needs none. Raises NbkitError if one is missing.
+    # Compiles nothing, so that a cache hit is quick. Raises NbkitError if one is missing.
     recipe: Callable[[Target, Host, Variant], Recipe]
     advice: str  # for when the kernels do not compile
     # Runs in the worker, in the folder that holds csrc/, and returns words for the linker.

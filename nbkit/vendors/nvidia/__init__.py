@@ -6,11 +6,12 @@ import csv
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 
-from nbkit.errors import error
+from nbkit.errors import NbkitError, error
 from nbkit.host import Host, Outcome
 from nbkit.machine import Device, Toolkit, numbers
-from nbkit.vendors.nvidia import builds, faults
+from nbkit.vendors.nvidia import builds, choice, faults
 from nbkit.vendors.tools import ask, first_program, search, table_rows, tool_failure
 from nbkit.vendors.vendor import Vendor
 
@@ -83,8 +84,7 @@ def read_table(text: str) -> list[Device]:
 
 def _from_proc(host: Host) -> list[Device]:
     """Some containers are given the GPU and not the tool."""
-    version = host.read("/proc/driver/nvidia/version")
-    driver = search(r"^NVRM version:.*?\s([0-9]{3,}(?:\.[0-9]+)+)\s", version)
+    driver = _loaded_driver(host)
     infos = map(host.read, host.glob("/proc/driver/nvidia/gpus/*/information"))
     name = next((search(r"^Model:(.+)$", info) for info in infos), None) or "NVIDIA GPU"
     nodes = host.glob("/dev/nvidia[0-9]*") if driver else []
@@ -96,6 +96,18 @@ def _jetson(host: Host) -> list[Device]:
     chip = search(r"nvidia,(tegra[0-9]+)", host.read("/proc/device-tree/compatible"))
     arch = builds.JETSONS.get(chip or "")
     return [Device("cuda", 0, "Tegra GPU", arch=arch)] if arch else []
+
+
+def _loaded_driver(host: Host) -> str | None:
+    version = host.read("/proc/driver/nvidia/version")
+    return search(r"^NVRM version:.*?\s([0-9]{3,}(?:\.[0-9]+)+)\s", version)
+
+
+def driver_version(host: Host) -> str | None:
+    """nvidia-smi is slow, and is asked only where /proc does not say, as under WSL."""
+    with suppress(NbkitError):
+        return _loaded_driver(host) or next((gpu.driver for gpu in devices(host)), None)
+    return None
 
 
 def compilers(host: Host) -> list[str]:
@@ -132,7 +144,7 @@ def toolkits(host: Host) -> list[Toolkit]:
     for nvcc in compilers(host):
         version = search(r" V([0-9.]+)", ask(host, nvcc, "--version").output)
         distinct.setdefault(version or nvcc, Toolkit("cuda", "CUDA", version, nvcc))
-    return list(distinct.values())
+    return [*distinct.values(), *choice.nvrtcs(host)]
 
 
 def job_setup(arch: str | None) -> list[str]:

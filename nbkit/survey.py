@@ -157,7 +157,9 @@ def select(
 def target_for(machine: Machine, selection: Selection, arch: str | None) -> Target:
     """What to compile for, without asking torch: the architecture named, else the device's."""
     vendor = selection.vendor
-    if found := (arch or selection.arch) if vendor.arch_pattern else vendor.arch_of(None, None):
+    if vendor.arch_pattern is None:
+        return Target(selection.kind, vendor.arch_of(None, None))
+    if found := arch or selection.arch:
         return Target(selection.kind, found)
     trouble = machine.failed_probe(selection.kind)
     raise error(

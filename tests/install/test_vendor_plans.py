@@ -32,7 +32,7 @@ def test_the_rocm_build_follows_the_gfx_target(found, options, wanted):
 
 def test_the_rocm_plan_says_when_hipcc_is_needed():
     assert "need hipcc" in " ".join(plan(radeon("gfx942")).notes)
-    assert plan(radeon("gfx942", programs={"hipcc": "HIP version: 6.2.0"})).notes == ()
+    assert plan(radeon("gfx942", programs={"hipcc": "HIP version: 6.2.0", "g++": ""})).notes == ()
 
 
 def test_a_processors_own_graphics_is_passed_over_aloud():

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nbkit.errors import error
+from nbkit.errors import Finding, error
 from nbkit.install import releases
 from nbkit.install.index import Index
 from nbkit.install.releases import Release
 from nbkit.install.steps import Request, Stack, Step, Wheel
-from nbkit.machine import Device, Machine, numbers, release_of
+from nbkit.machine import Device, Machine, Toolkit, numbers, release_of
 from nbkit.survey import Selection
-from nbkit.vendors import amd, hip
+from nbkit.vendors import amd, cpu, hip
 from nbkit.vendors.nvidia import builds
+from nbkit.vendors.nvidia.choice import NVRTC
+from nbkit.vendors.nvidia.faults import kernel_compilers
 
 COMPANIONS = ("torchvision", "torchaudio")  # compiled against one torch, so they move with it
 
@@ -30,7 +32,7 @@ def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
     problem = _why_replace(machine, selection, request)
     if problem is None:
         stays = f"torch {machine.packages['torch']} suits this machine and stays."
-        return Stack(notes=[stays, *_compiler_notes(machine, selection)])
+        return Stack(notes=[stays, *_compiler_notes(machine, selection, None)])
     if any(map(builds.is_jetson, selection.devices)):
         raise error(
             "wheel-needed",
@@ -43,7 +45,7 @@ def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
     if passed_over:
         notes.append(f"Not the default torch {releases.by_preference()[0].version}: {passed_over}.")
     notes += _caveats(selection, release, build, request.index)
-    notes += _compiler_notes(machine, selection)
+    notes += _compiler_notes(machine, selection, build)
     return Stack([step], notes, torch=release.version, build=build)
 
 
@@ -188,8 +190,21 @@ def _caveats(selection: Selection, release: Release, build: str, index: Index) -
     return [note for note, applies in conditions.items() if applies]
 
 
-def _compiler_notes(machine: Machine, selection: Selection) -> list[str]:
-    """What will compile nbkit's kernels, which pip cannot always bring."""
-    if selection.kind == "rocm" and (lack := amd.missing_compiler(machine)):
-        return [f"{lack.summary} {lack.remedy}"]
-    return []
+def _compiler_notes(machine: Machine, selection: Selection, coming: str | None) -> list[str]:
+    """What will compile nbkit's kernels, once the torch build that is `coming` is installed."""
+    lack: Finding | None = None
+    notes = []
+    if selection.kind == "rocm":
+        lack = amd.missing_compiler(machine)
+    elif selection.kind == "cuda":
+        toolkits = machine.toolkits_of("cuda")
+        if coming:
+            toolkits.append(Toolkit("cuda", NVRTC, f"{coming[2:-1]}.{coming[-1]}"))
+        found = kernel_compilers(selection.devices, toolkits, coming or machine.torch_build)
+        lack, compilers = (found, []) if isinstance(found, Finding) else (None, found)
+        for kit in compilers:
+            origin = f"in {kit.compiler}" if kit.compiler else "which comes with that torch"
+            notes.append(f"nbkit's kernels will be compiled by {kit}, {origin}.")
+    if selection.kind != "cpu":
+        lack = lack or next(cpu.symptoms(machine), None)  # each route needs a C++ compiler too
+    return [f"{lack.summary} {lack.remedy}"] if lack else notes

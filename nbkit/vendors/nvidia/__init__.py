@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from nbkit.errors import NbkitError, error
@@ -147,6 +147,11 @@ def toolkits(host: Host) -> list[Toolkit]:
     return [*distinct.values(), *choice.nvrtcs(host)]
 
 
+def _first_nvcc(found: Sequence[Toolkit], torch_build: str | None) -> Toolkit | None:
+    """The one that other people's builds use. nbkit's own go by `choice.ranked`."""
+    return next((toolkit for toolkit in found if toolkit.name != choice.NVRTC), None)
+
+
 def job_setup(arch: str | None) -> list[str]:
     return [f"export TORCH_CUDA_ARCH_LIST={builds.capability(arch)}"] if arch else []
 
@@ -163,6 +168,7 @@ VENDOR = Vendor(
     "cuda",
     devices,
     toolkits,
+    best_toolkit=_first_nvcc,
     dedicated_toolkit=False,
     looks_for="NVIDIA driver that lists a GPU",
     pci=r"10de:\w+ 030[02]",

@@ -2,39 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nbkit.errors import Finding
-from nbkit.machine import Machine, numbers
+from nbkit.errors import Finding, NbkitError
+from nbkit.machine import Device, Machine, Toolkit, numbers
 from nbkit.vendors.known import UNLOADED, KnownError, filled_in
-from nbkit.vendors.nvidia import builds
+from nbkit.vendors.nvidia import builds, choice
+
+
+def kernel_compilers(
+    gpus: Sequence[Device], toolkits: Sequence[Toolkit], torch_build: str | None
+) -> list[Toolkit] | Finding:
+    """What will compile nbkit's kernels for these GPUs, or why nothing can."""
+    try:
+        best = [choice.ranked(toolkits, g.arch, g.driver, torch_build)[0] for g in gpus if g.arch]
+    except NbkitError as failure:
+        slower = "So training runs on the slower reference kernels."
+        return replace(failure.finding, summary=f"{failure.finding.summary} {slower}")
+    return list(dict.fromkeys(best))
 
 
 def symptoms(machine: Machine) -> Iterator[Finding]:
     torch, build = machine.packages.get("torch"), machine.torch_build or "cpu"
-    gpus, nvcc = machine.devices_of("cuda"), next(iter(machine.toolkits_of("cuda")), None)
-    if not gpus:
+    gpus, toolkits = machine.devices_of("cuda"), machine.toolkits_of("cuda")
+    if not (gpus and torch):  # the torch that an install brings comes with NVRTC
         return
-    is_nvidias = builds.is_from_jetpack(torch or "")  # the tables know only PyTorch's builds
-    if (
-        torch
-        and not is_nvidias
-        and (why := builds.misfit(build, numbers(torch), gpus, machine.system.arch))
-    ):
+    is_nvidias = builds.is_from_jetpack(torch)  # the tables know only PyTorch's builds
+    if not is_nvidias and (why := builds.misfit(build, numbers(torch), gpus, machine.system.arch)):
         summary = f"torch does not fit the GPU: {why}."
         yield Finding("torch-does-not-fit", summary, "Run `nbkit install`.", {"torch": torch})
-    if nvcc is None:
-        summary = "There is no nvcc, so training runs on the slower reference kernels."
-        yield Finding("no-compiler", summary, "Install the CUDA toolkit, or set CUDA_HOME to it.")
-    elif nvcc.version and build.startswith("cu") and build[2:-1] != nvcc.version.split(".")[0]:
-        yield Finding(
-            "nvcc-mismatch",
-            "nvcc and torch are of different major versions of CUDA. nbkit's kernels do not mind, "
-            "but other extensions will not build.",
-            f"For those, set CUDA_HOME to a CUDA {build[2:-1]} toolkit.",
-            {"nvcc": nvcc.version, "torch": build},
-        )
+        return
+    compilers = kernel_compilers(gpus, toolkits, build)
+    if isinstance(compilers, Finding):
+        yield compilers
+    yield from _nvcc_mismatch(toolkits, build, [] if isinstance(compilers, Finding) else compilers)
+
+
+def _nvcc_mismatch(toolkits: list[Toolkit], build: str, ours: list[Toolkit]) -> Iterator[Finding]:
+    """`cpp_extension` takes the first nvcc, and refuses one of another major version."""
+    nvccs = [toolkit for toolkit in toolkits if toolkit.name != choice.NVRTC and toolkit.version]
+    major = build[2:-1]
+    fitting = [nvcc for nvcc in nvccs if f"{nvcc.version}".startswith(f"{major}.")]
+    if not build.startswith("cu") or nvccs[:1] == fitting[:1]:
+        return
+    evidence = {"nvcc": f"{nvccs[0].version}", "torch": build}
+    if ours:
+        evidence["nbkit's kernels"] = f"unaffected: {' and '.join(map(str, ours))} compiles them"
+    remedy = f"For those, set CUDA_HOME to a CUDA {major} toolkit."
+    if fitting:
+        home = shlex.quote(f"{fitting[0].compiler}".removesuffix("/bin/nvcc"))
+        remedy = f"For those, run `export CUDA_HOME={home}` first."
+    summary = (
+        "nvcc and torch are of different major versions of CUDA, so other packages' extensions "
+        "will not build."
+    )
+    yield Finding("nvcc-mismatch", summary, remedy, evidence)
 
 
 def _torch_or_an_extension(finding: Finding, machine: Machine) -> Finding:

@@ -25,6 +25,10 @@ jobs:
       - uses: actions/checkout@v4
       - name: Run the demo, which brings the small CPU build of torch
         run: make run
+      - name: Get micromamba, for the oldest nvcc
+        uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - run: .ci/run
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}

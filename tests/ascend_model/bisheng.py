@@ -13,6 +13,9 @@ def main(words):
     (arch,) = (word for word in words if word.startswith("--npu-arch="))
     if arch.removeprefix("--npu-arch=") not in ("dav-2201", "dav-3510"):
         sys.exit(f"bisheng: error: unsupported {arch}")
+    if "--cce-auto-sync" not in words:
+        sys.exit("bisheng: error: the model orders instructions as --cce-auto-sync does")
+    words.remove("--cce-auto-sync")
     (source,) = (Path(word) for word in words if word.endswith(".asc"))
     text = re.sub(r"(\w+)<<<(.*?)>>>", r"model::launch(\1, \2)", source.read_text())
     rest = ["-O1" if word == "-O3" else word for word in words if word not in (arch, str(source))]

@@ -29,7 +29,7 @@ struct DataCopyExtParams {
 
   template <typename T>
   int64_t elements() const {
-    model::require(blockCount == 1, "the model copies one block at a time");
+    model::require(blockCount <= 4095 && !srcStride && !dstStride, "a bad blockCount or stride");
     model::require(blockLen <= 2097151 && blockLen % sizeof(T) == 0, "a bad blockLen");
     ++model_state.copies[model::core];
     return blockLen / sizeof(T);
@@ -47,6 +47,7 @@ template <typename T>
 void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src,
                  const DataCopyExtParams& copy, const DataCopyPadExtParams<T>& pad) {
   model::require(!pad.leftPadding && !pad.rightPadding, "the model adds no padding");
+  model::require(copy.blockCount == 1, "the model reads one block at a time");
   const int64_t count = copy.elements<T>(), whole = (copy.blockLen + 31) / 32 * 32 / sizeof(T);
   const auto to = dst.use(model::Unit::kCopyIn, whole);  // the last 32 bytes are written in full
   const T* from = src.reach(count);
@@ -60,13 +61,15 @@ void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src,
 template <typename T>
 void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src,
                  const DataCopyExtParams& copy) {
-  const int64_t count = copy.elements<T>();
-  const auto from = src.use(model::Unit::kCopyOut, count);
-  T* to = dst.reach(count);
-  model::write_global(to, copy.blockLen);
-  for (int64_t i = 0; i < count; ++i) {
-    model::require(from.is_set(i), "a result depends on memory that was never set");
-    to[i] = from.get(i);
+  // In the UB each block is padded to 32 bytes, and in global memory they are packed.
+  const int64_t count = copy.elements<T>(), pitch = (copy.blockLen + 31) / 32 * 32 / sizeof(T);
+  const auto from = src.use(model::Unit::kCopyOut, (copy.blockCount - 1) * pitch + count);
+  T* to = dst.reach(copy.blockCount * count);
+  model::write_global(to, copy.blockCount * copy.blockLen);
+  for (int64_t i = 0; i < copy.blockCount * count; ++i) {
+    const int64_t place = i / count * pitch + i % count;
+    model::require(from.is_set(place), "a result depends on memory that was never set");
+    to[i] = from.get(place);
   }
 }
 
@@ -114,7 +117,9 @@ inline void ReduceSum(const FloatTensor& dst, const FloatTensor& x, const FloatT
   bool set = true;
   for (int32_t i = 0; i < count; ++i) sum += from.get(i), set &= from.is_set(i);
   for (int32_t i = 0; i < needed; ++i) spoilt.put(i, 0, false);
-  dst.use(model::Unit::kVector, 1, sizeof(float)).put(0, sum, set);
+  // The manual asks for 4 bytes' alignment, but for these counts a 950 with CANN 9.1 needs 32.
+  const size_t alignment = count > 64 && count <= 256 ? 32 : sizeof(float);
+  dst.use(model::Unit::kVector, 1, alignment).put(0, sum, set);
 }
 
 inline void Compare(const LocalTensor<uint8_t>& dst, const FloatTensor& x, const FloatTensor& y,

@@ -26,7 +26,7 @@ def acl_headers():
     headers = wheel / "torch_npu/include/third_party/acl/inc"
     if not (headers / "acl/acl_rt.h").exists():
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up(f"no torch-npu wheel is unpacked in {wheel}; docs/ascend.md says how")
+        give_up(f"no torch-npu wheel is unpacked in {wheel}; docs/internals/ascend.md says how")
     return headers.resolve()
 
 
@@ -48,7 +48,7 @@ class Cann:
         )
         (root / "python/torch_npu.py").write_text("import support.mock_npu\n")
         self._compile("-shared", MODEL / "acl.cpp", "-o", self.lib / "libascendcl.so")
-        for name in set(LIBRARIES) - {"ascendcl", "dl", "pthread"}:
+        for name in set(LIBRARIES) - {"dl", "pthread"}:
             (self.lib / f"lib{name}.a").write_text("!<arch>\n")
         self._compile("-c", SOURCES / "ascend/host.cpp", "-o", root / "host.o")
 
@@ -75,7 +75,15 @@ class Cann:
             assert old in text
             (folder / name).write_text(text.replace(old, new))
         library = folder / "kernels.so"
-        command = [self.bisheng, "--npu-arch=dav-2201", "-std=c++17", level, "-fPIC", "-shared"]
+        command = [
+            self.bisheng,
+            "--npu-arch=dav-2201",
+            "--cce-auto-sync",
+            "-std=c++17",
+            level,
+            "-fPIC",
+            "-shared",
+        ]
         command += [folder / f"{kernel}.asc", self.root / "host.o", "-o", library]
         # An absolute path, so that no other test's stand-in of the same name is taken for it.
         subprocess.run([*command, "-Wl,--no-as-needed", self.lib / "libascendcl.so"], check=True)

@@ -1,4 +1,4 @@
-"""What test_ascend_device.py runs in a subprocess: `python -m support.on_mock_npu NAME...`."""
+"""What the Ascend tests run in a subprocess: `python -m support.on_mock_npu NAME...`."""
 
 import itertools
 import json
@@ -85,6 +85,22 @@ def other_ways_to_train():
         torch.testing.assert_close(actual.item_vectors, expected.item_vectors, atol=2e-4, rtol=0)
         assert actual.metrics == pytest.approx(expected.metrics, abs=2e-3), way
     return len(ways)
+
+
+def a_batch_larger_than_the_chip():
+    data = sp.random(400, 300, 0.9, format="csr", random_state=0)
+    options = {"recdim": 2, "batch": 100_000, "epochs": 1, "negatives": 4, "progress": False}
+    data = nbkit.load_dataset(data, split="none")
+    runs = (nbkit.train(data, device=on, loss="softmax", **options) for on in ("npu", "cpu"))
+    return [model.epochs[0]["loss"] for model in runs]
+
+
+def online_compilation():
+    torch.npu.is_jit_compile_false = lambda: False
+    with pytest.raises(nbkit.NbkitError, match="set_compile_mode") as caught:  # NBKIT_STRICT
+        chooser.backend_for(NPU)
+    del torch.npu.is_jit_compile_false
+    return caught.value.finding.code
 
 
 def copies_when_warm():

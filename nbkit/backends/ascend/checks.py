@@ -13,8 +13,9 @@ from nbkit.backends.ascend.native import AscendC
 from nbkit.backends.ascend.vendor import TorchNpu
 from nbkit.errors import error
 
-# (heads, width): lines that do and do not fill their 32 bytes, and features of two tiles.
-SHAPES = ((1, 1), (1, 7), (3, 5), (1, 64), (2, 523))
+# (heads, width): lines that do and do not fill their 32 bytes, the lengths for which a 950
+# reduces in another way, and features of two tiles.
+SHAPES = ((1, 1), (1, 7), (3, 5), (1, 64), (1, 128), (1, 200), (2, 523))
 LIGHT_ROWS = 90  # more than there are cores
 CASES = {
     "sum": [cases.sums, cases.spmm],

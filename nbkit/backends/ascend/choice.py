@@ -10,7 +10,7 @@ import torch
 
 from nbkit.backends.ascend.autotuner import INSTEAD, Autotuner
 from nbkit.backends.ascend.checks import check_vendor
-from nbkit.backends.ascend.launcher import Launcher
+from nbkit.backends.ascend.launcher import Launcher, npu
 from nbkit.backends.ascend.native import NATIVE, AscendC
 from nbkit.backends.ascend.vendor import VENDOR, TorchNpu
 from nbkit.backends.contract import Backend
@@ -31,6 +31,7 @@ def choose(device: torch.device, family: str, dtype: torch.dtype, console: Conso
         cause = Finding("no-kernels", "An NPU's AI Cores have no float64.", "Use float32.")
         fall_back(cause, "The reference kernels run, partly on the CPU.")
         return Reference(device, dtype)
+    _announce_online_compilation()
     check_vendor(device, {"training": "sum", "edgewise": "softmax"}.get(family, family))
     if dtype is not torch.float32 or path == "vendor":
         return TorchNpu(device, dtype)
@@ -49,3 +50,15 @@ def choose(device: torch.device, family: str, dtype: torch.dtype, console: Conso
     if family == "training" and autotuner_of("sum"):  # a run names its back end before it starts
         backend.name = NATIVE if path == "native" else f"{NATIVE}+{VENDOR}"
     return backend
+
+
+def _announce_online_compilation() -> None:
+    """It is the default on a first-generation 910 and on a 310P. The setting is the whole
+    process's, and turning it off needs CANN's binary operator package, so it is the user's."""
+    if not getattr(npu(), "is_jit_compile_false", lambda: True)():
+        cause = Finding(
+            "npu-jit-compile",
+            "torch_npu is set to compile its operators as they are called.",
+            "With CANN's operator package, call `torch.npu.set_compile_mode(jit_compile=False)`.",
+        )
+        fall_back(cause, "Each new shape will wait for the compiler.")

@@ -13,11 +13,12 @@ from nbkit.vendors import ascend, cpu
 
 KERNELS = ("sum", "extreme", "dot", "softmax")  # the files of csrc/ascend/, and the families
 ARCHITECTURES = {"910b": "dav-2201", "a3": "dav-2201", "950": "dav-3510"}
-BISHENG_FLAGS = ["-O3", "-std=c++17", "-fPIC"]
-# What bisheng links by default, by CANN's guide to compiling for the AI Core. The first is static.
+# The kernels have no barriers of their own. Auto-sync is the default by 9.1's guide, not by 9.0's.
+BISHENG_FLAGS = ["-O3", "-std=c++17", "-fPIC", "--cce-auto-sync"]
+# What bisheng links by default beside ACL, by CANN's guide. The first is static.
 LIBRARIES = (
     *("ascendc_runtime", "runtime", "profapi", "unified_dlog", "mmpa", "ascend_dump", "c_sec"),
-    *("error_manager", "ascendcl", "dl", "pthread"),
+    *("error_manager", "dl", "pthread"),
 )
 
 
@@ -31,13 +32,16 @@ def recipe(target: Target, host: Host, variant: Variant) -> Recipe:
     cann = ascend.toolkit_with_compiler(host)
     variant = Variant("sum") if variant == TRAINING else variant
     folder = f"{cann.root}/lib64"
+    # CANN is moving the runtime's functions from libascendcl to libacl_rt.
+    acl = [name for name in ("acl_rt", "ascendcl") if host.exists(f"{folder}/lib{name}.so")]
+    libraries = [*(acl or ["ascendcl"]), *LIBRARIES]
     return Recipe(
         target,
         variant,
         sources_of([f"ascend/{variant.family}.asc", "ascend/host.cpp"]),
         cpu.compiler(host),
         host_flags=["-O2", f"-I{cann.root}/include"],
-        link_flags=[f"-L{folder}", f"-Wl,-rpath,{folder}", *(f"-l{name}" for name in LIBRARIES)],
+        link_flags=[f"-L{folder}", f"-Wl,-rpath,{folder}", *(f"-l{name}" for name in libraries)],
         device_compiler=cann.compiler,
         device_flags=[*BISHENG_FLAGS, f"--npu-arch={ARCHITECTURES[target.arch]}"],
         activation=cann.activation(),

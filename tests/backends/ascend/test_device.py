@@ -2,6 +2,7 @@
 bisheng."""
 
 import json
+import shutil
 import sys
 
 import numpy as np
@@ -71,6 +72,7 @@ def train_as_on_the_cpu(dataset, **variables):
     return result
 
 
+@pytest.mark.slow
 @needs_a_device
 def test_training_on_our_kernel(native, on_npu, dataset):
     result = train_as_on_the_cpu(dataset, **on_npu, NBKIT_ASCEND="native", NBKIT_STRICT=1)
@@ -78,6 +80,7 @@ def test_training_on_our_kernel(native, on_npu, dataset):
     assert result["backend"] == "native-npu"
 
 
+@pytest.mark.slow
 @needs_a_device
 def test_an_old_cann_trains_on_the_vendor_path_and_says_so(native, dataset, tmp_path):
     result = train_as_on_the_cpu(dataset, **Cann(tmp_path, version="8.0.RC2").environment())
@@ -88,15 +91,20 @@ def test_an_old_cann_trains_on_the_vendor_path_and_says_so(native, dataset, tmp_
 
 
 @needs_a_device
-def test_nothing_leaves_the_card_on_the_vendor_path(native, cann):
+def test_nothing_leaves_the_npu_on_the_vendor_path(native, cann):
     names = "refusals", "every_operator_and_gradient", "other_ways_to_train", "copies_when_warm"
+    names += "a_batch_larger_than_the_chip", "online_compilation"
 
     answers, _ = scenarios(*names, **cann.environment(), NBKIT_ASCEND="vendor", NBKIT_STRICT=1)
 
     assert answers["every_operator_and_gradient"] == ["vendor-npu"] * 3
     assert answers["copies_when_warm"] == 0
+    assert answers["online_compilation"] == "npu-jit-compile"
+    on_the_npu, on_the_cpu = answers["a_batch_larger_than_the_chip"]
+    assert on_the_npu == pytest.approx(on_the_cpu, rel=1e-4)
 
 
+@pytest.mark.slow
 @needs_a_device
 def test_each_kernel_falls_back_on_its_own(on_npu):
     answers, said = scenarios("who_does_what", "a_race", **on_npu, NBKIT_ASCEND="native")
@@ -127,6 +135,11 @@ def test_the_recipe_follows_the_chip_and_the_toolkit(tmp_path, monkeypatch):
     assert a2.device_compiler == str(bisheng)
     assert "--npu-arch=dav-2201" in a2.device_flags
     assert "--npu-arch=dav-3510" in newest.device_flags
+    assert "-lascendcl" in a2.link_flags
+    script(tmp_path / "lib64/libacl_rt.so", "")
+    moved = recipe_for(Target("npu", "950"), Host()).link_flags
+    assert ("-lacl_rt" in moved, "-lascendcl" in moved) == (True, False)
+    shutil.rmtree(tmp_path / "lib64")
     assert a2.key == recipe_for(Target("npu", "910b"), Host(), Variant("sum")).key
     with pytest.raises(NbkitError, match=r"not for this chip \(310p\)"):
         recipe_for(Target("npu", "310p"), Host())

@@ -46,7 +46,7 @@ def launcher_of(cann):
 
 
 @pytest.fixture
-def card(cann):
+def npu(cann):
     state = cann.state()
     state.cores, state.reversed, state.stream, state.launches = 40, False, None, 0
     return state
@@ -60,13 +60,13 @@ class Path:
         self.backend = TorchNpu(CPU)
         self._patch = request.getfixturevalue("monkeypatch").setattr
         if self.is_ours:
-            launcher_of, self._card = map(request.getfixturevalue, ("launcher_of", "card"))
+            launcher_of, self._npu = map(request.getfixturevalue, ("launcher_of", "npu"))
             self.backend = AscendC(CPU, lambda name: Autotuner(launcher_of(name), False))
         self._patch(chooser, "backend_for", lambda *_: self.backend)
 
     def arrange(self, count, other_way):
         if self.is_ours:
-            self._card.cores, self._card.reversed = count, other_way
+            self._npu.cores, self._npu.reversed = count, other_way
         else:
             self._patch(bags, "MOST_BAGS", count)
             self._patch(reference_module, "MOST_BAGS", count)
@@ -180,10 +180,10 @@ def test_the_suites_that_other_back_ends_pass(path):
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_the_self_check_passes(launcher_of, card, kernel):
+def test_the_self_check_passes(launcher_of, npu, kernel):
     checks.compare(launcher_of(kernel), kernel)
 
-    assert card.launches >= len(checks.SHAPES)
+    assert npu.launches >= len(checks.SHAPES)
 
 
 def test_infinities_and_nan(path):
@@ -224,14 +224,14 @@ def test_vendor_top_k_breaks_ties_by_column(items, k, seed):
     assert best.tolist() == expected
 
 
-def test_a_card_with_other_integers_samples_on_the_host(reference):
+def test_an_npu_with_other_integers_samples_on_the_host(reference):
     population = Population(Csr(sp.csr_matrix(np.tri(20, 30))))
     backend, right = TorchNpu(CPU), type(reference)._sample
 
-    def wrong_on_the_card(self, *arguments):
+    def wrong_on_the_npu(self, *arguments):
         return right(self, *arguments) * (self is not backend)
 
-    with mock.patch.object(type(reference), "_sample", wrong_on_the_card):  # noqa: SIM117
+    with mock.patch.object(type(reference), "_sample", wrong_on_the_npu):  # noqa: SIM117
         with pytest.warns(FallbackWarning, match="Samples are drawn on the CPU"):
             triples = backend.sample(population, 3, 0, 50)
 
@@ -248,24 +248,24 @@ def test_a_wrong_embedding_bag_is_an_error(monkeypatch):
 
 
 @pytest.mark.parametrize("count", [8, 40, 48])
-def test_work_is_balanced_over_the_cores_that_acl_reports(launcher_of, card, count):
+def test_work_is_balanced_over_the_cores_that_acl_reports(launcher_of, npu, count):
     degrees = 3000 // np.arange(10, 3000)  # falling, so that equal runs of rows would not do
     graph = graph_with(degrees, np.random.default_rng(0))
     operators = AscendC(CPU, lambda name: Autotuner(launcher_of(name), timed=False))
     x = torch.randn(5, 1, 9, generator=torch.Generator().manual_seed(0))
-    card.cores = 1
+    npu.cores = 1
     alone, _ = operators.aggregate(graph.rows("v"), "copy", "sum", x, "u")
-    card.cores = count
+    npu.cores = count
 
     shared, _ = operators.aggregate(graph.rows("v"), "copy", "sum", x, "u")
 
-    assert card.blocks == count
-    assert max(card.copies[:count]) < 2.2 * np.mean(card.copies[:count])
+    assert npu.blocks == count
+    assert max(npu.copies[:count]) < 2.2 * np.mean(npu.copies[:count])
     assert torch.equal(shared, alone)
 
 
 @pytest.mark.parametrize(("ours", "name", "launches"), [(1, "native-npu", 6), (3, "vendor-npu", 4)])
-def test_the_faster_path_is_chosen_once(launcher_of, card, monkeypatch, ours, name, launches):
+def test_the_faster_path_is_chosen_once(launcher_of, npu, monkeypatch, ours, name, launches):
     readings = iter(np.cumsum([0, ours, 0, 2] * (1 + autotuner.ROUNDS)))
     monkeypatch.setattr(autotuner, "time", mock.Mock(time, perf_counter=lambda: next(readings)))
     backend, graph = autotuned(launcher_of("sum")), Csr(sp.identity(3))
@@ -275,11 +275,11 @@ def test_the_faster_path_is_chosen_once(launcher_of, card, monkeypatch, ours, na
         backend.spmm(graph, torch.ones(3, 2), out, out)
 
     assert out.tolist() == [[2, 2]] * 3  # the trials added nothing
-    assert (backend.name, card.launches) == (name, launches)
+    assert (backend.name, npu.launches) == (name, launches)
 
 
-def test_a_kernel_that_cannot_start_loses_and_says_so(launcher_of, card):
-    card.cores, out = 0, torch.zeros(3, 2)
+def test_a_kernel_that_cannot_start_loses_and_says_so(launcher_of, npu):
+    npu.cores, out = 0, torch.zeros(3, 2)
     backend = autotuned(launcher_of("sum"))
 
     with pytest.warns(FallbackWarning, match="could not be started"):
@@ -288,17 +288,24 @@ def test_a_kernel_that_cannot_start_loses_and_says_so(launcher_of, card):
     assert (backend.name, out.sum()) == ("vendor-npu", 6)
 
 
-def test_the_model_refuses_a_stale_stream_and_a_short_array(launcher_of, card):
+def test_the_model_refuses_a_stale_stream_and_a_short_array(launcher_of, npu):
     x, out = torch.ones(4, 1, 8), torch.ones(4)
     index = torch.tensor([0, 1, 2, 4]).int()
     with pytest.raises(NbkitError, match="beyond the end of a global tensor"):
         launcher_of("dot").launch(Sizes(4, 4, 4, 4, 1, 8), index, x, None, x, out)
-    card.stream = 7
+    npu.stream = 7
     with pytest.raises(NbkitError, match="the stream was read before"):
         launcher_of("dot").launch(Sizes(4, 4, 4, 4, 1, 8), None, x, None, x, out)
 
 
 FAULTS = [
+    (
+        "dot",
+        "dot.asc",
+        "parts[i * kBlockFloats]",
+        "parts[i * (tile.count > 64 ? 1 : 8)]",
+        "not aligned",
+    ),
     ("dot", "core.h", "round_up(count, 8)", "count", "not aligned to 32 bytes"),
     ("dot", "core.h", "kBatchFloats = 4096", "kBatchFloats = 16384", "Unified Buffer is full"),
     ("dot", "core.h", "kTwoBuffers = 2", "kTwoBuffers = 5", "more than 8 queue buffers"),
@@ -326,9 +333,10 @@ FAULTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kernel", "file", "old", "new", "complaint"), FAULTS)
 def test_a_planted_fault_fails_the_self_check(
-    cann, card, tmp_path, kernel, file, old, new, complaint
+    cann, npu, tmp_path, kernel, file, old, new, complaint
 ):
     faulty = cann.launcher(kernel, tmp_path / "faulty", [(file, old, new)], "-O0")
 

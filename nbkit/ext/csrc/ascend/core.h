@@ -22,6 +22,7 @@ using Scratch = TBuf<TPosition::VECCALC>;
 constexpr int32_t kTile = 512;          // floats of a line; wider features take several passes
 constexpr int32_t kBatchFloats = 4096;  // gathered before the vector unit starts on them
 constexpr int32_t kBatchLines = 128;
+constexpr int32_t kBlockFloats = 8;  // 32 bytes
 constexpr uint32_t kTileBytes = kTile * sizeof(float);
 constexpr uint32_t kBatchBytes = kBatchFloats * sizeof(float);
 constexpr uint8_t kTwoBuffers = 2;  // one is being copied while the other is computed on
@@ -54,6 +55,13 @@ class Array {
 
   __aicore__ inline void write(int64_t to, const LocalTensor<T>& line, int32_t count) const {
     DataCopyPad(tensor_[to], line, bytes(count));
+  }
+
+  // The first element of each of `count` blocks. The copy drops the rest of a block as padding.
+  __aicore__ inline void write_heads(int64_t to, const LocalTensor<T>& from, int32_t count) const {
+    DataCopyExtParams copy = bytes(1);
+    copy.blockCount = static_cast<uint16_t>(count);
+    DataCopyPad(tensor_[to], from, copy);
   }
 
   const bool given;

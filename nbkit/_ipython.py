@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import io
 import re
 import shlex
 import sys
 import tempfile
+import warnings
 from functools import partial, update_wrapper
 from pathlib import Path
 from typing import Any
@@ -16,9 +18,10 @@ from IPython.display import display
 
 from nbkit import dgl_bridge
 from nbkit.commands import COMMANDS, make_parser, run
+from nbkit.display.console import Console, notify
 from nbkit.doctor.explain import text_of
 from nbkit.doctor.known_errors import recognise
-from nbkit.errors import error
+from nbkit.errors import FallbackWarning, error
 from nbkit.ext.user import functions
 from nbkit.install.index import NAMED
 from nbkit.recsys.data import published
@@ -35,6 +38,7 @@ def register(shell: InteractiveShell) -> None:
     complete_in(shell, complete)
     if point_to_doctor not in shell.events.callbacks["post_run_cell"]:
         shell.events.register("post_run_cell", point_to_doctor)
+        warnings.showwarning = partial(show_warning, warnings.showwarning)
     dgl_bridge.enable_dgl_by_default()
 
 
@@ -50,7 +54,15 @@ def complete(line: str) -> list[str]:
 
 def point_to_doctor(result: ExecutionResult | None) -> None:
     if result and (recognised := recognise(text_of(result.error_in_exec))):
-        sys.stderr.write(f"nbkit: {recognised[0].cause} `%accel doctor --error` has the fix.\n")
+        notify(f"nbkit: {recognised[0].cause} `%accel doctor --error` has the fix.")
+
+
+def show_warning(usual: Any, message: Warning | str, *details: Any, **named: Any) -> None:
+    """A fallback is a notice about the machine, so it needs no red and no line of our source."""
+    if isinstance(message, FallbackWarning):
+        Console(sys.stderr).show(message.args[0])
+    else:
+        usual(message, *details, **named)
 
 
 def accel(shell: InteractiveShell, line: str, cell: str | None = None) -> object:
@@ -62,14 +74,7 @@ def accel(shell: InteractiveShell, line: str, cell: str | None = None) -> object
     A cell that begins with `%%accel build` holds HIP, CUDA or C++. It is run if it has a main;
     otherwise its `extern "C"` functions become Python's.
     """
-    try:
-        words = shlex.split(line)
-    except ValueError as failure:
-        raise error(
-            "bad-option", f"%accel cannot read that: {failure}.", "Check the quotes."
-        ) from None
-    comment = next((n for n, word in enumerate(words) if word == "#"), len(words))
-    words = words[:comment]
+    words = words_of(line)
     if words[:1] == ["help"]:
         words = [*words[1:2], "--help"]
     if not words and cell is None:
@@ -78,7 +83,36 @@ def accel(shell: InteractiveShell, line: str, cell: str | None = None) -> object
     result = run("%accel", words, show=display) if cell is None else _build_cell(words, cell)
     if words[:1] == ["build"] and result.get("functions") and result["ran"]:
         shell.push(functions.load(result["path"], result["functions"], result["device"]))
-    return result.get("value")
+    if (value := result.get("value")) is not None:
+        _do_not_repeat(shell, value)
+    return value
+
+
+def words_of(line: str) -> list[str]:
+    """Split as a shell does, up to a # that stands alone. In a URL or an id it is text."""
+    source, words = io.StringIO(line), list[str]()
+    lexer = shlex.shlex(source, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        while not re.match(r"\s*(#+(\s|$)|$)", line[source.tell() :]):
+            words.append(next(lexer))
+    except ValueError as failure:
+        summary = f"%accel cannot read that: {failure}."
+        raise error("bad-option", summary, "Check the quotes.") from None
+    return words
+
+
+def _do_not_repeat(shell: InteractiveShell, value: object) -> None:
+    """The command has shown its report. As this cell's result, `value` still becomes `_`."""
+    formatter: Any = shell.display_formatter
+    printers = formatter.ipython_display_formatter.singleton_printers
+    printers[id(value)] = lambda shown: None
+
+    def restore(result: object) -> None:
+        printers.pop(id(value), None)
+        shell.events.unregister("post_run_cell", restore)
+
+    shell.events.register("post_run_cell", restore)
 
 
 def _build_cell(words: list[str], cell: str) -> dict[str, Any]:

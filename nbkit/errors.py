@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
+from nbkit.display import markup
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -22,9 +24,20 @@ class Finding:
     evidence: dict[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
+        return self.text()
+
+    def text(self) -> str:
+        return markup.localized("\n".join([self.summary, *self._aligned_evidence(), self.remedy]))
+
+    def html(self, tone: markup.Tone = "warning") -> str:
+        summary = f'<div style="font-weight:bold">{markup.prose_html(self.summary)}</div>'
+        rest = markup.prose_html("\n".join([*self._aligned_evidence(), self.remedy]))
+        return markup.callout_html(summary + rest, tone)
+
+    def _aligned_evidence(self) -> Iterator[str]:
         width = max(map(len, self.evidence), default=0)
-        facts = [f"  {name:{width}}  {value}" for name, value in self.evidence.items()]
-        return "\n".join([self.summary, *facts, self.remedy])
+        for name, value in self.evidence.items():
+            yield f"  {name:{width}}  {value}".replace("\n", "\n" + " " * (width + 4))
 
 
 class NbkitError(Exception):
@@ -36,7 +49,8 @@ class NbkitError(Exception):
 
     def _render_traceback_(self) -> list[str]:
         """IPython shows this in place of a traceback. The cell still fails."""
-        return str(self.finding).splitlines()
+        text = str(self.finding)
+        return (markup.ansi(text) if markup.in_kernel() else text).splitlines()
 
 
 class ArgumentError(NbkitError, ValueError):
@@ -101,8 +115,5 @@ def needing_the_stack() -> Iterator[None]:
 
 
 def not_installed(package: str) -> NbkitError:
-    return error(
-        "not-installed",
-        f"{package} is not installed in this Python.",
-        "Run `nbkit install` (in a notebook, `%accel install`).",
-    )
+    summary = f"{package} is not installed in this Python."
+    return error("not-installed", summary, "Run `nbkit install`.")

@@ -48,7 +48,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         if not text:
             raise error("bad-option", "There is no last error here.", "Give --error a file, or -.")
         finding = vetted(explain(text, machine) or UNKNOWN, machine)
-        return {"findings": [asdict(finding)]}, Report(str(finding))
+        return {"findings": [asdict(finding)]}, Report(finding)
 
     if options.machine:
         result = Examination(symptoms.of(machine))
@@ -58,7 +58,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     if not options.machine and Journal(host).is_interrupted():
         findings.insert(0, INTERRUPTED)
     if findings:
-        report = Report(*map(str, findings), f"Found {plural(len(findings), 'problem')}.")
+        report = Report(*findings, f"Found {plural(len(findings), 'problem')}.")
     elif options.machine:
         report = Report("Nothing wrong was found in the description. Nothing was run.")
     else:

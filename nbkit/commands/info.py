@@ -37,7 +37,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         ("torch", torch if "torch" in packages else "not installed; the install command brings it"),
         ("packages", ", ".join(f"{name} {packages[name]}" for name in shown) or "none"),
     ]
-    report = Report(Table("This machine", rows), *map(str, machine.findings))
+    report = Report(Table("This machine", rows), *machine.findings)
     return {"nbkit": nbkit.__version__, **machine.to_json(), "absent": absent(machine)}, report
 
 

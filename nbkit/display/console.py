@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -9,8 +10,18 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TextIO
 
+from nbkit.display.markup import ipython
+from nbkit.display.report import Block, Callout, Report
+
 _BAR = "{percentage:3.0f}%|{bar:20}| {n_fmt}/{total_fmt} {unit}, {remaining} left"
 _FIRST_LOG_SECONDS, _LOG_SECONDS = 2.0, 30.0
+
+
+class Pane(io.StringIO):
+    """A stream that belongs to a widget, and so can also show a report."""
+
+    def show(self, report: Report) -> None:
+        raise NotImplementedError
 
 
 class Console:
@@ -32,12 +43,25 @@ class Console:
     def say(self, line: str) -> None:
         if self._stream is None:
             return
+        if self._stream is sys.stderr and _in_notebook(self._stream):  # which would paint it red
+            return self.show(Callout(line))
         if self._bar is not None:
             self._bar.clear()
         self._write(self._stream, line)
         self.has_spoken = True
         if self._bar is not None:
             self._bar.refresh()
+
+    def show(self, block: Block) -> None:
+        """Like `say`, but a notebook gets the block's HTML."""
+        if isinstance(self._stream, Pane):
+            self._stream.show(Report(block))
+        elif _in_notebook(self._stream):
+            from IPython.display import display
+
+            display(Report(block))
+        else:
+            self.say(str(Report(block)))
 
     def _write(self, stream: TextIO, line: str) -> None:
         try:
@@ -68,13 +92,14 @@ class Console:
             self._bar = None
 
 
+def notify(message: str) -> None:
+    """Tell the user something that they did not ask for: on stderr, or as a notebook's notice."""
+    Console(sys.stderr).show(Callout(message))
+
+
 def is_watched() -> bool:
     """Whether someone is at the page. papermill and nbconvert say that they cannot answer input."""
-    if "ipykernel" not in sys.modules:
-        return False
-    from IPython.core.getipython import get_ipython
-
-    request = getattr(get_ipython(), "parent_header", None) or {}
+    request = getattr(ipython(), "parent_header", None) or {}
     return bool(request.get("content", {}).get("allow_stdin"))
 
 

@@ -7,11 +7,19 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Any
+from typing import Any, Protocol
 
-from nbkit.display.plots import Plot
+from nbkit.display import markup
 
-_CELL = 'style="text-align:left;padding:0.2em 0.8em"'  # no colours, so any theme suits
+_CELL = 'style="text-align:left;padding:0.2em 0.8em"'  # no colors, so any theme suits
+
+
+class Block(Protocol):
+    """A part of a report, such as a `Table`, a `Plot` or a `Finding`."""
+
+    def text(self) -> str: ...
+
+    def html(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -33,31 +41,54 @@ class Table:
         head = f"<thead><tr>{cells(self.header, 'th')}</tr></thead>" if self.header else ""
         body = "".join(f"<tr>{cells(row, 'td')}</tr>" for row in self.rows)
         return (
-            f"<p><b>{escape(self.title)}</b></p>"
-            f'<table style="margin-left:0">{head}<tbody>{body}</tbody></table>'
+            f"{heading_html(self.title)}"
+            f'<table style="margin:0 0 0.6em 0">{head}<tbody>{body}</tbody></table>'
         )
 
 
-class Report:
-    """Tables, plots and paragraphs, in order."""
+@dataclass(frozen=True)
+class Code:
+    """A script, or anything else that must be shown to the letter."""
 
-    def __init__(self, *blocks: Table | Plot | str) -> None:
+    source: str
+
+    def text(self) -> str:
+        return self.source
+
+    def html(self) -> str:
+        return markup.pre_html(self.source)
+
+
+@dataclass(frozen=True)
+class Callout:
+    """A paragraph that a notebook sets in a tinted box."""
+
+    message: str
+    tone: markup.Tone = "notice"
+
+    def text(self) -> str:
+        return markup.localized(self.message)
+
+    def html(self) -> str:
+        return markup.callout_html(markup.prose_html(self.message), self.tone)
+
+
+class Report:
+    """Blocks and paragraphs, in order. In a paragraph, backticks mark code."""
+
+    def __init__(self, *blocks: Block | str) -> None:
         self.blocks = blocks
 
     def __str__(self) -> str:
-        texts = (_inert(b) if isinstance(b, str) else b.text() for b in self.blocks)
-        return "\n\n".join(filter(None, texts))
+        texts = (markup.localized(b) if isinstance(b, str) else b.text() for b in self.blocks)
+        return "\n\n".join(map(_inert, filter(None, texts)))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
 
     def _repr_html_(self) -> str:
-        inner = "".join(
-            f'<p style="white-space:pre-wrap">{escape(b)}</p>' if isinstance(b, str) else b.html()
-            for b in self.blocks
-        )
-        # The classes keep MathJax from reading the text between two dollar signs as a formula.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{inner}</div>'
+        parts = (markup.prose_html(b) if isinstance(b, str) else b.html() for b in self.blocks)
+        return markup.without_math("".join(parts))
 
 
 class Shown:
@@ -73,12 +104,16 @@ class Shown:
         return self.report()._repr_html_()
 
 
+def heading_html(title: str) -> str:
+    return f'<p style="margin:0.6em 0 0.4em"><b>{escape(title)}</b></p>'
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _inert(cell: object) -> str:
-    """Control characters are spelled out, or a name could recolour or rewrite the terminal."""
+    """Control characters are spelled out, or a name could recolor or rewrite the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], str(cell))
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
+import uuid
 from collections.abc import Callable
-from html import escape
 from importlib import metadata
 from typing import Any
 
@@ -14,19 +14,23 @@ from nbkit.display.report import Report
 
 _VIEW = "application/vnd.jupyter.widget-view+json"
 
-# Colours are inherited or translucent grey, so that any theme suits, in Colab as in JupyterLab.
-_STYLE = """<style>
+# Colors are inherited or translucent grey, so that any theme suits, in Colab as in JupyterLab.
+_LIVE_STYLE = """
 .nbkit .widget-html-content { line-height: 1.4; min-width: 0 }
-.nbkit p { margin: 0.5em 0 }
 .nbkit table { border-collapse: collapse }
 .nbkit td, .nbkit th { vertical-align: top; border-bottom: 1px solid #8883 }
-</style>"""
+"""
+# Where a saved widget has outlived its kernel, JupyterLab writes "model not found" in its place.
+_PLAIN_STYLE = """
+.jp-OutputArea-child:has(.nbkit-plain) + .jp-OutputArea-child:not(:has(.nbkit)) { display: none }
+"""
 
 
 def show(plain: Report, controls: Callable[[], list[Any]]) -> None:
     """Display the widgets that `controls` makes, or `plain` where they would be of no use.
 
-    One output holds both, so a page that has no widget support shows `plain` by itself.
+    A notebook saves no widget, so `plain` is an output of its own. The widgets hide it for as long
+    as they are drawn.
     """
     from IPython.display import display
 
@@ -38,11 +42,16 @@ def show(plain: Report, controls: Callable[[], list[Any]]) -> None:
     else:
         import ipywidgets
 
-        style = ipywidgets.HTML(_STYLE, layout={"display": "none"})
-        box = ipywidgets.VBox([style, *controls()])
+        name = f"nbkit-{uuid.uuid4().hex}"
+        css = f"<style>{_LIVE_STYLE} .{name} {{ display: none }}</style>"
+        box = ipywidgets.VBox([ipywidgets.HTML(css, layout={"display": "none"}), *controls()])
         box.add_class("nbkit")
+        html = (
+            f'<div class="nbkit-plain {name}"><style>{_PLAIN_STYLE}</style>{html_of(plain)}</div>'
+        )
         view = {"version_major": 2, "version_minor": 0, "model_id": box.model_id}
-        display({"text/plain": str(plain), "text/html": html_of(plain), _VIEW: view}, raw=True)
+        display({"text/plain": str(plain), "text/html": html}, raw=True)
+        display({"text/plain": "", _VIEW: view}, raw=True)
 
 
 def lacking() -> str | None:
@@ -67,13 +76,3 @@ def _major(package: str) -> int | None:
 
 def html_of(report: Report) -> str:
     return report._repr_html_()
-
-
-def log_html(text: str) -> str:
-    """A box that scrolls. Laid out from the bottom, it keeps the latest line in view."""
-    return (
-        '<div class="tex2jax_ignore mathjax_ignore" style="max-height:16em;overflow:auto;'
-        'display:flex;flex-direction:column-reverse;background:#8881;border:1px solid #8884">'
-        '<pre style="margin:0;padding:0.5em 0.8em;white-space:pre-wrap;line-height:1.4;flex:none;'
-        f'background:none;color:inherit">{escape(text.rstrip())}</pre></div>'
-    )

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from html import escape
 from typing import Any, Protocol, TextIO
 
+from nbkit.display.markup import log_html
 from nbkit.display.report import Report, Table
 from nbkit.errors import NbkitError
-from nbkit.widgets.frontend import html_of, log_html, show
+from nbkit.widgets.frontend import html_of, show
 
 
 class Command(Protocol):

@@ -10,17 +10,21 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nbkit.display.console import Console, is_watched
-from nbkit.display.plots import Plot
+from nbkit.display.markup import folded_html, log_html, without_math
+from nbkit.display.plots import BLUE, INK, ORANGE, Plot
 from nbkit.display.report import Report, plural
-from nbkit.widgets.frontend import html_of, log_html
+from nbkit.widgets.frontend import html_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Epoch = dict[str, Any]  # an entry of `Recommender.epochs`
 
-_STATUS_SECONDS = 0.5
-_DRAWING_SHARE = 0.1  # of the run's time, at most
+_STATUS_SECONDS, _CURVE_SECONDS = 0.5, 0.25  # between two drawings, at least
+_DRAWING_SECONDS, _DRAWING_SHARE = 0.5, 0.1  # the curves may take this, and this share of the run
 _LOG_LINES = 1000
 _HEADINGS = {
     "finished": "Trained",
@@ -28,7 +32,6 @@ _HEADINGS = {
     "diverged": "Diverged",
     "failed": "Failed",
 }
-_INK, _BLUE, _ORANGE = "#7b7b7b", "#2f86d6", "#d9730d"  # each 3:1 or more on white and on black
 
 
 class Watcher:
@@ -86,44 +89,28 @@ def watched(
         curves.draw()
 
 
-def curves_of(epochs: Sequence[Epoch]) -> Plot:
-    """The loss, and recall where there is a validation part. The test part is never watched."""
-    losses = dict(enumerate((epoch["loss"] for epoch in epochs), 1))
-    recalls = {
-        number: epoch["validation"]["recall@20"]
-        for number, epoch in enumerate(epochs, 1)
-        if "validation" in epoch
-    }
+def curves_of(epochs: Sequence[Epoch], resumed_after: int = 0) -> Plot:
+    """The loss, and recall where there is a validation set. The test set is never watched."""
+    numbered = list(enumerate(epochs, 1))
+    curves = [("Training loss", "loss", BLUE, {n: epoch["loss"] for n, epoch in numbered})]
+    if recalls := {n: e["validation"]["recall@20"] for n, e in numbered if "validation" in e}:
+        curves.append(("Validation recall", "recall@20", ORANGE, recalls))
 
-    def draw(figure: Any) -> None:
-        figure.patch.set_visible(False)
-        left, right = figure.subplots(1, 2)
-        _curve(left, "loss", losses, _BLUE)
-        if recalls:
-            _curve(right, "recall@20 on validation", recalls, _ORANGE)
-        else:
-            right.set_axis_off()
-            hint = (
-                "Recall is drawn where there is a validation\npart. Set patience to hold one out."
-            )
-            right.text(0.5, 0.55, hint, color=_INK, ha="center", va="center", size=9)
+    def draw(figure: Figure) -> None:
+        from matplotlib.ticker import MaxNLocator
 
-    return Plot("The loss and the recall after each epoch", draw, inches=(7.0, 2.4))
+        for place, (title, label, color, values) in enumerate(curves, 1):
+            axes = figure.add_subplot(1, len(curves), place, xlabel="epoch", ylabel=label)
+            marker = "o" if len(values) <= 40 else ""
+            axes.plot(list(values), list(values.values()), color=color, marker=marker)
+            axes.set(title=title, xlim=(0, max(5, 1.04 * len(epochs))))
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+            if resumed_after:
+                axes.axvline(resumed_after, color=INK, linestyle=":", label="resumed")
+                axes.legend(frameon=False)
 
-
-def _curve(axes: Any, title: str, values: dict[int, float], colour: str) -> None:
-    from matplotlib.ticker import MaxNLocator
-
-    marker = "o" if len(values) <= 40 else ""
-    axes.plot(list(values), list(values.values()), color=colour, marker=marker, markersize=3)
-    axes.set_title(title, color=colour, loc="left", size=11, weight="bold")
-    axes.set_xlabel("epoch", color=_INK)
-    axes.set(xlim=(0, max(5, 1.04 * max(values))), facecolor="none")
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
-    axes.tick_params(colors=_INK, length=0)
-    axes.grid(color=_INK, alpha=0.25)
-    for spine in axes.spines.values():
-        spine.set_visible(False)
+    what = "The loss and the recall" if recalls else "The loss"
+    return Plot(f"{what} after each epoch", draw, inches=(7.0 if recalls else 4.2, 2.3))
 
 
 class _Output:
@@ -144,18 +131,24 @@ class _Output:
 
 class _Curves:
     def __init__(self, earlier: Sequence[Epoch], live: bool) -> None:
-        self._epochs, self._drawn = list(earlier), 0
+        self._epochs, self._resumed_after, self._drawn = list(earlier), len(earlier), 0
         self._output, self._due = _Output(), 0.0 if live else float("inf")
+        self._paid_until = 0.0  # when the run will have earned the time spent on drawing
 
     def add(self, number: int, epoch: Epoch) -> None:
         self._epochs.append(epoch)
-        if (start := time.monotonic()) >= self._due:
-            self.draw()
-            self._due = start + (time.monotonic() - start) / _DRAWING_SHARE
+        if (start := time.monotonic()) < self._due:
+            return
+        is_first = not self._drawn  # it imports matplotlib, which says nothing of the next one
+        self.draw()
+        end = time.monotonic()
+        if not is_first:
+            self._paid_until = max(self._paid_until, start) + (end - start) / _DRAWING_SHARE
+        self._due = max(end + _CURVE_SECONDS, self._paid_until - _DRAWING_SECONDS / _DRAWING_SHARE)
 
     def draw(self) -> None:
         if len(self._epochs) > self._drawn:
-            plot = curves_of(self._epochs)
+            plot = curves_of(self._epochs, self._resumed_after)
             self._output.draw(f"<{plot.title}>", plot.html())
             self._drawn = len(self._epochs)
 
@@ -203,11 +196,11 @@ class _Status(Console):
             title, lines = f"Training on {self._where}", latest
             clock = f"{tqdm.format_interval(left)} left" if self._done else "starting"
             bar = f'<progress value="{self._done}" max="{self._total}"></progress> &nbsp;'
-            more = '<p style="opacity:0.75">Interrupt the cell to stop. The model is kept.</p>'
+            more = '<p style="opacity:0.75">Interrupt the cell to stop with the model so far.</p>'
         else:
             title, lines = f"{self.heading} on {self._where}", self._lines[-_LOG_LINES:]
-            clock, bar, log = f"for {tqdm.format_interval(spent)}", "", log_html("\n".join(lines))
-            more = f'<details><summary style="cursor:pointer">Log</summary>{log}</details>'
+            clock, bar = f"ran for {tqdm.format_interval(spent)}", ""
+            more = without_math(folded_html("Log", log_html("\n".join(lines))))
         self._output.draw(
             "\n".join([f"{title}, {clock}", *lines]),
             f'<p style="margin:0.8em 0 0.4em"><b>{escape(title)}</b> &nbsp;{bar}{clock}</p>'

@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 
 import nbkit
 from nbkit.commands import COMMANDS, make_parser, run
+from nbkit.display.markup import log_html
 from nbkit.errors import error
 from nbkit.widgets.completion import completions
-from nbkit.widgets.frontend import lacking, log_html
+from nbkit.widgets.frontend import lacking
 from nbkit.widgets.machine import Panel
 from nbkit.widgets.training import curves_of
 from support import in_ipython

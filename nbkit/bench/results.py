@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from nbkit.bench.timing import Timing
-from nbkit.display.plots import Plot
+from nbkit.display.plots import BLUE, INK, Plot
 from nbkit.display.report import Table
 
-Cases = Mapping[str, Sequence[Timing]]  # nbkit's timing comes first in each
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-_OURS, _THEIRS = "#2f86d6", "#9a9a9a"
+Cases = Mapping[str, Sequence[Timing]]  # nbkit's timing comes first in each
 
 
 def table_of(title: str, cases: Cases) -> Table:
@@ -35,9 +36,9 @@ def chart_of(title: str, cases: Cases) -> Plot:
     """Cases differ too much in time to share an axis, so the bars are relative to nbkit's."""
     bars = [(case, timing) for case, timings in cases.items() for timing in timings]
 
-    def draw(figure: Any) -> None:
+    def draw(figure: Figure) -> None:
         axes, timings = figure.subplots(), [timing for _, timing in bars]
-        colours = [_OURS if timing.name == "nbkit" else _THEIRS for timing in timings]
+        colours = [BLUE if timing.name == "nbkit" else INK for timing in timings]
         drawn = axes.barh(range(len(bars)), [timing.ratio for timing in timings], color=colours)
         times = [f"{_milliseconds(timing.median_ms)} ms" for timing in timings]
         axes.bar_label(drawn, times, padding=3, size=8)

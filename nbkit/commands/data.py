@@ -59,7 +59,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         "\n".join(data.notes) or "Nothing was dropped.",
         degree_plot(degrees["user"], degrees["item"]),
     )
-    return summary, report
+    return {**summary, "value": data}, report
 
 
 def _counts(

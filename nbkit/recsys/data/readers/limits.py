@@ -106,7 +106,7 @@ def library(module: str, purpose: str) -> Any:
         raise error(
             "not-installed",
             f"Reading {purpose} needs {package}, which this Python cannot import.",
-            f"Run `nbkit install` (in a notebook, `%accel install`), or `pip install {package}`.",
+            f"Run `nbkit install`, or `pip install {package}`.",
             error=failure,
         ) from None
 

@@ -37,7 +37,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         words = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
-        if words & {"gpu", "on_gpu", "card"}:
+        if words & {"gpu", "on_gpu"}:
             item.add_marker("gpu")
 
 
@@ -116,11 +116,6 @@ def gpu():
 @pytest.fixture(scope="session")
 def on_gpu(gpu):
     return backend_for(gpu)
-
-
-@pytest.fixture(scope="session")
-def card(on_gpu):
-    return on_gpu
 
 
 @pytest.fixture(scope="session", params=BACK_ENDS)

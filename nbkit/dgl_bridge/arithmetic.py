@@ -128,7 +128,7 @@ def _edge_softmax(
 def _segment_reduce(original: Any, seglen: Tensor, value: Tensor, reducer: str = "sum") -> Any:
     if value.is_cpu and value.dtype is not torch.float16 and not is_transformed():
         return original(seglen, value, reducer)
-    out = ops.segment_reduce(seglen.to(value.device), value, reducer)
+    out = ops.segment_reduce(seglen, value, reducer)
     return backend.replace_inf_with_zero(out) if reducer in ("max", "min") else out
 
 

@@ -44,12 +44,18 @@ _optimizer_hooks: list[RemovableHandle] = []
 
 def start() -> None:
     """Map if there may be a reason to, now or once a plug-in adds its device to torch."""
-    _watch_for_plugins()
-    _WATCHING.switch(on=True)
+    if not _WATCHING.on:
+        _apply(_WATCHING, _watch_for_plugins)
     target.cache_clear()
-    if may_map():
-        _collect_patches()
-    _MAPPING.switch(on=may_map())
+    if may_map() and not _MAPPING.on:
+        _apply(_MAPPING, _collect_patches)
+
+
+def _apply(patches: Patches, collect: Callable[[], None]) -> None:
+    """Collected afresh each time, because a plug-in patches torch too."""
+    patches.forget()
+    collect()
+    patches.switch(on=True)
 
 
 def start_with_dgl() -> None:
@@ -65,8 +71,8 @@ def stop() -> None:
     while _optimizer_hooks:
         _optimizer_hooks.pop().remove()
     os.environ.pop(DEVICE, None)
-    _WATCHING.switch(on=False)
-    _MAPPING.switch(on=False)
+    _WATCHING.withdraw()
+    _MAPPING.withdraw()
 
 
 def choose(device: str) -> None:
@@ -85,7 +91,7 @@ def current_target() -> torch.device | None:
         return None
     found = target()
     if found is None:  # a plug-in is installed, and has no device
-        _MAPPING.switch(on=False)
+        _MAPPING.withdraw()
     return found
 
 
@@ -129,7 +135,6 @@ def _libraries() -> set[str | None]:
     return {"torch", "triton", "dgl", "nbkit", *(vendor.plugin for vendor in VENDORS.values())}
 
 
-@functools.cache
 def _watch_for_plugins() -> None:
     @_WATCHING.around(torch, "_register_device_module")
     def register(original: Any, *args: Any, **kwargs: Any) -> None:
@@ -175,7 +180,6 @@ def _can_pin() -> bool:
     return found is None or torch_cuda.can_pin(found)
 
 
-@functools.cache
 def _collect_patches() -> None:
     _map_tensors()
     _map_torch_cuda()
@@ -244,7 +248,9 @@ def _map_torch_cuda() -> None:
 
     _MAPPING.set_class(torch.cuda, MappedCuda)
     for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
-        _MAPPING.set(torch.cuda.nvtx, name, lambda *args: 0)
+        _MAPPING.around(torch.cuda.nvtx, name)(
+            lambda original, *args: original(*args) if current_target() is None else 0
+        )
 
 
 def _map_autocast() -> None:

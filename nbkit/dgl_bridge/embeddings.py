@@ -66,13 +66,14 @@ def _new_partition(
         raise bad_argument(
             f"part_ranges is {ranges}.", f"Give {num_parts + 1} bounds, from 0 to {array_size:,}."
         )
-    vars(partition).update(_ranges=ranges, _array_size=array_size, _num_parts=num_parts)
+    partition._ranges = torch.tensor(ranges, device="cpu")
+    vars(partition).update(_array_size=array_size, _num_parts=num_parts)
 
 
 def _parts_of(partition: Any, rows: Tensor) -> Tensor:
     if partition._ranges is None:
         return rows % int(partition.num_parts())
-    return torch.bucketize(rows, rows.new_tensor(partition._ranges[1:]), right=True)
+    return torch.bucketize(rows, partition._ranges[1:].to(rows), right=True)
 
 
 @PATCHES.around(NDArrayPartition, "local_size")
@@ -86,7 +87,7 @@ def _local_size(original: Any, partition: Any, part: int) -> int:
 def _to_local(original: Any, partition: Any, idxs: Tensor) -> Tensor:
     if partition._ranges is None:
         return idxs // int(partition.num_parts())
-    return idxs - idxs.new_tensor(partition._ranges)[_parts_of(partition, idxs)]
+    return idxs - partition._ranges.to(idxs)[_parts_of(partition, idxs)]
 
 
 @PATCHES.around(NDArrayPartition, "map_to_global")

@@ -60,6 +60,12 @@ class Patches:
     def forget(self) -> None:
         self._all.clear()
 
+    def withdraw(self) -> None:
+        """Switch off for good, but leave each name that someone else has replaced since."""
+        self._all = [p for p in self._all if vars(p.owner).get(p.name, p.new) is p.new]
+        self.switch(on=False)
+        self.forget()
+
     def switch(self, on: bool) -> None:
         self.on = on
         renamed = {}

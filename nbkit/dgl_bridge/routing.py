@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from nbkit.backends.chooser import backend_for
 from nbkit.dgl_bridge.placement import device_of
+from nbkit.ops import transforms
 
 PATIENCE = 16  # calls on one graph
 
@@ -41,11 +41,7 @@ def is_ours(index: Any, family: str, op: str, data: Tensor) -> bool:
 
 def is_transformed() -> bool:
     """Under torch.func, forward-mode AD or a trace, none of which DGL's kernels support."""
-    return (
-        torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or torch._C._get_tracing_state() is not None
-    )
+    return transforms.is_transformed() or torch._C._get_tracing_state() is not None
 
 
 def settle(index: Any) -> None:

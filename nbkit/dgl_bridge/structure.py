@@ -14,13 +14,16 @@ import torch
 from dgl.heterograph_index import HeteroGraphIndex
 from torch import Tensor
 
+from nbkit.csr import MOST_NODES
 from nbkit.dgl_bridge.patches import PATCHES
 from nbkit.dgl_bridge.placement import device_of, on_host
-from nbkit.graph import Graph
+from nbkit.graph import Graph, outside_transforms
 
 Result = TypeVar("Result")
 
 _IS_RELATION = "_nbkit_is_relation"
+# A larger graph is one that stays, so it can wait once for the device to sort its edges.
+_MOST_EDGES_GROUPED_ON_HOST = 2**22
 
 
 def cached(compute: Callable[..., Result]) -> Callable[..., Result]:
@@ -31,7 +34,9 @@ def cached(compute: Callable[..., Result]) -> Callable[..., Result]:
         results: dict[Hashable, Result] = index.__dict__.setdefault("_nbkit_results", {})
         key = compute, args
         if key not in results:
-            results[key] = compute(index, *args)
+            # It may be used for training later, and after torch.func has returned.
+            with torch.inference_mode(False), outside_transforms():
+                results[key] = compute(index, *args)
         return results[key]
 
     return lookup
@@ -47,9 +52,14 @@ def node_types(index: Any) -> list[tuple[int, int]]:
 @cached
 def graph_of(index: Any) -> Graph:
     """An index of one relation, as nbkit's kernels take it."""
-    sizes = map(index.num_nodes, node_types(index)[0])
-    with torch.inference_mode(False):  # it may be used for training later
-        return Graph(*_ends(index, 0), *sizes, device=device_of(index))
+    sizes = [index.num_nodes(ntype) for ntype in node_types(index)[0]]
+    return _graph(*_ends(index, 0), sizes[0], sizes[1], device_of(index))
+
+
+def _graph(src: Tensor, dst: Tensor, num_src: int, num_dst: int, device: Any) -> Graph:
+    if len(src) > _MOST_EDGES_GROUPED_ON_HOST or max(num_src, num_dst) > MOST_NODES:
+        return Graph(src, dst, num_src, num_dst, device=device or "cpu")
+    return Graph.trusted(src, dst, num_src, num_dst, device)
 
 
 @cached
@@ -58,13 +68,12 @@ def union_of(index: Any) -> Graph:
     offsets = [0]
     for ntype in range(index.number_of_ntypes()):
         offsets.append(offsets[-1] + index.num_nodes(ntype))
-    with torch.inference_mode(False):
-        parts = [
-            torch.stack([ends.long() + offsets[t] for ends, t in zip(_ends(index, etype), types)])
-            for etype, types in enumerate(node_types(index))
-        ]
-        src, dst = torch.cat(parts, dim=1)
-        return Graph(src, dst, offsets[-1], device=device_of(index))
+    parts = [
+        torch.stack([ends.long() + offsets[t] for ends, t in zip(_ends(index, etype), types)])
+        for etype, types in enumerate(node_types(index))
+    ]
+    src, dst = torch.cat(parts, dim=1)
+    return _graph(src, dst, offsets[-1], offsets[-1], device_of(index))
 
 
 def _ends(index: Any, etype: int) -> tuple[Tensor, Tensor]:
@@ -80,10 +89,11 @@ def _ends(index: Any, etype: int) -> tuple[Tensor, Tensor]:
 @cached
 def _degrees(index: Any, end: int) -> Tensor:
     """Of the sources (0) or the destinations (1), in an index of one relation."""
+    idtype = getattr(torch, index.dtype)
+    if device_of(index) and index.num_edges(0) <= _MOST_EDGES_GROUPED_ON_HOST:
+        return graph_of(index).rows("uv"[end]).degrees.to(idtype)
     host = on_host(index)
-    nodes = torch.arange(
-        host.num_nodes(node_types(index)[0][end]), dtype=getattr(torch, host.dtype)
-    )
+    nodes = torch.arange(host.num_nodes(node_types(index)[0][end]), dtype=idtype, device="cpu")
     degrees: Tensor = (host.out_degrees, host.in_degrees)[end](0, nodes)
     return degrees.to(device_of(index))
 
@@ -102,6 +112,25 @@ def relation(index: Any, etype: int = 0) -> Any:
 
 PATCHES.set(HeteroGraphIndex, "get_relation_graph", relation)
 PATCHES.set(HeteroGraphIndex, "metagraph", property(cached(HeteroGraphIndex.metagraph.fget)))
+
+
+@PATCHES.around(dgl.DGLGraph, "to")
+def _to(original: Any, graph: Any, device: Any, **kwargs: Any) -> Any:
+    """A block goes to the device at once, which in a data loader is ahead of the training step."""
+    moved = original(graph, device, **kwargs)
+    if moved.is_block and device_of(moved._graph):
+        _graphs_of(moved._graph)
+    return moved
+
+
+def _graphs_of(index: Any) -> list[Graph]:
+    return [graph_of(relation(index, etype)) for etype in range(index.number_of_etypes())]
+
+
+@PATCHES.around(HeteroGraphIndex, "record_stream")
+def _record_stream(original: Any, index: Any, stream: Any) -> None:
+    for graph in _graphs_of(index):
+        graph.key.record_stream(stream)
 
 
 @PATCHES.around(HeteroGraphIndex, "edges")

@@ -41,8 +41,9 @@ def plugin_vendors() -> list[Vendor]:
 
 
 def may_map() -> bool:
-    chosen = choice()
-    return chosen is not None and (chosen.kind != "auto" or bool(plugin_vendors()))
+    """It does not parse the choice, because an error here would break `import torch`."""
+    text = os.environ.get(DEVICE) or "auto"
+    return bool(plugin_vendors()) if text == "auto" else text != "off"
 
 
 @functools.cache

@@ -117,6 +117,18 @@ def test_one_process_of_an_nccl_job_runs_on_the_cpu(enabled, tmp_path):
     assert torch.nn.LazyLinear(1).to("cuda")(torch.ones(2)).shape == (1,)
 
 
+def test_a_plugins_later_patch_of_torch_survives_the_mapping(enabled):
+    original = torch.nn.Module.to
+    nbkit.enable_dgl(device="cpu")
+    torch.nn.Module.to = theirs = lambda module: module
+    try:
+        nbkit.enable_dgl()
+        cuda_mapping.stop()
+        assert torch.nn.Module.to is theirs
+    finally:
+        torch.nn.Module.to = original
+
+
 def train_on_the_cpu():
     optimizer = torch.optim.SGD([torch.zeros(1, device="cpu", requires_grad=True)], lr=1)
     optimizer.step()

@@ -7,9 +7,10 @@ import itertools
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
-from support.dgl_worker import with_dgls_kernels_too
+from support.dgl_worker import on, with_dgls_kernels_too
 
 # Node 5 has no edges at all, and two edges are parallel.
 SRC, DST, NODES = [0, 1, 2, 3, 4, 0, 0, 2, 4], [1, 1, 1, 2, 2, 3, 3, 0, 4], 6
@@ -75,13 +76,15 @@ def operators():
         yield (
             f"segment_{reduce}",
             "e",
-            lambda dgl, g, x, r=reduce: dgl.ops.segment_reduce(x.new_tensor(LENGTHS).long(), x, r),
+            lambda dgl, g, x, r=reduce: dgl.ops.segment_reduce(
+                torch.tensor(LENGTHS).to(x.device), x, r
+            ),
             lambda x, reduce=reduce: by_group(x, segments, len(LENGTHS), reduce),
         )
     yield (
         "segment_softmax",
         "e",
-        lambda dgl, g, x: dgl.ops.segment_softmax(x.new_tensor(LENGTHS).long(), x),
+        lambda dgl, g, x: dgl.ops.segment_softmax(torch.tensor(LENGTHS).to(x.device), x),
         lambda x: softmax(x, segments),
     )
     yield (
@@ -139,6 +142,30 @@ def test_dividing_by_a_sum_over_edges_is_safe_at_a_node_without_any(dgl, device)
     dgl.ops.e_div_v(graph, torch.ones(2, device=device), total).sum().backward()
 
     assert total.grad.tolist() == [0, -0.5, 0]
+
+
+@on("cpu-as-routed")
+@pytest.mark.parametrize("name", ["copy_u_sum", "u_mul_e_max", "edge_softmax_dst", "segment_sum"])
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
+def test_transforms_that_dgls_kernels_lack_work_from_the_first_call(dgl, device, name):
+    targets, in_dgl, in_torch = OPERATORS[name]
+    x, *others = operands_for(targets)
+    tangent = x.flip(0)
+
+    def on_a_new_graph():
+        graph = dgl.graph((SRC, DST), num_nodes=NODES)
+        return lambda x: in_dgl(dgl, graph, x, *others)
+
+    def plain(x):
+        return in_torch(x, *others)
+
+    with forward_ad.dual_level():
+        pushed = forward_ad.unpack_dual(on_a_new_graph()(forward_ad.make_dual(x, tangent))).tangent
+    assert_close(pushed, torch.func.jvp(plain, (x,), (tangent,))[1])
+    function = on_a_new_graph()
+    assert_close(torch.func.jacrev(function)(x), torch.func.jacrev(plain)(x))
+    assert_close(torch.func.vmap(function)(torch.stack([x, tangent]))[1], plain(tangent))
+    assert_close(torch.jit.trace(on_a_new_graph(), x, check_trace=False)(tangent), plain(tangent))
 
 
 @with_dgls_kernels_too

@@ -4,13 +4,15 @@ import contextlib
 import io
 import itertools
 import os
+from collections import Counter
 
 import pytest
 import torch
 
 from nbkit.dgl_bridge import notices
-from support.dgl_cases import agree, plain, seed
-from support.dgl_worker import on_accelerators
+from support import mock_device
+from support.dgl_cases import agree, need_counters, plain, seed
+from support.dgl_worker import on, on_accelerators
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dataloader CPU affinity")
 
@@ -66,6 +68,33 @@ def test_pinned_rows_and_the_gpu_cache_answer_on_the_device(dgl, device):
     assert dgl.backend.is_pinned(table)
     pin.unpin_memory_()
     assert not dgl.backend.is_pinned(table)
+
+
+@on("gpu")
+def test_a_sampled_sage_step_makes_the_host_wait_for_nothing_and_sorts_nothing(
+    dgl, programs, device
+):
+    need_counters(device)
+    graph, counts = programs.labelled(programs.random_graph()), Counter()
+    layers = torch.nn.ModuleList(dgl.nn.SAGEConv(12, n, "mean") for n in (12, 3)).to(device)
+    sampler = dgl.dataloading.NeighborSampler([3, 3])
+
+    def count(operator, args, kwargs):
+        name = operator.overloadpacket.__name__
+        counts["sorts"] += "sort" in name or "unique" in name
+        counts["waits"] += name in ("nonzero", "bincount", "equal", "masked_select")
+
+    for _ in range(2):  # the first step loads the kernels
+        inputs, _, blocks = sampler.sample(graph, torch.arange(15))
+        x = graph.ndata["x"][inputs].to(device)
+        counts.clear(), mock_device.copies.clear()
+        with mock_device.watching(count):
+            first, second = (block.to(device) for block in blocks)
+            uploads = mock_device.copies["uploads"]
+            layers[1](second, layers[0](first, x).relu()).sum().backward()
+
+    assert uploads == 2  # one for each block; it is asynchronous, from pinned memory
+    assert +counts + mock_device.copies == Counter(uploads=2)
 
 
 _names = (f"embedding_{os.getpid()}_{n}" for n in itertools.count())  # of shared memory

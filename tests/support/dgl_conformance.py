@@ -1,6 +1,6 @@
-"""A pytest plug-in that runs DGL's own tests through the bridge. docs/dgl.md has the command.
+"""A pytest plug-in that runs DGL's own tests through the bridge. See docs/internals/dgl.md.
 
-With DGLTESTDEV=gpu their device is the mock one, unless there is a real NVIDIA card.
+With DGLTESTDEV=gpu their device is the mock NPU, unless there is a GPU or the mock of one.
 """
 
 import importlib
@@ -27,8 +27,6 @@ def _use_the_mock_device():
     finally:
         torch.device = real
     importlib.import_module("backend").cuda = lambda: device
-    torch.cuda.is_bf16_supported = lambda *_: True
-    torch.cuda.get_device_capability = lambda *_: (9, 0)
 
 
 def _reseed():
@@ -36,6 +34,16 @@ def _reseed():
     np.random.seed(0)
     torch.manual_seed(0)
     dgl.seed(0)
+
+
+def pytest_collection_modifyitems(items):
+    """Keep those that need one process. A mock device cannot be shared among several."""
+
+    def needs_several(item):
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        return any(given.get(name) for name in ("use_ddp", "num_workers", "nprocs"))
+
+    items[:] = [item for item in items if not needs_several(item)]
 
 
 @pytest.fixture(autouse=True)

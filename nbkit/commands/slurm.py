@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nbkit.commands.options import Result, add_arch, add_device
 from nbkit.display.console import Console
-from nbkit.display.report import Report
+from nbkit.display.report import Code, Report
 from nbkit.errors import error
 from nbkit.host import Host
 from nbkit.launch import slurm
@@ -65,7 +65,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     if selection.kind == "cpu" and options.device.kind == "auto":
         ending += " It sets up no accelerator; for one, add --device."
     summary = {"device": selection.kind, "path": str(path), "script": script, "job": job}
-    return summary, Report(script.rstrip(), f"Written to {path}. {ending}")
+    return summary, Report(Code(script.rstrip()), f"Written to {path}. {ending}")
 
 
 def _ranks_a_node(options: argparse.Namespace) -> int | None:

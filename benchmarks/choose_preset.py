@@ -1,8 +1,8 @@
 """Score `--preset fast` beside its neighbours, on validation pairs cut from train.
 
-    python benchmarks/choose_preset.py demo gowalla my-table.csv --vary lr=0.5 layer=2
+    python benchmarks/choose_preset.py demo gowalla my-table.csv --vary lr=0.5 layer=2 init=random
 
-No test pair is read. docs/training.md has the results and what was concluded from them.
+No test pair is read. docs/internals/presets.md has the results and what was concluded from them.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ EVERY = 5  # epochs between two scores
 
 
 def without_test(data: Dataset) -> Dataset:
-    """Nine tenths of train to learn from and one to judge by, whatever other parts it has."""
+    """Nine tenths of train to learn from and one to evaluate on, whatever other parts it has."""
     kept, held = hold_out(data.train, 0.1, seed=0)
     return replace(data, train=kept, validation=held, test=held[:0])
 
@@ -37,8 +37,13 @@ def candidates(preset: Settings, variations: list[str]) -> Iterator[tuple[str, S
     yield "the preset", preset
     for name, factor in (variation.split("=") for variation in variations):
         value = getattr(preset, name)
-        changed = type(value)(value * float(factor))
-        yield f"{name} x {factor}", replace(preset, **{name: changed})
+        if isinstance(value, str):
+            yield f"{name} {factor}", replace(preset, **{name: factor})
+        else:
+            yield (
+                f"{name} x {factor}",
+                replace(preset, **{name: type(value)(value * float(factor))}),
+            )
 
 
 def recalls(data: Dataset, settings: Settings, backend: Backend) -> Iterator[float]:
@@ -57,7 +62,7 @@ def recalls(data: Dataset, settings: Settings, backend: Backend) -> Iterator[flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.split("\n")[0])
     parser.add_argument("datasets", nargs="+", help="whatever --dataset takes")
-    parser.add_argument("--vary", nargs="*", default=VARIATIONS, metavar="SETTING=FACTOR")
+    parser.add_argument("--vary", nargs="*", default=VARIATIONS, metavar="SETTING=FACTOR_OR_WORD")
     parser.add_argument("--epochs", type=int, help="default: the preset's")
     parser.add_argument("--core", type=int, help="as for nbkit train")
     parser.add_argument("--device", default="auto")

@@ -50,7 +50,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     given = Settings.given_in(vars(options))
     settings_for(options.preset, given)  # a mistake need not wait for torch
     torchrun = "TORCHELASTIC_RUN_ID" in os.environ and "WORLD_SIZE" in os.environ
-    how = Run(**Run.given_in(vars(options)), must_save=True, torchrun=torchrun)
+    how = Run(**Run.given_in(vars(options)), is_command=True, torchrun=torchrun)
     if how.torchrun and os.environ["RANK"] != "0":
         from nbkit.recsys.train.launcher import serve_torchrun
 
@@ -58,19 +58,25 @@ def run(options: argparse.Namespace, console: Console) -> Result:
 
     from nbkit.recsys.train.api import run_training
 
-    model = run_training(
+    def stop_if_pointless(epoch: int, entry: object) -> None:
+        if console.is_broken and not (how.out or options.json):  # as under `| head`
+            raise BrokenPipeError
+
+    model, saved = run_training(
         lambda: dataset_from(options.dataset, options, console),
         given,
         how,
         str(options.device),
         console,
+        stop_if_pointless,
     )
     user = model.data.users[0]
     top = model.recommend(user)
     summary = {
         **model.summary(),
         "interrupted": model.interrupted,
-        "out": options.out and str(options.out),
+        "out": saved and str(saved),
         "example": {"user": user, "items": [entry._asdict() for entry in top]},
+        "value": model,
     }
     return summary, Report(*model.report().blocks, *top.report().blocks)

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
-from nbkit.errors import NbkitError, error
+from nbkit.errors import NbkitError, error, is_out_of_memory
 
 _PIECE = 2**28  # bytes in one broadcast, so that a huge graph is not held to one time limit
 _HEAD = 256  # bytes; a message that fits travels with its length, in one broadcast
@@ -161,9 +161,9 @@ def translating_lost_ranks() -> Iterator[None]:
     """torch reports a rank that has died, or that never came, as a RuntimeError of its socket."""
     try:
         yield
-    except torch.cuda.OutOfMemoryError:
-        raise
     except RuntimeError as failure:
+        if is_out_of_memory(failure):
+            raise
         said = str(failure).strip().split("\n")[0].split(". ")[0]
         raise lost("Another rank has died or cannot be reached.", error=said) from None
 

@@ -1,11 +1,12 @@
-"""A whole run: choose the device, train, score, save."""
+"""The run behind `nbkit.train` and the command: check, read, go through the stages, save."""
 
 from __future__ import annotations
 
 import inspect
-import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,22 +18,18 @@ from nbkit.backends.devices import choose_device
 from nbkit.display.console import Console, console_for
 from nbkit.display.report import plural
 from nbkit.errors import NbkitError, error
-from nbkit.host import Host
+from nbkit.files import check_not_input
+from nbkit.keywords import keyword_errors
 from nbkit.recsys.data.dataset import Dataset
-from nbkit.recsys.data.loading import load
+from nbkit.recsys.data.loading import load, load_dataset
 from nbkit.recsys.data.splits import hold_out
-from nbkit.recsys.serve.fitting import scored
 from nbkit.recsys.serve.recommender import Recommender
-from nbkit.recsys.train import checkpoints
-from nbkit.recsys.train.config import OPTIONS, Run, Settings, settings_for
-from nbkit.recsys.train.launcher import BACKENDS, launch, world_size
-from nbkit.recsys.train.loop import Loop, Observer, save
-from nbkit.recsys.train.losses import trainer_for
+from nbkit.recsys.train import launcher, memory, notebook, resuming
+from nbkit.recsys.train.checkpoints import Checkpoints, reserved
+from nbkit.recsys.train.config import KEYWORDS, OPTIONS, Run, Settings, settings_for
+from nbkit.recsys.train.loop import Callback
 from nbkit.recsys.train.options import taking
-from nbkit.recsys.train.trainer import TABLES
-from nbkit.widgets.training import watched
-
-KEPT_TABLES = 5  # beside the trainer's: the model's vectors, their layer 0, and the state's three
+from nbkit.recsys.train.stages import Stages
 
 
 @taking(OPTIONS)
@@ -41,6 +38,7 @@ def train(
     *,
     device: str | torch.device = "auto",
     progress: bool = True,
+    callback: Callback | None = None,
     **options: Any,
 ) -> Recommender:
     """Train LightGCN and evaluate it. An interrupt returns the model so far.
@@ -50,11 +48,26 @@ def train(
     dataset: a `Dataset`, or a source for `load_dataset`
     device: auto, cpu, cuda, cuda:1 and so on
     progress: whether to print and draw the progress
+    callback: called after each epoch with its number and a dict of "loss", "seconds" and,
+        if there is a validation set, its metrics as "validation"
     """
     inspect.signature(train).bind(dataset, **options)  # a misspelt keyword raises TypeError
-    run, console = Run(**Run.given_in(options)), console_for(progress)
-    given = Settings.given_in(options)
-    return run_training(lambda: load(dataset, console), given, run, str(device), console)
+    if not (callback is None or callable(callback)):
+        summary = f"callback cannot be {callback!r}."
+        raise error("bad-option", summary, "It must be a function of (epoch, entry).")
+
+    def read() -> Dataset:
+        try:
+            return load_dataset(dataset, progress=progress)
+        except NbkitError as failure:
+            if not re.search(r"\w=", remedy := failure.finding.remedy):
+                raise
+            remedy += " That is a keyword of nbkit.load_dataset; give its result to train."
+            raise NbkitError(replace(failure.finding, remedy=remedy)) from None
+
+    with keyword_errors(KEYWORDS):
+        given, run = Settings.given_in(options), Run(**Run.given_in(options))
+        return run_training(read, given, run, str(device), console_for(progress), callback)[0]
 
 
 def run_training(
@@ -63,78 +76,85 @@ def run_training(
     run: Run,
     device: str,
     console: Console,
-    observer: Observer | None = None,
-) -> Recommender:
-    """Everything that can be refused is refused before the slow work that follows it."""
-    settings_for(run.preset, given)
+    callback: Callback | None = None,
+) -> tuple[Recommender, Path | None]:
+    """The model, and the file that holds it. What can be refused is, before the slow work."""
+    notebook.stop_if_interrupted()
+    settings = settings_for(run.preset, given)
     place = choose_device(device)
-    size = world_size(run, place)
-    earlier = checkpoints.earlier_run(run, console)
-    if earlier and run.patience is None:
-        run = replace(run, patience=earlier.patience)
-    resumed = earlier and checkpoints.settings_of(earlier, run.preset, given)
-    data = read()
-    if run.patience and data.validation is None:
-        data = _with_validation(data)
-    if earlier:
-        checkpoints.check_same_data(earlier, data)
-    settings = resumed or settings_for(run.preset, given, data.train.nnz, len(data.items))
-    if size > settings.recdim:
-        summary = f"{size} ranks cannot share {plural(settings.recdim, 'column')}."
-        raise error("bad-option", summary, "Use fewer ranks, or raise recdim.")
-    backend = _backend(data, settings, place, console, size, run.torchrun)
-    if size > 1:
-        console.say(f"ranks: {size}, through {BACKENDS[place.type]}")
-    return fit(data, settings, backend, console, run, observer, earlier)
+    size = launcher.world_size(run, place)
+    with reserved(run.out):
+        checkpoints = Checkpoints(run, console)
+        if earlier := checkpoints.resumed:
+            settings = resuming.settings_of(earlier, run.preset, given)
+            run = replace(run, patience=resuming.patience_of(earlier, run.patience))
+        data = read()
+        if run.out:
+            check_not_input(run.out, data.files)
+        if earlier and resuming.is_final(earlier):
+            resuming.check_same_data(earlier, data.for_refit() if earlier.refit else data)
+            console.say(f"The run in {run.out} has finished already.")
+            return earlier, run.out
+        if earlier:
+            held_out = earlier.data.train.nnz < data.train.nnz
+            tuning = _with_validation(data) if held_out else data
+            resuming.check_same_data(earlier, tuning)
+        else:
+            tuning = _with_validation(data) if run.patience or settings.blend else data
+            settings = settings_for(run.preset, given, tuning.train.nnz, len(data.items))
+        _check_settings(tuning, settings, run, size)
+        backend = _backend(tuning, settings, place, console, size, run.torchrun)
+
+        model = None
+        explaining = memory.naming_the_setting(data, settings, place, size)
+        try:
+            with explaining, launcher.launch(run, place, console) as ranks:
+                stages = Stages(settings, run, backend, ranks, console)
+                for latest in stages.models(data, tuning, checkpoints, callback):
+                    model = latest
+        except KeyboardInterrupt:
+            if model is None:
+                raise
+            console.say("Interrupted. The model is that of the last stage that finished.")
+            model = replace(model, interrupted=True)
+        assert model is not None
+        checkpoints.save(model, last=True)
+    if checkpoints.written:
+        console.say(f"Saved {checkpoints.written}.")
+        if lacks := _what_it_lacks(model):
+            console.say(run.worded(lacks))
+    if model.interrupted:
+        notebook.note_interrupt(model, console)
+    return model, checkpoints.written
 
 
 def prepare(
     dataset: object, settings: Settings, device: str, console: Console
 ) -> tuple[Dataset, Backend]:
+    """What a trainer needs, for those who drive it themselves."""
     place = choose_device(device)
     data = load(dataset, console)
     return data, _backend(data, settings, place, console)
 
 
-def fit(
-    data: Dataset,
-    settings: Settings,
-    backend: Backend,
-    console: Console,
-    run: Run | None = None,
-    observer: Observer | None = None,
-    earlier: Recommender | None = None,
-) -> Recommender:
-    run = run or Run()
-    try:
-        with launch(run, backend.device) as ranks:
-            trainer = trainer_for(data, settings, backend, ranks)
-            done = earlier.epochs if earlier else ()
-            with watched(console, backend.device, backend.name, done) as (told, draw):
-                loop = Loop(data, trainer, run, told, observer or draw)
-                if earlier:
-                    loop.continue_from(earlier)
-                model = loop.finish()
-            del loop, trainer  # the trainer's tables make room for the scores
-            model = scored(model, backend, console, ranks, run.knn)
-    except torch.cuda.OutOfMemoryError:
-        needed = _bytes_needed(data, settings, world_size(run, backend.device))
-        raise _too_large(needed, settings, f"less than that on {backend.device}") from None
-    if save(model, run, last=True):
-        console.say(f"Saved {run.out}.")
-    return model
-
-
 def _with_validation(data: Dataset) -> Dataset:
+    """With a tenth of train held out, unless it has a validation set or too few pairs for one."""
+    if data.validation is not None:
+        return data
     kept, held = hold_out(data.train, 0.1, seed=0)
     if held.nnz == 0:
-        raise error(
-            "bad-option",
-            f"{data.name} has too few pairs a user to hold any out for early stopping.",
-            "Leave out patience.",
-        )
+        return data
     note = f"Held {plural(held.nnz, 'training pair')} out for validation."
     return replace(data, train=kept, validation=held, notes=(*data.notes, note))
+
+
+def _check_settings(data: Dataset, settings: Settings, run: Run, ranks: int) -> None:
+    if run.patience and data.validation is None:
+        summary = f"{data.name} has too few pairs a user to hold any out for early stopping."
+        raise error("bad-option", summary, "Leave out --patience.")
+    if ranks > settings.recdim:
+        summary = f"{ranks} ranks cannot share {plural(settings.recdim, 'column')}."
+        raise error("bad-option", summary, "Use fewer ranks, or raise --recdim.")
 
 
 def _backend(
@@ -159,31 +179,20 @@ def _backend(
             f"  Not sampled, having every item and so no negative: {plural(len(full), 'user')}, "
             f"such as {data.users[full[0]]}."
         )
-    free = Host().free_memory()
-    here = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if torchrun else ranks
-    needed = _bytes_needed(data, settings, ranks, here)
-    if place.type == "cpu" and free and needed > free:
-        raise _too_large(needed, settings, f"{free / 1e9:.1f} GB")
+    memory.check_fits(data, settings, place, ranks, torchrun)
 
     backend = backend_for(place, console=console)
-    card = f" ({torch.cuda.get_device_name(place)})" if place.type == "cuda" else ""
+    name = f" ({torch.cuda.get_device_name(place)})" if place.type == "cuda" else ""
     threads = f" ({plural(torch.get_num_threads(), 'thread')})" if place.type == "cpu" else ""
-    console.say(f"device: {place}{card}")
+    console.say(f"device: {place}{name}")
     console.say(f"backend: {backend.name}{threads}")
     return backend
 
 
-def _bytes_needed(data: Dataset, settings: Settings, ranks: int = 1, here: int = 1) -> float:
-    """By the first rank and the others that are `here` with it. Each holds the whole graph."""
-    tables = (TABLES * here / ranks + KEPT_TABLES) * data.nodes * settings.recdim * 4
-    rows = 8 * min(settings.batch, data.train.nnz) * (settings.loss == "softmax")
-    graph = 64 * int(data.train.nnz)  # while it is being built
-    return float(tables + here * (graph + rows * settings.recdim * 4))
-
-
-def _too_large(needed: float, settings: Settings, free: str) -> NbkitError:
-    return error(
-        "out-of-memory",
-        f"Training needs about {needed / 1e9:.1f} GB, and there is {free}.",
-        f"Lower recdim (now {settings.recdim}), free some memory, or train on more devices.",
-    )
+def _what_it_lacks(model: Recommender) -> str:
+    users, items, pairs = model.data.gained_by_refit()
+    if not pairs:
+        return ""
+    counts = [plural(users, "user"), plural(items, "item"), plural(pairs, "pair")]
+    lacks = "The model lacks {}, {} and {}, which were held out to evaluate it.".format(*counts)
+    return lacks if model.settings["refit"] else f"{lacks} Add --refit to learn from them too."

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nbkit.errors import error
+from nbkit.keywords import Keywords, as_keywords
 from nbkit.recsys.train.options import (
     PATH,
     POSITIVE,
@@ -25,7 +26,8 @@ from nbkit.recsys.train.options import (
 
 LOSSES = {"bpr": "BPR", "softmax": "Softmax"}  # and what an epoch's line calls each
 SAMPLINGS = ("user", "interaction")
-PRESETS = ("paper", "fast")
+PRESETS = ("paper", "fast", "best")
+SMALL = 200_000  # pairs; below this, 20 epochs take seconds and smoothing gains little
 COLDEST = 0.025  # below this temperature, a probability of exp(-2 / temperature) is lost in float32
 
 
@@ -62,6 +64,15 @@ class Settings(Options):
     )
     negatives: int = option(256, integer(2, 2**14), "in-batch negatives of the softmax loss")
     temperature: float = option(0.12, number(COLDEST), "temperature of the softmax loss")
+    init: str = option(
+        "random",
+        one_of("random", "smoothed"),
+        "initial embeddings: random, or smoothed over the graph",
+    )
+    refit: bool = option(
+        False, SWITCH, "after evaluating, train the model again on all the interactions"
+    )
+    blend: bool = False  # whether LightGCN is blended with training-free scorers
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -75,7 +86,10 @@ class Run(Options):
     """The options that do not affect a step's numerics."""
 
     preset: str | None = option(
-        None, one_of(*PRESETS), "supplies the hyperparameters that are not given (default: paper)"
+        None,
+        one_of(*PRESETS),
+        "supplies the hyperparameters that are not given: paper (the default) reproduces the "
+        "paper, fast trains LightGCN in seconds, and best blends it with other scorers",
     )
     patience: int | None = option(
         None,
@@ -91,7 +105,7 @@ class Run(Options):
     nproc: int | None = option(
         None, integer(1), "number of processes to train in, one per GPU (default: 1)", "N"
     )
-    must_save: bool = False  # a command has no model to hand back if the last save fails
+    is_command: bool = False  # then there is no model to hand back if the last save fails
     torchrun: bool = False  # whether the other ranks have been started already
 
     def __post_init__(self) -> None:
@@ -103,6 +117,10 @@ class Run(Options):
             )
         super().__post_init__()
 
+    def worded(self, text: str) -> str:
+        """Messages name flags, and a Python caller is told the keywords."""
+        return text if self.is_command else as_keywords(text, KEYWORDS)
+
 
 def _as_offered(setting: Option) -> Option:
     """Users leave a hyperparameter to the preset by not giving it."""
@@ -111,6 +129,11 @@ def _as_offered(setting: Option) -> Option:
 
 
 OPTIONS = {name: _as_offered(each) for name, each in Settings.declared().items()} | Run.declared()
+KEYWORDS: Keywords = {
+    **{name: bool if each.kind is SWITCH else each.kind.choices for name, each in OPTIONS.items()},
+    "dataset": (),
+    "device": ("auto", "cpu", "cuda"),
+}
 
 
 def settings_for(
@@ -120,7 +143,9 @@ def settings_for(
 
     Leave out the sizes to check the options before reading data.
     """
-    supplied = _fast(pairs, items) if Run(preset).preset == "fast" else {}
+    supplied = _fast(pairs, items) if Run(preset).preset in ("fast", "best") else {}
+    if preset == "best":
+        supplied.update(epochs=max(supplied["epochs"], 10), blend=True, refit=True)
     return Settings(**{**supplied, **Settings.given_in(given)})
 
 
@@ -136,7 +161,8 @@ def _fast(pairs: int, items: int) -> dict[str, Any]:
         "loss": "softmax",
         "sampling": "interaction",
         "layer": 1,
-        "epochs": 20,
+        "init": "random" if pairs < SMALL else "smoothed",
+        "epochs": 20 if pairs < SMALL else max(round(4e6 / pairs), 6),
         "batch": batch,
         "lr": round(min(max(0.1 * batch / pairs, 0.0005), 0.01), 4),
         "temperature": round(min(max(1.6 / items**0.25, 0.1), 0.3), 2),

@@ -1,8 +1,13 @@
-"""The embeddings that training starts from."""
+"""The embeddings that training starts from: random, or smoothed over the graph.
+
+Smoothing is subspace iteration. Repeating x += A x, with the columns kept orthogonal, turns random
+columns towards the adjacency's leading eigenvectors, in which nodes of one community already lie
+close together. From random embeddings, training takes most of its epochs to get that far.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -11,6 +16,7 @@ from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.train.config import Settings
 
 DEVIATIONS = {"bpr": 0.1, "softmax": 0.01}  # of the initial embeddings, by loss
+ROUNDS, PRODUCTS_A_ROUND = 4, 4  # of smoothing; the columns are made orthogonal once a round
 MOVED_AT_ONCE = 2**22  # floats; no rank's device ever holds a whole table to start or to save
 
 
@@ -34,3 +40,27 @@ def random_blocks(nodes: int, settings: Settings) -> Iterator[tuple[slice, Tenso
 def initial_table(data: Dataset, settings: Settings) -> Tensor:
     """The random layer-0 embeddings of the users and then the items."""
     return torch.cat([block for _, block in random_blocks(data.nodes, settings)])
+
+
+def whitening(blocks: Iterable[Tensor]) -> Tensor:
+    """W such that X @ W has orthonormal columns, where X is `blocks` stacked.
+
+    The inverse square root of X'X is unique, unlike a QR factor when the nodes are too few.
+    """
+    gram = torch.zeros((), dtype=torch.float64, device="cpu")
+    for block in blocks:
+        gram = gram + product(block.T, block).cpu()
+    values, vectors = torch.linalg.eigh(gram.double())
+    scales = values.clamp(min=1e-6 * float(values[-1])).rsqrt()
+    return product(vectors * scales, vectors.T).float()
+
+
+def scale_rows(block: Tensor, settings: Settings) -> Tensor:
+    """To the length that a random row has."""
+    length = DEVIATIONS[settings.loss] * settings.recdim**0.5
+    return block.mul_(length / block.norm(dim=1, keepdim=True).clamp_min(1e-30))
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """With `out` given, a notebook's autocast does not lower the precision."""
+    return torch.mm(left, right, out=left.new_empty(len(left), right.shape[1]))

@@ -21,31 +21,27 @@ from dataclasses import asdict, replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import torch
 import torch.distributed as dist
 
 import nbkit
-from nbkit.backends.devices import choose_device
+from nbkit.backends.devices import choose_device, vendor_of
+from nbkit.display.console import SILENT, Console
 from nbkit.display.report import plural
 from nbkit.errors import Finding, NbkitError, error
-from nbkit.host import Outcome
+from nbkit.host import Host, Outcome, call_command
 from nbkit.recsys.process_group import ALONE, Group, Ranks, lost, translating_lost_ranks
 from nbkit.recsys.train.config import Run
 from nbkit.recsys.train.worker import Worker
 
-BACKENDS = {"cpu": "gloo", "cuda": "nccl", "npu": "hccl"}  # ROCm's and DTK's "nccl" is RCCL
+if TYPE_CHECKING:  # a torch without torch.distributed lacks it
+    from torch._C._distributed_c10d import Store
+
 # A process that dies closes its sockets and is missed at once. These are for one that hangs.
 # The others wait longer, because meanwhile the first rank reads, saves and scores the baselines.
 FIRST_WAITS, OTHERS_WAIT = timedelta(minutes=10), timedelta(hours=6)
-
-_CHILD = """
-import sys
-folder, rank, size, *sys.path[:] = sys.argv[1:]
-from nbkit.recsys.train.launcher import serve_parent
-serve_parent(folder, int(rank), int(size))
-"""
 
 
 def world_size(run: Run, device: torch.device) -> int:
@@ -60,12 +56,13 @@ def world_size(run: Run, device: torch.device) -> int:
 
 
 @contextmanager
-def launch(run: Run, device: torch.device) -> Iterator[Ranks]:
+def launch(run: Run, device: torch.device, console: Console = SILENT) -> Iterator[Ranks]:
     """Be rank 0 of the run's ranks, which take the devices from `device` on."""
     size, torchrun = world_size(run, device), run.torchrun
     if size == 1:
         yield ALONE
         return
+    console.say(f"ranks: {size}, through {_collectives(device)}")
     with ExitStack() as stack:
         store = None if torchrun else stack.enter_context(_children(size))
         group = stack.enter_context(_joined(store, 0, size))
@@ -115,7 +112,7 @@ def serve_parent(folder: str, rank: int, size: int) -> NoReturn:
     os._exit(0)
 
 
-def _serve(store: dist.Store | None, rank: int, size: int, local_rank: int) -> None:
+def _serve(store: Store | None, rank: int, size: int, local_rank: int) -> None:
     with ExitStack() as stack:
         group = stack.enter_context(_joined(store, rank, size))
         # Slurm and torchrun signal every rank. The first needs the others alive to save the run.
@@ -141,31 +138,38 @@ def _end_unless_broken(group: Group, number: int, frame: object) -> None:
         signal.raise_signal(number)
 
 
+def _collectives(device: torch.device) -> str | None:
+    vendor = vendor_of(device)
+    return vendor.collectives if vendor else None
+
+
 def _check(device: torch.device, here: int) -> None:
-    if not dist.is_available() or device.type not in BACKENDS or os.name != "posix":
+    if not dist.is_available() or not _collectives(device) or os.name != "posix":
         summary = f"Several ranks cannot train on {device.type} with this system and torch."
-        raise error("no-ranks", summary, "Train in one process: leave out nproc.")
+        raise error("no-ranks", summary, "Train in one process: leave out --nproc.")
     if dist.is_initialized():
         summary = "This process already belongs to a torch.distributed group."
-        raise error("no-ranks", summary, "Leave out nproc, or destroy_process_group() first.")
+        raise error("no-ranks", summary, "Leave out --nproc, or destroy_process_group() first.")
     if device.type != "cpu":
         count = getattr(torch, device.type).device_count() - device.index
         if count < here:
             summary = f"{here} ranks need a device each, and torch sees {count} from {device} on."
-            raise error("no-device", summary, "Lower nproc, or choose `--device cpu`.")
+            raise error("no-device", summary, "Lower --nproc, or choose --device cpu.")
+    if not dist.is_backend_available(library := str(_collectives(device))):
+        summary = f"This build of torch lacks {library}, which ranks on {device.type} need."
+        raise error("no-ranks", summary, "Train in one process: leave out --nproc.")
 
 
 @contextmanager
-def _children(size: int) -> Iterator[dist.Store]:
+def _children(size: int) -> Iterator[Store]:
     """Start ranks 1 and up, and yield the store at which they wait: a file, so no port."""
     with ExitStack() as stack:
         folder = tempfile.mkdtemp(prefix="nbkit-ranks-")
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         children = {}
         for rank in range(1, size):
-            words = [sys.executable, "-c", _CHILD, folder, rank, size, *sys.path]
             child = subprocess.Popen(
-                list(map(str, words)),
+                call_command(serve_parent, folder=folder, rank=rank, size=size),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
@@ -183,7 +187,7 @@ def _children(size: int) -> Iterator[dist.Store]:
             raise _first_failure(children, folder, seconds=5) or failure from None
 
 
-def _store(folder: str, size: int) -> dist.Store:
+def _store(folder: str, size: int) -> Store:
     return dist.FileStore(f"{folder}/store", size)  # type: ignore[attr-defined, unused-ignore]
 
 
@@ -207,7 +211,7 @@ def _first_failure(
 
 
 @contextmanager
-def _joined(store: dist.Store | None, rank: int, size: int) -> Iterator[Group]:
+def _joined(store: Store | None, rank: int, size: int) -> Iterator[Group]:
     """With no store, torchrun's variables say where to meet."""
     loopback = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
     private = {"GLOO_SOCKET_IFNAME": loopback[0]} if store is not None and loopback else {}
@@ -227,11 +231,12 @@ def _on_devices(group: Group, device: torch.device) -> Iterator[None]:
     if device.type == "cpu":
         yield
         return
-    # Mode 2 gives up a broken communicator without killing the process, which may be a notebook.
-    name = ("TORCH_" if torch.__version__ >= "2.2" else "") + "NCCL_ASYNC_ERROR_HANDLING"
-    with getattr(torch, device.type).device(device):
-        with _variables({name: "2"}), translating_lost_ranks():
-            group.device_group = dist.new_group(backend=BACKENDS[device.type], timeout=FIRST_WAITS)
+    vendor = vendor_of(device)
+    variables = vendor.collective_variables(Host().packages()) if vendor else {}
+    # HCCL reads its variables when it is first used, so they stay set for the whole run.
+    with getattr(torch, device.type).device(device), _variables(variables):
+        with translating_lost_ranks():
+            group.device_group = dist.new_group(backend=_collectives(device), timeout=FIRST_WAITS)
         yield
 
 

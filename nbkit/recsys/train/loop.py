@@ -1,44 +1,58 @@
-"""The epochs of a run: watch validation, remember the best, save now and then, and stop."""
+"""The epochs of a run: watch validation, remember the best, save checkpoints, and stop."""
 
 from __future__ import annotations
 
+import copy
 import math
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from nbkit.display.console import Console
 from nbkit.display.report import plural
-from nbkit.errors import NbkitError, error, fall_back
+from nbkit.errors import NbkitError, error
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.evaluate.evaluator import Evaluator
 from nbkit.recsys.evaluate.metrics import selection_key
 from nbkit.recsys.evaluate.scorers import Embeddings
 from nbkit.recsys.serve.recommender import Recommender
-from nbkit.recsys.train.checkpoints import cannot_resume
+from nbkit.recsys.train.checkpoints import Checkpoints
 from nbkit.recsys.train.config import LOSSES, Run, Settings
 from nbkit.recsys.train.initialization import DEVIATIONS
+from nbkit.recsys.train.resuming import cannot_resume
 from nbkit.recsys.train.signals import Requests, deferred
 from nbkit.recsys.train.trainer import Trainer
+from nbkit.widgets.training import Watcher, watching
 
 # Called after each epoch with its number, from 1, and its entry in `Recommender.epochs`.
-Observer = Callable[[int, dict[str, Any]], object]
+Callback = Callable[[int, dict[str, Any]], object]
+
+LARGEST = 1e15  # in an embedding; much beyond it, a dot product overflows float32
+WORST_LOSS = 1000  # beside the L2 term; a run starts below 10
 
 
 class _Stop(Exception):
-    """Raised between two steps, where the trainer's state is whole."""
+    """Raised between two steps, where the trainer's state is consistent."""
 
 
 class Loop:
+    _watcher: Watcher
+
     def __init__(
-        self, data: Dataset, trainer: Trainer, run: Run, console: Console, observer: Observer | None
+        self,
+        data: Dataset,
+        trainer: Trainer,
+        run: Run,
+        checkpoints: Checkpoints,
+        callback: Callback | None = None,
     ) -> None:
         self._data, self._trainer, self._run = data, trainer, run
-        self._console, self._observer = console, observer
+        self._checkpoints, self._callback = checkpoints, callback
         self._epochs: list[dict[str, Any]] = []
         self._best: Embeddings | None = None
         self._best_epoch: int | None = None
@@ -49,50 +63,54 @@ class Loop:
         self._patience = run.patience or usual_patience(trainer)
         self._saved_at, self._seconds_saving = time.monotonic(), 0.0
 
-    def continue_from(self, earlier: Recommender) -> None:
-        if not earlier.state:
-            raise cannot_resume("it was stopped in the middle of a step")
+    def finish(self, console: Console) -> Recommender:
+        """Train to the end or to a signal, and return the model, saved but not yet evaluated."""
+        backend, earlier = self._trainer.backend, self._checkpoints.resumed
+        if earlier:
+            self._continue_from(earlier, console)
+        where = backend.device, backend.name
+        with deferred(fatal_too=self._run.out is not None) as requests:
+            with watching(console, *where, list(self._epochs), bool(earlier)) as self._watcher:
+                try:
+                    self._train(requests)
+                    model = self._model(interrupted=False)
+                except _Stop:
+                    model = self._model(interrupted=True)
+                except KeyboardInterrupt:  # Adam's moments may be half updated, but not the table
+                    model = self._model(interrupted=True, resumable=False)
+                self._watcher.outcome = "interrupted" if model.interrupted else "finished"
+            self._checkpoints.save(model)
+            if requests:  # perhaps after the last step
+                model = replace(model, interrupted=True)
+            if model.interrupted:
+                console.say(f"Interrupted after {plural(len(self._epochs), 'epoch')}.")
+                if path := self._checkpoints.written:
+                    console.say(self._run.worded(f"Add --resume to continue from {path}."))
+        return model
+
+    def _continue_from(self, earlier: Recommender, console: Console) -> None:
         try:
             self._trainer.restore(earlier.state)
         except ValueError as failure:
             raise cannot_resume(failure) from None
         self._epochs = list(earlier.epochs)
         if self._evaluator and earlier.best_epoch:
-            self._best = earlier.embeddings
-            self._best_epoch = earlier.best_epoch
-        done = plural(len(self._epochs), "epoch")
-        self._console.say(f"Resuming {self._run.out} after {done}.")
+            self._best, self._best_epoch = earlier.embeddings, earlier.best_epoch
+        console.say(f"Resuming {self._run.out} after {plural(len(self._epochs), 'epoch')}.")
         if len(self._epochs) >= self._trainer.settings.epochs:
-            self._console.say("Raise --epochs to train it further.")
-
-    def finish(self) -> Recommender:
-        """Train to the end or to a signal, and return the model, saved but not yet scored."""
-        with deferred(fatal_too=self._run.out is not None) as requests:
-            interrupted, whole = True, True
-            try:
-                self._train(requests)
-                interrupted = False
-            except _Stop:
-                pass
-            except KeyboardInterrupt:  # Adam's moments may be half updated, but never the table
-                whole = False
-            model = self._model(interrupted, whole)
-            saved = save(model, self._run)
-            if interrupted:
-                self._console.say(
-                    f"Interrupted after {plural(len(self._epochs), 'epoch')}."
-                    + f" Add --resume to continue from {self._run.out}." * saved
-                )
-        return model
+            console.say(self._run.worded("To train it further, raise --epochs above that."))
 
     def _train(self, requests: Requests) -> None:
-        trainer, total = self._trainer, self._trainer.settings.epochs
-        if self._evaluator:
-            self._console.say(
-                f"Stopping after {plural(self._patience, 'epoch')} with no gain on validation."
-            )
+        trainer, total, console = (
+            self._trainer,
+            self._trainer.settings.epochs,
+            self._watcher.console,
+        )
+        if self._evaluator and self._patience < total:
+            patience = plural(self._patience, "epoch")
+            console.say(f"Early stopping: after {patience} with no gain on validation.")
         left = max(total * trainer.steps_per_epoch - trainer.steps, 0)
-        with self._console.progress(left, "batches") as advance:
+        with console.progress(left, "batches") as advance:
 
             def after_step() -> None:
                 advance()
@@ -100,18 +118,19 @@ class Loop:
 
             while len(self._epochs) < total:
                 if self._best_epoch and len(self._epochs) - self._best_epoch >= self._patience:
-                    self._console.say(f"Stopped early: epoch {self._best_epoch} is still the best.")
+                    console.say(f"Stopped early: epoch {self._best_epoch} is still the best.")
                     return
                 if requests:
                     raise _Stop
                 self._epoch(after_step)
+                self._call_back()
 
     def _stop_or_save(self, requests: Requests) -> None:
         if requests:
             raise _Stop
         now = time.monotonic()
         if self._run.out is not None and now - self._saved_at >= self._run.save_every:
-            save(self._model(interrupted=True), self._run)
+            self._checkpoints.save(self._model(interrupted=True))
             self._saved_at = time.monotonic()
             self._seconds_saving += self._saved_at - now
 
@@ -120,44 +139,51 @@ class Loop:
         start = time.monotonic() - self._seconds_saving
         loss = self._trainer.epoch(after_step)
         seconds = time.monotonic() - self._seconds_saving - start
-        if not math.isfinite(loss):
-            raise error(
-                "diverged",
-                f"The loss became {loss} in epoch {number}.",
-                f"Lower lr or decay; the paper has {Settings.lr} and {Settings.decay}.",
-            )
+        if not loss < WORST_LOSS * (1 + settings.decay * settings.recdim):
+            raise self._diverged(f"The loss became {loss:.3g} in epoch {number}.")
         entry: dict[str, Any] = {"loss": loss, "seconds": seconds}
         line = (
             f"Epoch {number}/{settings.epochs} finished. Epoch time: {seconds:.2f}s, "
             f"Average {LOSSES[settings.loss]} Loss: {loss:.4f}"
         )
         if self._evaluator:
-            vectors = self._trainer.embeddings()
-            scores = entry["validation"] = self._evaluator.embeddings(*self._split(vectors))
-            line += f", validation recall@20: {scores['recall@20']:.4f}"
-            best = self._best_epoch
-            if best is None or selection_key(scores) > selection_key(
-                self._epochs[best - 1]["validation"]
-            ):
-                self._best, self._best_epoch = self._on_host(vectors), number
+            embeddings = self._trainer.embeddings()
+            metrics = self._evaluator.embeddings(*embeddings.split(list(self._data.train.shape)))
+            entry["validation"] = metrics
+            line += f", validation recall@20: {metrics['recall@20']:.4f}"
+            best = self._best_epoch and self._epochs[self._best_epoch - 1]["validation"]
+            if not best or selection_key(metrics) > selection_key(best):
+                self._best, self._best_epoch = self._on_host(embeddings), number
         self._epochs.append(entry)
-        self._console.say(line)
-        if self._observer:
-            self._observer(number, entry)
+        self._watcher.console.say(line)
+        self._watcher.add(number, entry)
 
-    def _split(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        return vectors[: len(self._data.users)], vectors[len(self._data.users) :]
+    def _call_back(self) -> None:
+        """A callback may raise to end the run, as a pruner does. The checkpoint is saved first."""
+        try:
+            if self._callback:
+                self._callback(len(self._epochs), copy.deepcopy(self._epochs[-1]))
+        except KeyboardInterrupt:
+            raise _Stop from None
+        except Exception:
+            self._checkpoints.save(self._model(interrupted=True))
+            raise
 
-    def _on_host(self, vectors: Tensor) -> Embeddings:
-        table, layer = self._trainer.table().cpu(), self._trainer.settings.layer
-        users, items = (part.numpy() for part in self._split(vectors.cpu()))
-        return Embeddings.of_lightgcn(users, items, self._data, table.numpy(), layer)
+    def _on_host(self, embeddings: Tensor) -> Embeddings:
+        users, items = np.split(embeddings.cpu().numpy(), [len(self._data.users)])
+        table, layer = self._trainer.table().cpu().numpy(), self._trainer.settings.layer
+        return Embeddings.of_lightgcn(users, items, self._data, table, layer)
 
-    def _model(self, interrupted: bool, whole: bool = True) -> Recommender:
+    def _model(self, interrupted: bool, resumable: bool = True) -> Recommender:
+        """The loss is that before each step, so only the embeddings show what the last one did."""
         trainer = self._trainer
+        embeddings = self._best or self._on_host(trainer.embeddings())
+        state = trainer.state() if resumable else {}
+        if not _is_bounded(state.get("table", embeddings.items)):
+            raise self._diverged(f"The embeddings overflowed by step {trainer.steps:,}.")
         return Recommender(
             self._data,
-            self._best or self._on_host(trainer.embeddings()),
+            embeddings,
             device=str(trainer.backend.device),
             backend=trainer.backend.name,
             settings=asdict(trainer.settings),
@@ -165,32 +191,26 @@ class Loop:
             epochs=list(self._epochs),
             best_epoch=self._best_epoch,
             interrupted=interrupted,
-            state=trainer.state() if whole else {},
-            metrics={},
-            baseline={},
-            knn=None,
+            state=state,
         )
+
+    def _diverged(self, summary: str) -> NbkitError:
+        self._watcher.outcome = "diverged"
+        remedy = (
+            f"Training has diverged. Lower --lr (the paper's learning rate is {Settings.lr}) "
+            f"or --decay ({Settings.decay})."
+        )
+        return error("diverged", summary, remedy)
+
+
+def _is_bounded(table: NDArray[np.float32]) -> bool:
+    return bool(table.min() > -LARGEST and table.max() < LARGEST)  # false for NaN too
 
 
 def usual_patience(trainer: Trainer) -> int:
-    """A run can score no better than popularity until its vectors have outgrown their start.
+    """A run can score no better than popularity until its embeddings have outgrown their start.
 
     Adam moves a number by at most lr a step, so wait for a move of many initial deviations.
     """
     move = trainer.settings.lr * trainer.steps_per_epoch
     return max(10, math.ceil(min(20 * DEVIATIONS[trainer.settings.loss] / move, 1000)))
-
-
-def save(model: Recommender, run: Run, last: bool = False) -> bool:
-    """Whether it was saved. A full disk must not end a run, nor a broken run replace a good one."""
-    if run.out is None or not model.state or not np.isfinite(model.state["table"]).all():
-        return False
-    try:
-        model.save(run.out)
-    except NbkitError as failure:
-        if last and run.must_save:
-            raise
-        instead = "`model.save(path)` can still keep the model." if last else "The run goes on."
-        fall_back(failure.finding, instead)
-        return False
-    return True

@@ -9,7 +9,7 @@ reads only those. The last backward layer hands its sums straight to Adam.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import product
 from typing import Any
@@ -25,8 +25,8 @@ from nbkit.backends.locality import arranged
 from nbkit.backends.operands import NO_MASKS, Adam, Masks
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.process_group import ALONE, Ranks
+from nbkit.recsys.train import initialization
 from nbkit.recsys.train.config import Settings
-from nbkit.recsys.train.initialization import random_blocks, row_blocks
 
 TABLES = 6  # of [nodes, recdim] floats, which is nearly all of the memory
 SAMPLED_AT_ONCE = 2**20  # bounds the memory of an epoch on a large graph
@@ -62,12 +62,14 @@ class Trainer(ABC):
             torch.zeros(data.nodes, width, dtype=torch.float32, device=device)
             for _ in range(4 + min(self._passes, 2))
         )
-        self._blocks = row_blocks(data.nodes, settings.recdim)
+        self._blocks = initialization.row_blocks(data.nodes, settings.recdim)
         self._uses = torch.zeros(data.nodes, dtype=torch.int32, device=device)
         self._one = torch.ones(1, dtype=torch.int32, device=device)
         self._keep_losses(self._table.new_empty(0))
-        for nodes, block in random_blocks(data.nodes, settings):
+        for nodes, block in initialization.random_blocks(data.nodes, settings):
             self._put(self._table, nodes, block)
+        if settings.init == "smoothed" and settings.layer:
+            self._smooth()
 
     @property
     def steps_per_epoch(self) -> int:
@@ -159,6 +161,19 @@ class Trainer(ABC):
 
     _step: Callable[..., None]
 
+    def _smooth(self) -> None:
+        table, spare = self._table, self._buffers[0]
+        for left in reversed(range(initialization.ROUNDS)):
+            for _ in range(initialization.PRODUCTS_A_ROUND // 2):
+                self.backend.spmm(self._graph, table, spare, table)
+                self.backend.spmm(self._graph, spare, table, spare)
+            mixing = initialization.whitening(block for _, block in self._whole_rows(table))
+            for nodes, block in self._whole_rows(table):
+                block = initialization.product(block, mixing.to(table.device))
+                if not left:
+                    block = initialization.scale_rows(block, self.settings)
+                self._put(table, nodes, block)
+
     def _forward(self, last_layer: Masks) -> Tensor:
         total = self._table
         for layer in range(self._passes):
@@ -212,13 +227,18 @@ class Trainer(ABC):
     def _put(self, table: Tensor, nodes: slice, block: Tensor) -> None:
         table[self._row_of[nodes]] = block[:, self._columns].to(table.device)
 
+    def _whole_rows(self, table: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """Blocks of nodes in the data's order, with every rank's columns."""
+        for nodes in self._blocks:
+            shard = table.index_select(0, self._row_of[nodes])
+            yield nodes, self.ranks.gather_columns(shard, self.settings.recdim)
+
     def _gather(self, table: Tensor, to_host: bool = False) -> Tensor:
         """All the columns, in the data's order of nodes. Other ranks than the first get no rows."""
         first, width = self.ranks.rank == 0, self.settings.recdim
         device = "cpu" if to_host or self.ranks.size > 1 else table.device
         whole = table.new_empty(len(table) if first else 0, width, device=device)
-        for nodes in self._blocks:
-            block = self.ranks.gather_columns(table.index_select(0, self._row_of[nodes]), width)
+        for nodes, block in self._whole_rows(table):
             if first:
                 whole[nodes] = block
         return whole

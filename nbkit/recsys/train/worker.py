@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from nbkit.backends.chooser import backend_for
-from nbkit.errors import error
+from nbkit.errors import error, is_out_of_memory
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.evaluate.evaluator import Evaluator
 from nbkit.recsys.process_group import Group, matrix_from
@@ -22,10 +22,9 @@ class _Abort(Exception):
 
 
 class Worker:
-    _trainer: Trainer
-
     def __init__(self, group: Group, device: torch.device) -> None:
         self._group, self._device = group, device
+        self._trainer: Trainer | None = None
 
     def serve(self) -> None:
         """Serve commands until "continue", which resumes the epoch or else ends the job."""
@@ -35,11 +34,13 @@ class Worker:
                 return
             try:
                 self._run(command, payload)
-            except torch.cuda.OutOfMemoryError:
+            except Exception as failure:
+                if not is_out_of_memory(failure):
+                    raise
                 raise error(
                     "out-of-memory",
                     f"There is too little free memory on {self._device}.",
-                    "Use more ranks, lower recdim, or free that device.",
+                    "Use more ranks, lower --recdim, or free that device.",
                 ) from None
 
     def _run(self, command: str, payload: dict[str, Any]) -> None:
@@ -50,7 +51,10 @@ class Worker:
             users, items = ([""] * size for size in train.shape)  # only rank 0 has ids
             data = Dataset("", train, train[:0], users, items, items)
             backend = backend_for(self._device)
+            self._trainer = None  # a refit's tables take the place of the last run's
             self._trainer = trainer_for(data, Settings(**payload["settings"]), backend, self._group)
+        elif self._trainer is None:
+            raise ValueError(f"{command} came before a trainer")
         elif command == "epoch":
             with suppress(_Abort):
                 self._trainer.epoch(self.serve)

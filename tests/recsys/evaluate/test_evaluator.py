@@ -12,13 +12,10 @@ from hypothesis import strategies as st
 import nbkit
 from nbkit import NbkitError
 from nbkit.backends import contract
-from nbkit.display.console import SILENT
 from nbkit.recsys.evaluate import baselines, evaluator, top_k
 from nbkit.recsys.evaluate.evaluator import Evaluator
 from nbkit.recsys.evaluate.metrics import selection_key
 from nbkit.recsys.evaluate.scorers import Embeddings, Popularity
-from nbkit.recsys.train.api import fit
-from nbkit.recsys.train.config import Settings
 from support import here, shared
 from support.models import by_definition, contents, dataset, quick, shop
 
@@ -191,16 +188,6 @@ def test_with_no_test_part_there_is_no_score_but_a_model(native):
 def test_a_graph_with_nothing_to_learn_is_refused(train):
     with pytest.raises(NbkitError, match="nothing to learn"):
         quick(dataset(train, np.zeros((2, 2))))
-
-
-def test_an_observer_hears_of_each_epoch(native):
-    heard = []
-    settings = Settings(epochs=2, recdim=4)
-
-    model = fit(shop(), settings, native, SILENT, observer=lambda *told: heard.append(told))
-
-    assert heard == list(enumerate(model.epochs, 1))
-    assert set(heard[0][1]) == {"loss", "seconds", "validation"}
 
 
 def test_three_calls_take_the_retail_data_to_a_named_top_ten(native):

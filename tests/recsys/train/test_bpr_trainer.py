@@ -183,10 +183,11 @@ def test_a_notebooks_torch_settings_change_nothing(demo, native):
         ({"decay": "much"}, "0 or more"),
         ({"topks": [0]}, "topks"),
         ({"device": "tpu"}, "not a device"),
-        ({"lr": 1e30}, "loss became"),
+        ({"lr": 1e30}, "diverged"),
         ({"patience": -1}, "patience cannot be -1"),
         ({"save_every": float("nan")}, "number of seconds"),
         ({"resume": True}, "--out FILE --resume"),
+        ({"callback": 3}, "callback cannot be 3"),
         ({"out": 3}, "not a path"),
         ({"dataset": 3}, "cannot be read as data"),
     ],
@@ -194,12 +195,6 @@ def test_a_notebooks_torch_settings_change_nothing(demo, native):
 def test_bad_settings_are_refused_by_name(native, settings, message):
     with pytest.raises(NbkitError, match=message):
         nbkit.train(**{"epochs": 1, "progress": False, **settings})
-
-
-def test_a_model_too_large_for_memory_is_refused_before_it_is_made(monkeypatch):
-    monkeypatch.setattr("nbkit.host.Host.free_memory", lambda host: 10**9)
-    with pytest.raises(NbkitError, match=r"(?s)needs about 7.0 GB.*Lower recdim"):
-        nbkit.train(recdim=100_000, device="cpu", progress=False)
 
 
 @pytest.mark.long

@@ -1,4 +1,4 @@
-"""A run survives signals, kills and full disks, and resumes to the same bits."""
+"""A run survives signals, kills and full disks, and resumes bitwise identically."""
 
 import os
 import resource
@@ -17,9 +17,9 @@ import nbkit
 from nbkit import FallbackWarning, NbkitError
 from nbkit.recsys.serve.recommender import Recommender
 from nbkit.recsys.train import api, signals
-from nbkit.recsys.train.trainer import Trainer
 from support import here, interruptible, wait_for
 from support.models import contents, quick, shop
+from support.training import ctrl_c, during_step, raising
 
 STEPS = -(-shop().train.nnz // 128)  # an epoch
 
@@ -27,30 +27,6 @@ STEPS = -(-shop().train.nnz // 128)  # an epoch
 @pytest.fixture
 def out(native, tmp_path):
     return tmp_path / "shop.nbkit"
-
-
-@contextmanager
-def during_step(number, action):
-    usual, handler = (
-        Trainer._backward_and_step,
-        signal.signal(signal.SIGINT, signal.default_int_handler),
-    )
-
-    def step(trainer, *arguments):
-        if trainer.steps + 1 == number:
-            action()
-        usual(trainer, *arguments)
-
-    try:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Trainer, "_backward_and_step", step)
-            yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-
-
-def ctrl_c():
-    signal.raise_signal(signal.SIGINT)
 
 
 @contextmanager
@@ -85,10 +61,7 @@ def test_more_epochs_go_on_from_the_latest_and_remember_the_best(out):
 
 
 def test_a_run_is_saved_at_intervals_even_inside_an_epoch(out):
-    def crash():
-        raise MemoryError
-
-    with during_step(STEPS + 3, crash), pytest.raises(MemoryError):
+    with during_step(STEPS + 3, raising(SystemError())), pytest.raises(SystemError):
         quick(shop(), out=out, save_every=0)
 
     saved = nbkit.load_model(out)
@@ -117,6 +90,7 @@ def test_a_run_resumes_on_another_back_end(request, out, monkeypatch, back_end):
         (replace(shop(), items=shop().items[::-1]), {}, "other data: its items differ"),
         (replace(shop(), validation=None), {}, "other data: its validation pairs differ"),
         (shop(), {"lr": 0.5}, "has lr 0.02, not 0.5"),
+        (shop(), {"init": "smoothed"}, "has init random, not smoothed"),
         (shop(), {"preset": "fast"}, "has loss bpr, not softmax"),
     ],
 )
@@ -194,7 +168,7 @@ def test_a_command_that_could_not_save_fails(out, monkeypatch):
 
 def test_a_diverged_run_does_not_replace_a_good_file(out):
     good = quick(shop(), out=out)
-    with pytest.raises(NbkitError, match="loss became"):
+    with pytest.raises(NbkitError, match="diverged"):
         quick(shop(), lr=1e300, out=out, save_every=0)
     assert contents(nbkit.load_model(out)) == contents(good)
 

@@ -37,6 +37,7 @@ wait $other
 """
 
 
+@pytest.mark.slow
 def test_a_slurm_job_trains_across_two_network_namespaces(native, demo, tmp_path):
     alone = [need("unshare"), "--map-root-user", "--net"]
     need("nsenter")
@@ -90,6 +91,7 @@ def assert_resumes_alone(demo, out):
     torch.testing.assert_close(resumed.item_vectors, unbroken.item_vectors)
 
 
+@pytest.mark.slow
 def test_under_torchrun_a_dead_rank_ends_the_job(native, demo, tmp_path):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2"]
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
@@ -115,12 +117,13 @@ def test_a_time_limit_signals_every_rank_and_the_run_is_saved(native, demo, tmp_
     assert_resumes_alone(demo, tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_a_notebook_starts_ranks_and_an_interrupt_keeps_the_model(native):
     cell = """
 import nbkit
 model = nbkit.train(preset="fast", epochs=10**6, nproc=2, device="cpu", knn=False)
-assert model.interrupted and model.state and len(model.recommend("reader-0")) == 10
 """
+    check = 'assert model.interrupted and model.state and len(model.recommend("reader-0")) == 10'
     manager, client = start_new_kernel(kernel_name="python3", startup_timeout=120)
 
     def interrupt_once(message, sent=[]):  # noqa: B006
@@ -128,7 +131,11 @@ assert model.interrupted and model.state and len(model.recommend("reader-0")) ==
             sent.append(manager.interrupt_kernel())
 
     try:
-        reply = client.execute_interactive(cell, timeout=120, output_hook=interrupt_once)
+        reply = client.execute_interactive(
+            cell, timeout=120, output_hook=interrupt_once, stop_on_error=False
+        )
+        assert reply["content"]["ename"] == "KeyboardInterrupt", reply["content"]
+        reply = client.execute_interactive(check, timeout=120)
         assert reply["content"]["status"] == "ok", reply["content"]
         assert not children_of(manager.provisioner.pid)
     finally:

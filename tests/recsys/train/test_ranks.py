@@ -12,12 +12,14 @@ import torch
 
 import nbkit
 from nbkit import NbkitError
+from nbkit.backends.chooser import backend_for
 from nbkit.recsys.evaluate.evaluator import Evaluator
 from nbkit.recsys.train import launcher
 from nbkit.recsys.train.config import Run, Settings
 from nbkit.recsys.train.launcher import launch
 from nbkit.recsys.train.losses import trainer_for
 from support.libraries import CPU
+from support.models import quick, shop
 from support.processes import children_of
 
 QUIET = {"device": "cpu", "progress": False, "knn": False}
@@ -86,6 +88,11 @@ class TestAgainstOneRank:
         assert back.epoch() == pytest.approx(one.epoch(), rel=1e-5)
         assert error_of_update(start, one.table(), back.table()) < 1e-4
 
+    def test_the_smoothed_start_is_the_same(self, ranks, demo, native):
+        settings = dataclasses.replace(SOFTMAX, init="smoothed", recdim=7)
+        one, many = trainer_for(demo, settings, native), trainer_for(demo, settings, native, ranks)
+        torch.testing.assert_close(many.table(), one.table())
+
     def test_a_batch_with_fewer_groups_than_ranks(self, ranks, demo, native):
         settings = dataclasses.replace(SOFTMAX, batch=50, negatives=64, recdim=8)
         one, many = trainer_for(demo, settings, native), trainer_for(demo, settings, native, ranks)
@@ -122,6 +129,12 @@ def test_a_whole_run_and_its_file_do_not_depend_on_the_ranks(demo, native, tmp_p
     assert after == before
 
 
+def test_best_goes_through_its_stages_on_two_ranks(native):
+    one, two = (quick(shop(), preset="best", nproc=nproc) for nproc in (1, 2))
+    np.testing.assert_allclose(two.embeddings.items, one.embeddings.items, atol=1e-4)
+    assert two.metrics == pytest.approx(one.metrics, abs=0.01)
+
+
 def test_a_dead_rank_ends_the_run_and_the_last_file_resumes(demo, native, tmp_path, monkeypatch):
     options = {"preset": "fast", "epochs": 2, "batch": 4096, "out": tmp_path / "model", **QUIET}
     others, save = set(children_of(os.getpid())), nbkit.Recommender.save
@@ -144,7 +157,7 @@ def test_a_dead_rank_ends_the_run_and_the_last_file_resumes(demo, native, tmp_pa
 
 
 def test_a_rank_that_cannot_start_is_named(monkeypatch):
-    monkeypatch.setattr(launcher, "_CHILD", "raise SystemExit(3)")
+    monkeypatch.setattr(launcher, "call_command", lambda *_, **__: ["sh", "-c", "exit 3"])
     with pytest.raises(NbkitError, match=r"Rank 1 has died.*status 3"), launch(TWO, CPU):
         pass
 
@@ -168,7 +181,7 @@ def test_a_bad_number_of_ranks_is_refused(demo, options, message):
         nbkit.train(demo, **options, **QUIET)
 
 
-def test_too_few_cards_are_refused_before_any_rank_starts(monkeypatch):
+def test_too_few_gpus_are_refused_before_any_rank_starts(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     with (
         pytest.raises(NbkitError, match="sees 1 from cuda:1"),
@@ -177,11 +190,21 @@ def test_too_few_cards_are_refused_before_any_rank_starts(monkeypatch):
         pass
 
 
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there are not two cards")
+def test_a_torch_without_the_collective_library_is_refused_at_once(monkeypatch):
+    monkeypatch.setattr(torch.distributed, "is_backend_available", lambda name: False)
+    with pytest.raises(NbkitError, match="lacks gloo"), launch(TWO, CPU):
+        pass
+
+
+@pytest.mark.skipif(
+    torch.cuda.device_count() < 2 or getattr(torch.cuda, "is_mock", False),
+    reason="there are not two GPUs",
+)
 @pytest.mark.parametrize("settings", [BPR, SOFTMAX], ids=["bpr", "softmax"])
-def test_two_cards_make_the_same_update_as_one(card, demo, settings):
-    with launch(TWO, card.device) as ranks:
-        one, many = trainer_for(demo, settings, card), trainer_for(demo, settings, card, ranks)
+def test_two_gpus_make_the_same_update_as_one(gpu, demo, settings):
+    first = backend_for(torch.device(gpu.type, 0))
+    with launch(TWO, first.device) as ranks:
+        one, many = trainer_for(demo, settings, first), trainer_for(demo, settings, first, ranks)
         start = one.table().cpu()
         for trainer in (one, many):
             take_steps(trainer, 20)

@@ -1,0 +1,81 @@
+"""The stages of a run, in order: train, tune the blend, evaluate, refit.
+
+Only the first is checkpointed. The others follow from it, so a resumed run repeats them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nbkit.backends.contract import Backend
+from nbkit.display.console import Console
+from nbkit.display.report import plural
+from nbkit.recsys.data.dataset import Dataset
+from nbkit.recsys.process_group import Ranks
+from nbkit.recsys.serve import fitting
+from nbkit.recsys.serve.recommender import Recommender
+from nbkit.recsys.train.checkpoints import Checkpoints
+from nbkit.recsys.train.config import Run, Settings
+from nbkit.recsys.train.loop import Callback, Loop
+from nbkit.recsys.train.losses import trainer_for
+
+
+class Stages:
+    def __init__(
+        self, settings: Settings, run: Run, backend: Backend, ranks: Ranks, console: Console
+    ) -> None:
+        self._settings, self._run, self._backend = settings, run, backend
+        self._ranks, self._console = ranks, console
+
+    def models(
+        self, data: Dataset, tuning: Dataset, checkpoints: Checkpoints, callback: Callback | None
+    ) -> Iterator[Recommender]:
+        """The model after each stage, so that an interrupt loses only the stage that it falls in.
+
+        `tuning` is `data`, or the same with validation pairs held out of train.
+        """
+        settings, backend, console = self._settings, self._backend, self._console
+        model = self._trained(tuning, settings, self._run, checkpoints, callback)
+        yield model
+        if model.interrupted:
+            yield self._scored(model)
+            return
+
+        blend = fitting.tune_blend(model, backend, console) if settings.blend else None
+
+        def blended(model: Recommender) -> Recommender:
+            return fitting.with_blend(model, blend, backend, console) if blend else model
+
+        if tuning is not data and (settings.blend or settings.refit):
+            model = self._retrained(model, data, "all of train")
+        model = self._scored(blended(model))
+        yield model
+        if settings.refit and any(data.gained_by_refit()):
+            what = "all but the test pairs" if data.benchmark else "all the interactions"
+            yield fitting.refitted(model, blended(self._retrained(model, data.for_refit(), what)))
+
+    def _trained(
+        self,
+        data: Dataset,
+        settings: Settings,
+        run: Run,
+        checkpoints: Checkpoints,
+        callback: Callback | None = None,
+    ) -> Recommender:
+        trainer = trainer_for(data, settings, self._backend, self._ranks)
+        return Loop(data, trainer, run, checkpoints, callback).finish(self._console)
+
+    def _retrained(self, model: Recommender, data: Dataset, what: str) -> Recommender:
+        """LightGCN from the start on more data, for the epochs that validation chose."""
+        epochs = model.best_epoch or len(model.epochs)
+        self._console.say(f"Refitting on {what}, for {plural(epochs, 'epoch')}.")
+        settings, run = replace(self._settings, epochs=epochs), Run(patience=0)
+        new = self._trained(data, settings, run, Checkpoints(run, self._console))
+        if new.interrupted:
+            raise KeyboardInterrupt
+        record = {"epochs": model.epochs, "best_epoch": model.best_epoch}
+        return replace(new, settings=model.settings, patience=model.patience, state={}, **record)
+
+    def _scored(self, model: Recommender) -> Recommender:
+        return fitting.scored(model, self._backend, self._console, self._ranks, self._run.knn)

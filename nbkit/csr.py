@@ -24,18 +24,21 @@ class Csr:
         matrix: spmatrix,
         device: torch.device | str = "cpu",
         order: NDArray[np.int64] | None = None,
+        sort: bool = True,
     ) -> None:
         """Copy a scipy sparse matrix. Repeated entries are added up, and columns rise in a row.
 
         With `order`, node order[i] of a square matrix becomes node i. A row's edges then keep
         their sequence, so sums are bitwise the same, but the columns no longer rise.
+        Without `sort`, the entries stay as they are stored.
         """
         if max(matrix.shape) > MOST_NODES:
             raise ValueError(f"a graph has at most {MOST_NODES:,} nodes, not {max(matrix.shape):,}")
         csr = matrix.tocsr(copy=True)
         csr.check_format(full_check=True)  # raises ValueError for an index out of range
-        csr.sum_duplicates()
-        self.columns_rise = order is None
+        if sort:
+            csr.sum_duplicates()
+        self.columns_rise = sort and order is None
         if order is not None:
             if not all(np.array_equal(np.sort(order), np.arange(size)) for size in csr.shape):
                 raise ValueError("order must name each node of a square matrix once")

@@ -12,7 +12,13 @@ from nbkit.csr import Csr
 
 
 @pytest.mark.parametrize("back_end", ["reference", "native"])
-@given(st.integers(1, 60), st.integers(1, 70), st.booleans(), st.booleans(), st.integers(0, 2**31))
+@given(
+    st.sampled_from([1, 2, 9, 60, 900]),
+    st.integers(1, 70),
+    st.booleans(),
+    st.booleans(),
+    st.integers(0, 2**31),
+)
 def test_the_best_columns_in_order(request, back_end, items, k, scaled, positive_only, seed):
     rng = np.random.default_rng(seed)
     left, right = (rng.integers(-1, 3, n) * (rng.random(n) < 0.3) for n in ((5, 9), (9, items)))

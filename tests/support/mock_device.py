@@ -62,6 +62,11 @@ class OnCard(torch.Tensor):
     def data_ptr(self):
         return self.kept.data_ptr()
 
+    def new_tensor(self, data, *, dtype=None, device=None, **options):
+        return torch.tensor(
+            data, dtype=dtype or self.dtype, device=device or self.device, **options
+        )
+
     def record_stream(self, stream):
         pass
 

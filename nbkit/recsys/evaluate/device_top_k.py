@@ -48,7 +48,7 @@ class DeviceTopK(TopK):
         if self.allowed is not None:
             return super().__call__(votes, hidden, k)
         if self._neighbours is None or self._neighbours[0] is not votes.neighbours:
-            self._neighbours = votes.neighbours, Csr(votes.neighbours)
+            self._neighbours = votes.neighbours, Csr(votes.neighbours, sort=False)
         history, rows = Csr(votes.history), every_row(hidden)
         best, _ = self._host.top_sparse_products(history, self._neighbours[1], Csr(hidden), rows, k)
         return best.numpy()

@@ -41,22 +41,28 @@ static void top_sparse_row(const TopSparseProductsArgs& a, int64_t row, char* sc
     }
   }
 
+  const auto better = [](const Candidate& x, const Candidate& y) {
+    return (x.key > y.key) | ((x.key == y.key) & (x.column < y.column));
+  };
+  // Whenever the list has doubled it is cut to its k best, and their worst is the bar from then on.
+  const double never = a.positive_only ? 0 : -INFINITY;
+  double bar = never;
   int64_t count = 0, positive = 0;
   for (int64_t i = seen; i < size; i++) {
     const float sum = sums[touched[i]];
     const double key = a.scale ? sum * a.scale[touched[i]] : sum;
     candidates[count] = {key, touched[i], sum};
-    count += key > (a.positive_only ? 0 : -INFINITY);
+    count += (key > never) & (key >= bar);
     positive += key > 0;
+    if (count < 2 * a.k + 64) continue;
+    std::nth_element(candidates, candidates + a.k - 1, candidates + count, better);
+    count = a.k, bar = candidates[a.k - 1].key;
   }
   if (!a.positive_only)  // the other columns score 0
     for (int64_t column = 0; column < items && positive < a.k; column++)
       if (marks[column] == kUntouched) candidates[count++] = {0, int32_t(column), 0}, positive++;
   for (int64_t i = 0; i < size; i++) sums[touched[i]] = 0, marks[touched[i]] = kUntouched;
 
-  const auto better = [](const Candidate& x, const Candidate& y) {
-    return (x.key > y.key) | ((x.key == y.key) & (x.column < y.column));
-  };
   const int64_t kept = std::min(count, a.k);
   std::nth_element(candidates, candidates + kept, candidates + count, better);
   std::sort(candidates, candidates + kept, better);

@@ -199,7 +199,7 @@ def _map_tensors() -> None:
     for name in _TENSOR_FACTORIES.split():
         _map_argument(Tensor, name)
     to = _map_argument(Tensor, "to", position=1)
-    torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(to)  # for lazy modules
+    vars(torch.nn.parameter)["UninitializedTensorMixin"]._allowed_methods.append(to)  # lazy modules
     _map_argument(torch.nn.Module, "to", position=1)
     _map_argument(DeviceContext, "__init__", position=1)
 

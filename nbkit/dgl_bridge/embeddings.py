@@ -87,7 +87,8 @@ def _local_size(original: Any, partition: Any, part: int) -> int:
 def _to_local(original: Any, partition: Any, idxs: Tensor) -> Tensor:
     if partition._ranges is None:
         return idxs // int(partition.num_parts())
-    return idxs - partition._ranges.to(idxs)[_parts_of(partition, idxs)]
+    starts: Tensor = partition._ranges.to(idxs)
+    return idxs - starts[_parts_of(partition, idxs)]
 
 
 @PATCHES.around(NDArrayPartition, "map_to_global")

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from nbkit.dgl_bridge.children import DEVICE
+from nbkit.display.console import notify
 from nbkit.host import Host
 from nbkit.machine import DeviceChoice
 from nbkit.survey import parse_device, survey
@@ -99,4 +100,4 @@ def notice_idle_accelerator(optimizer: torch.optim.Optimizer, *arguments: Any) -
         name, fix = devices[0].name, "torch cannot use that device: run `nbkit doctor`."
     else:
         return
-    sys.stderr.write(f"nbkit: This program trains on the CPU, not on the machine's {name}. {fix}\n")
+    notify(f"nbkit: This program trains on the CPU, not on the machine's {name}. {fix}")

@@ -7,7 +7,7 @@ class NbkitDglAutoload:
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
         if name != "dgl":
             return None
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+        sys.meta_path = [finder for finder in sys.meta_path if id(finder) != id(self)]
         from importlib.util import find_spec
 
         if find_spec("nbkit"):  # it may be gone, or this may be some other Python

@@ -64,7 +64,8 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
 @as_in_dgl
 def _gspmm(original: Any, gidx: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Any:
     gidx, family = relation(gidx), "sum" if reduce_op == "sum" else "extreme"
-    data = rhs_data if op == "copy_rhs" else lhs_data
+    trains_rhs = family == "extreme" and rhs_data is not None and rhs_data.requires_grad
+    data = rhs_data if op == "copy_rhs" or trains_rhs else lhs_data
     if is_ours(gidx, family, op, data):
         return ops.gspmm(graph_of(gidx), op, reduce_op, lhs_data, rhs_data)
     out = original(gidx, op, reduce_op, lhs_data, rhs_data)

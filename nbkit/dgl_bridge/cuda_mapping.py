@@ -112,6 +112,10 @@ def mapped(device: Any) -> Any:
     return torch.device(found.type, current() if index is None else index)
 
 
+# torch.compiler.assume_constant_result, without the seconds that importing the compiler takes.
+vars(mapped)["_dynamo_marked_constant"] = True
+
+
 def _announced_target() -> torch.device | None:
     found = current_target()
     if found is not None:
@@ -125,8 +129,8 @@ def _is_nbkits_own(frame: FrameType) -> bool:
 
 
 def _target_for(frame: FrameType) -> torch.device | None:
-    """None for the libraries that know the real devices."""
-    package = (frame.f_globals.get("__name__") or "").partition(".")[0]
+    """None for the libraries that know the real devices. torch.compile's guards have no module."""
+    package = (frame.f_globals.get("__name__") or "torch").partition(".")[0]
     return None if package in _libraries() else _announced_target()
 
 

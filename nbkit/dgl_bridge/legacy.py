@@ -113,7 +113,6 @@ def _adjacency(original: Any, graph: Any, *args: Any, **options: Any) -> Any:
     return graph.adj_external(*args, **options)
 
 
-importlib.import_module("dgl.geometry")
 for _path, _names in NAMES.items():
     _owner = _find(_path)
     if isinstance(_owner, ModuleType):

@@ -53,16 +53,6 @@ def _fetch(
     return feature.storage.index_select(0, indices.to(feature.storage.device)).to(device, **kwargs)
 
 
-@PATCHES.around(dgl.transforms.functional, "knn")
-def _knn(original: Any, *args: Any, **options: Any) -> Any:
-    options.update(zip(("k", "x", "x_segs", "y", "y_segs", "algorithm", "dist"), args))
-    if (
-        options.get("algorithm") == "bruteforce-sharemem"
-    ):  # the same search, as libdgl's GPU does it
-        options["algorithm"] = "bruteforce"
-    return original(**options)
-
-
 # Samplers leave out edges with a Filter, which libdgl has only for CUDA.
 
 

@@ -55,7 +55,7 @@ def _pays(index: Any, family: str, op: str, data: Tensor) -> bool:
     if op == "softmax" and numbers < _LEAST_SOFTMAX:
         return False
     if family == "extreme" and data.requires_grad and torch.is_grad_enabled():
-        return False  # the gradient is a scatter in plain torch either way, and DGL's is shorter
+        return False  # DGL's gradient is shorter, and a tie then has one winner from call to call
     uses = index.__dict__[_USES] = index.__dict__.get(_USES, 0) + 1
     if uses > PATIENCE:
         return True

@@ -117,6 +117,15 @@ def test_one_process_of_an_nccl_job_runs_on_the_cpu(enabled, tmp_path):
     assert torch.nn.LazyLinear(1).to("cuda")(torch.ones(2)).shape == (1,)
 
 
+def test_a_compiled_function_may_say_cuda(enabled):
+    nbkit.enable_dgl(device="cpu")
+
+    def add(x):
+        return x.to("cuda") + torch.ones(2, device="cuda") + x.new_zeros(2) + x.cuda()
+
+    assert torch.compile(add, backend="eager", fullgraph=True)(torch.ones(2)).tolist() == [3, 3]
+
+
 def test_a_plugins_later_patch_of_torch_survives_the_mapping(enabled):
     original = torch.nn.Module.to
     nbkit.enable_dgl(device="cpu")

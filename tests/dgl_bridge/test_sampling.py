@@ -151,3 +151,11 @@ def test_every_knn_algorithm_finds_the_nearest_points(dgl, device, algorithm):
     for graph in (whole, dgl.unbatch(halves)[1]):
         found = set(zip(*(ends.tolist() for ends in plain(graph.edges(), device))))
         assert len(found & expected) >= (44 if algorithm == "nn-descent" else 48)  # approximate
+
+
+def test_farthest_points_are_found_on_a_device(dgl, device):
+    points = torch.tensor([[[0.0], [1.0], [9.0], [4.0]]]).to(device)
+
+    chosen = dgl.geometry.farthest_point_sampler(points, 3, start_idx=0)
+
+    assert plain(chosen, device).tolist() == [[0, 2, 3]]

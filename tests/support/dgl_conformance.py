@@ -6,6 +6,7 @@ With DGLTESTDEV=gpu their device is the mock NPU, unless there is a GPU or the m
 import importlib
 import os
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -16,6 +17,17 @@ from support import mock_device
 
 nbkit.enable_dgl()
 dgl = importlib.import_module("dgl")
+
+
+def _no_download(url, *args, **options):
+    pytest.skip(f"it would download {url}")
+
+
+def _forbid_downloads():
+    download = dgl.data.utils.download
+    for name, module in list(sys.modules.items()):
+        if name.startswith("dgl.") and vars(module).get("download") is download:
+            module.download = _no_download
 
 
 def _use_the_mock_device():
@@ -51,6 +63,7 @@ def _same_numbers_every_time():
     _reseed()
 
 
+_forbid_downloads()
 if os.environ.get("DGLTESTDEV") == "gpu" and not torch.cuda.is_available():
     importlib.import_module("dgl.nn")
     _use_the_mock_device()

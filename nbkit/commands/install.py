@@ -6,7 +6,6 @@ import argparse
 
 from nbkit.commands.options import Result, add_arch, add_device, add_machine
 from nbkit.display.console import Console
-from nbkit.display.report import Report
 from nbkit.doctor.check import tables
 from nbkit.errors import without_secrets
 from nbkit.host import Host
@@ -15,7 +14,7 @@ from nbkit.install.stacks.enflame import REPOSITORY
 from nbkit.install.steps import Request
 from nbkit.install.wheels import Wheel
 from nbkit.machine import Machine
-from nbkit.provision.flow import Ending, Install, describe
+from nbkit.provision.flow import Install
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +38,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="DGL on nbkit's bridge (the default), the vendor's own build, or no DGL",
     )
     add("--dgl-index", metavar="URL_OR_PATH", help="where you trust DGL's CUDA wheels to come from")
+    add(
+        "--dgl-autoload",
+        action="store_true",
+        help="turn the DGL bridge on for plain `python script.py` in this environment",
+    )
     add_arch(parser)
     add_machine(parser)
     add("--download", metavar="DIR", help="only download, for `--index DIR` on an offline machine")
@@ -57,11 +61,12 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         options.from_source,
         elsewhere=bool(options.download),
         dgl=options.dgl,
+        dgl_autoload=options.dgl_autoload,
         dgl_index=options.dgl_index and parse_dgl_index(options.dgl_index),
     )
     install = Install(request, Machine.load(options.machine) if options.machine else None, host)
     if options.dry_run or (options.machine and not options.download):
-        ending = Ending(None, "This was a dry run. Nothing was changed.", [describe(install.plan)])
+        ending = install.dry_run()
     elif options.download:
         ending = install.download(options.download, console)
     else:
@@ -84,4 +89,4 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         "next": ending.next,
     }
     checked = tables(ending.check) if ending.check else []
-    return fields, Report(*checked, *ending.remarks, ending.advice)
+    return fields, ending.report(*checked)

@@ -6,7 +6,7 @@ import argparse
 
 from nbkit.commands.options import Result
 from nbkit.display.console import Console
-from nbkit.display.report import Report, Table
+from nbkit.display.report import Table
 from nbkit.host import Host
 from nbkit.provision.flow import undo
 
@@ -19,6 +19,5 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     changes, ending = undo(Host())
     rows = [(change.name, change.before or "removed") for change in changes]
     restored = {change.name: change.before for change in changes}
-    return {"restored": restored, "next": ending.next}, Report(
-        Table("Put back", rows), ending.advice
-    )
+    report = ending.report(Table("Put back", rows))
+    return {"restored": restored, "next": ending.next}, report

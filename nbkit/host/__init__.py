@@ -214,9 +214,6 @@ class Host:
         return Path(platformdirs.user_cache_dir("nbkit"))
 
 
-normalised = canonicalize_name
-
-
 def call_command(function: Callable[..., object] | str, **arguments: Any) -> list[str]:
     """The command line of a new Python that calls `function` with arguments that JSON can hold.
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import importlib
 
-from nbkit.errors import NbkitError, error
+from nbkit.errors import error
 from nbkit.install.fetch import fetch
-from nbkit.install.journal import Change, Journal
+from nbkit.install.journal import Journal
 from nbkit.install.pip import Pip
 from nbkit.install.plan import Plan
+from nbkit.install.record import Change
 from nbkit.install.steps import name_of
 from nbkit.machine import Machine
 
@@ -24,7 +25,7 @@ def apply(plan: Plan, machine: Machine, pip: Pip, break_system: bool) -> list[Ch
         )
     journal, wheels, installed = Journal(pip.host), pip.scratch / "wheels", pip.host.packages()
     wheels.mkdir()
-    with journal.locked():
+    with journal.locked() as lock:
         got = fetch(plan, pip, wheels, installed)
         steps = [step for step in plan.steps if all(name_of(r) in got for r in step.requirements)]
         if not steps:
@@ -42,14 +43,12 @@ def apply(plan: Plan, machine: Machine, pip: Pip, break_system: bool) -> list[Ch
         # Only what was put aside may be installed, whatever else pip's configuration offers.
         env = {**consent, "PIP_FIND_LINKS": wheels.as_uri()}
 
+        title = "Installing (if this is cut short, run `nbkit undo`)"
+        pip.steps.begin(len(plan.steps) + 1, title)
+        new = (w for w in got.values() if w in named or installed.get(w.name) != w.version)
+        journal.begin(new, replaced)
         try:
-            new = (w for w in got.values() if w in named or installed.get(w.name) != w.version)
-            journal.begin(new, replaced)
-        except OSError as failure:
-            summary = f"The present packages could not be put aside: {failure}."
-            raise error("read-only", summary, "Nothing was changed. Is the disk full?") from None
-        pip.console.say("All is downloaded. If what follows is cut short, run `nbkit undo`.")
-        try:
+            pip.locks = [lock]
             state = "The earlier packages have been put back."
             if going := [*same, *replaced]:
                 pip.run(["uninstall", "--yes", *going], f"remove {' '.join(going)}", state, env)
@@ -58,8 +57,9 @@ def apply(plan: Plan, machine: Machine, pip: Pip, break_system: bool) -> list[Ch
                     words = [*install, *options, *pins]
                     pip.run(words, "install what it had downloaded", state, env)
             return journal.commit(same)
-        except (NbkitError, KeyboardInterrupt):
-            journal.undo()
+        except BaseException:
+            if journal.is_interrupted():
+                journal.undo(checked=False)
             raise
         finally:
             importlib.invalidate_caches()

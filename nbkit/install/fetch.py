@@ -7,6 +7,7 @@ So pip is shown an empty placeholder wheel for each package that is already ther
 from __future__ import annotations
 
 import re
+import shlex
 import shutil
 import tempfile
 import zipfile
@@ -17,12 +18,13 @@ from pathlib import Path
 
 from packaging.version import VERSION_PATTERN
 
-from nbkit.errors import NbkitError, error, fall_back
+from nbkit.errors import Finding, NbkitError, error, fall_back, without_secrets
+from nbkit.files import replacing
 from nbkit.install import sources
 from nbkit.install.pip import Pip
 from nbkit.install.plan import Plan
 from nbkit.install.steps import Step, name_of
-from nbkit.install.wheels import Wheel, platforms
+from nbkit.install.wheels import Wheel, platforms, requirements_in
 from nbkit.machine import Machine, numbers
 
 UNCHANGED = "Nothing was changed."
@@ -40,8 +42,48 @@ def download_for(plan: Plan, other: Machine | None, pip: Pip, folder: Path) -> l
         got = fetch(plan, pip, folder, {}, other)
     except OSError as failure:
         summary = f"{folder} cannot be written: {failure.strerror}."
-        raise error("read-only", summary, "Give --download another folder.") from None
+        raise error(
+            "read-only", summary, "Free some space, or give --download another folder."
+        ) from None
+    if other and (missing := _needed_only_on(other, got)):
+        fall_back(
+            Finding(
+                "download-incomplete",
+                f"pip chose the dependencies for this Python, and left out {', '.join(missing)}, "
+                f"which the other machine's Python {other.python.version} needs.",
+                f"Add them with `{_command_for(missing, plan, other, folder)}`, or download again "
+                "from that version of Python.",
+            ),
+            "The folder is incomplete.",
+        )
     return sorted(Path(wheel.location).name for wheel in got.values())
+
+
+def _needed_only_on(other: Machine, got: Mapping[str, Wheel]) -> list[str]:
+    """pip evaluates conditions such as python_version < "3.10" for the Python that runs it."""
+    there = {
+        "python_version": _python_of(other),
+        "python_full_version": other.python.version,
+        "platform_machine": other.system.arch,
+        "platform_system": other.system.os,
+    }
+    missing = set()
+    for wheel in got.values():
+        with zipfile.ZipFile(wheel.location) as archive:
+            files = (f for f in archive.namelist() if re.fullmatch(r"[^/]+-info/METADATA", f))
+            text = "".join(archive.read(file).decode(errors="replace") for file in files)
+        here = requirements_in(text)
+        for name, wanted in requirements_in(text, there).items():
+            if name not in {*here, *got, *other.packages}:
+                missing.add(f"{name}{wanted.specifier}")
+    return sorted(missing)
+
+
+def _command_for(wanted: list[str], plan: Plan, other: Machine, folder: Path) -> str:
+    options = ["--dest", str(folder), "--only-binary=:all:", *map(without_secrets, plan.general)]
+    options += [f"--python-version={_python_of(other)}"]
+    options += [f"--platform=manylinux2014_{other.system.arch}"]
+    return shlex.join(["pip", "download", *options, *wanted])
 
 
 def fetch(
@@ -51,15 +93,17 @@ def fetch(
     named = {name_of(wanted) for step in plan.steps for wanted in step.requirements}
     fixed = dict(plan.held)
     others = {n: version for n, version in installed.items() if n not in {*named, *fixed}}
-    _placeholders(pip.scratch / "present", others, with_requirements=True)
+    _placeholders(pip.offers, others, with_requirements=True)
     got: dict[str, Wheel] = {}
-    for optional, steps in groupby(plan.steps, lambda step: step.optional):
+    for optional, steps in groupby(enumerate(plan.steps, 1), lambda pair: pair[1].optional):
         before = dict(got), dict(fixed)
         try:
-            for step in steps:
+            for number, step in steps:
+                names = ", ".join(map(name_of, step.requirements))
+                pip.steps.begin(number, f"{'Building' if step.source else 'Downloading'} {names}")
                 versions = {name: wheel.version for name, wheel in got.items()}
                 for file in _download(step, plan, pip, into, versions, fixed, other):
-                    wheel = Wheel.parse(shutil.move(str(file), str(into / _name_for(file, step))))
+                    wheel = _move(file, into / _name_for(file, step))
                     got[wheel.name] = wheel
                 fixed.update({name: got[name].version for name in map(name_of, step.requirements)})
         except NbkitError as failure:
@@ -107,10 +151,19 @@ def _download(
     if not step.alone:
         wanted += _placeholders(work / "fixed", fixed)
         _placeholders(work / "earlier", {n: v for n, v in versions.items() if n not in fixed})
-        for offers in (pip.scratch / "present", work / "earlier"):
+        for offers in (pip.offers, work / "earlier"):
             download += ["--find-links", str(offers)]
     pip.run([*download, *options, *wanted], doing, UNCHANGED)
     return [file for file in (work / "got").glob("*.whl") if not file.name.endswith(_PLACEHOLDER)]
+
+
+def _move(file: Path, target: Path) -> Wheel:
+    try:
+        file.replace(target)
+    except OSError:  # to another disk, where half a wheel must never bear the whole one's name
+        with file.open("rb") as source, replacing(target) as copy:
+            shutil.copyfileobj(source, copy)
+    return Wheel.parse(str(target))
 
 
 def _name_for(file: Path, step: Step) -> str:
@@ -135,7 +188,7 @@ def _placeholders(
 ) -> list[str]:
     from importlib import metadata
 
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     for name, version in versions.items():
         if not re.fullmatch(VERSION_PATTERN, version, re.VERBOSE | re.IGNORECASE):
             continue  # pip ignores such a package too
@@ -152,5 +205,9 @@ def _placeholders(
 def _platform_options(machine: Machine | None) -> Iterable[str]:
     if machine is None:
         return []
-    python = ".".join(map(str, numbers(machine.python.version)[:2]))
-    return [f"--python-version={python}", *(f"--platform={t}" for t in platforms(machine.system))]
+    tags = (f"--platform={tag}" for tag in platforms(machine.system))
+    return [f"--python-version={_python_of(machine)}", *tags]
+
+
+def _python_of(machine: Machine) -> str:
+    return "{}.{}".format(*numbers(machine.python.version))

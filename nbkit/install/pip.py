@@ -2,32 +2,37 @@
 
 from __future__ import annotations
 
-import importlib.util
+import os
 import re
 import sys
+import sysconfig
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from nbkit.display.console import Console
+from nbkit.display.steps import Steps
 from nbkit.errors import error, without_secrets
 from nbkit.host import Host
 
 _NEWS = ("Downloading", "Installing", "Uninstalling", "Successfully installed", "WARNING: Retry")
+_DISK_FULL = "No space left on device|Disk quota exceeded|File too large"
 
 
 class Pip:
-    def __init__(self, host: Host, console: Console, scratch: Path) -> None:
-        self.host, self.console, self.scratch = host, console, scratch
+    def __init__(self, host: Host, steps: Steps, scratch: Path) -> None:
+        self.host, self.steps, self.scratch = host, steps, scratch
+        self.offers = scratch / "offers"  # wheels made here, which a download may take
+        self.offers.mkdir()
+        self.locks: Sequence[int] = ()  # that each run holds until it is dead
 
     @cached_property
     def command(self) -> list[str]:
         """An environment made by uv has no pip, so one is borrowed, and none is left behind."""
-        if importlib.util.find_spec("pip"):
+        # Asking the import system would switch off setuptools' own distutils in this process.
+        if any(self.host.exists(os.path.join(path, "pip/__main__.py")) for path in sys.path):
             return [sys.executable, "-m", "pip"]
-        ensurepip = importlib.util.find_spec("ensurepip")
-        folders = [str(Path(ensurepip.origin or "").with_name("_bundled"))] if ensurepip else []
-        for folder in [*folders, "/usr/share/python-wheels"]:
+        bundled = os.path.join(sysconfig.get_path("stdlib"), "ensurepip/_bundled")
+        for folder in (bundled, "/usr/share/python-wheels"):
             for wheel in self.host.glob("pip-*.whl", under=folder):
                 return [sys.executable, f"{wheel}/pip"]
         private = self.scratch / "pip"
@@ -56,7 +61,8 @@ class Pip:
     ) -> None:
         """On failure, say that pip could not be `doing` this, and what `state` things are in."""
         quiet = {"PIP_PROGRESS_BAR": "off", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-        outcome = self.host.stream([*self.command, *words], self._tell, {**quiet, **(env or {})})
+        env = {**quiet, "TMPDIR": str(self.scratch), **(env or {})}
+        outcome = self.host.stream([*self.command, *words], self._tell, env, locks=self.locks)
         if outcome.status == 0:
             return
         errors = [line for line in outcome.output.splitlines() if line.startswith("ERROR")]
@@ -64,13 +70,19 @@ class Pip:
         said = {"pip": errors[0] if errors else outcome.last_error_line}
         if conflict:
             said["conflict"] = "; ".join(map(str.strip, conflict[1].splitlines()))
+        fix = "Fix the cause or choose another --index"
+        if re.search(_DISK_FULL, outcome.output):
+            fix = f"The disk is full. Free some space for {sys.prefix} and {self.scratch.parent}"
         raise error(
             "install-failed",
             without_secrets(f"pip could not {doing}."),
-            f"{state} Fix the cause or choose another --index, then install again.",
+            f"{state} {fix}, then install again.",
             **{name: without_secrets(text)[:400] for name, text in said.items()},
         )
 
     def _tell(self, line: str) -> None:
-        if line.lstrip().startswith(_NEWS) or "which is incompatible" in line:
-            self.console.say(f"  {without_secrets(line.strip())[:160]}")
+        line = without_secrets(line.strip())
+        if "which is incompatible" in line:  # too important to be folded away
+            self.steps.console.say(f"  {line}")
+        else:
+            self.steps.log(line[:200], is_news=line.startswith(_NEWS))

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nbkit.errors import error, without_secrets
+from nbkit.files import replacing
 from nbkit.install.pip import Pip
 from nbkit.install.plan import Plan
 
@@ -24,15 +25,17 @@ def build(name: str, repository: str, plan: Plan, pip: Pip, wheels: Path, work: 
     if files := list(map(str, wheels.glob("*.whl"))):
         unpack = ["install", "--target", str(side), "--no-index", "--no-deps"]
         pip.run([*unpack, *files], "unpack what the build needs", _UNCHANGED)
+    # Both end in `setup.py bdist_wheel`, a command that setuptools has had only since 70.1.
+    tools = ["setuptools>=70.1", "Cython==3.0.12"] if name == "dgl" else ["setuptools>=70.1"]
+    beside = ["install", "--target", str(side), "--upgrade", *plan.general, "--only-binary=:all:"]
+    pip.run([*beside, *tools], "get the build tools", _UNCHANGED)
     clone = ["git", "clone", "--", repository, str(source)]
     commands: Sequence[list[str]]
     if name == "dgl":
-        tools = ["install", "--target", str(side), *plan.general, "--only-binary", ":all:"]
-        pip.run([*tools, "Cython==3.0.12", "setuptools>=70.1"], "get the build tools", _UNCHANGED)
         commands = (
             clone,
             ["git", "-C", str(source), "submodule", "update", "--init", "--recursive"],
-            ["bash", str(source / "script/build_dgl_ascend.sh")],
+            ["bash", str(source / "script/build_dgl_ascend.sh"), "-t", "release"],  # else -O0
             ["env", "-C", str(source / "python"), sys.executable, "setup.py", "bdist_wheel"],
         )
         env = {"DGL_HOME": str(source), "DGL_PACKAGE_SUFFIX": ""}
@@ -54,8 +57,8 @@ def build(name: str, repository: str, plan: Plan, pip: Pip, wheels: Path, work: 
     if failure is None and built:
         return built[0]
     log = pip.host.cache_dir() / f"{name}.log"
-    log.parent.mkdir(parents=True, exist_ok=True)
-    log.write_text(without_secrets(output), encoding="utf-8")
+    with replacing(log) as file:
+        file.write(without_secrets(output).encode())
     raise error(
         "build-failed",
         f"{title} did not build.",
@@ -76,8 +79,10 @@ def _run_in_turn(
         "GIT_TERMINAL_PROMPT": "0",
     }
     for command in commands:
-        pip.console.say(f"  {shlex.join(map(without_secrets, command))}")
-        outcome = pip.host.stream(command, lambda line: None, env, activation)
+        pip.steps.log(shlex.join(map(without_secrets, command)), is_news=True)
+        outcome = pip.host.stream(
+            command, lambda line: pip.steps.log(without_secrets(line)), env, activation
+        )
         if outcome.status != 0:
             return outcome.first_error, outcome.output
     return None, outcome.output

@@ -27,6 +27,7 @@ class Request:
     dgl: str | None = None  # "bridge", "native" or "none"; None is the bridge where available
     dgl_index: str | None = None  # where DGL's own CUDA wheels are; giving it is the consent
     dgl_works: bool | None = None  # whether the installed one computes unaided, if it was tried
+    dgl_autoload: bool = False  # add the hook that turns the bridge on in every Python
 
     def wheel(self, name: str) -> Wheel | None:
         return next((wheel for wheel in self.wheels if wheel.name == name), None)

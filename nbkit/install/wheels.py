@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
+from packaging.requirements import Requirement
 from packaging.tags import Tag, compatible_tags, cpython_tags, mac_platforms
-from packaging.utils import parse_wheel_filename
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from nbkit.errors import error, without_secrets
 from nbkit.install.index import is_url
@@ -56,6 +59,19 @@ class Wheel:
                 f"That {self.name} wheel is for {' or '.join(sorted(map(str, self.tags)))}.",
                 f"Nothing was changed. It needs one for {ours} on {system.os} {system.arch}{libc}.",
             )
+
+
+def requirements_in(
+    metadata: str, there: Mapping[str, str] | None = None
+) -> dict[str, Requirement]:
+    """What a package needs, by name, here or under the marker variables `there`."""
+    found: dict[str, Requirement] = {}
+    for line in re.findall(r"(?m)^Requires-Dist: (.+)$", metadata):
+        with suppress(ValueError):  # pip cannot read it either
+            wanted = Requirement(line.strip())
+            if wanted.marker is None or wanted.marker.evaluate({"extra": "", **(there or {})}):
+                found[canonicalize_name(wanted.name)] = wanted
+    return found
 
 
 def platforms(system: System) -> list[str]:

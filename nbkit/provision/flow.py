@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import importlib
 import shlex
-import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from nbkit.display.console import Console
-from nbkit.display.report import plural
+from nbkit.display.plan import PlanTable
+from nbkit.display.report import Block, Callout, Report, Table, plural
+from nbkit.display.steps import Conclusion, Steps
 from nbkit.doctor.check import needs_new_kernel
 from nbkit.errors import NbkitError, fall_back, without_secrets
 from nbkit.host import Host
 from nbkit.install.apply import apply
 from nbkit.install.fetch import download_for, go_on_without
-from nbkit.install.journal import INTERRUPTED, Change, Journal
+from nbkit.install.journal import INTERRUPTED, Journal
+from nbkit.install.locks import remove_abandoned_scratch, scratch_folder
 from nbkit.install.pip import Pip
 from nbkit.install.plan import Plan, plan_install
 from nbkit.install.reach import reachable_plan
+from nbkit.install.record import Change
 from nbkit.install.stacks import dgl
-from nbkit.install.steps import Request
+from nbkit.install.steps import Request, Step
 from nbkit.machine import DeviceChoice, Machine
-from nbkit.provision.restart import restart_advice, stale_modules
+from nbkit.provision import autoload
+from nbkit.provision.restart import note_changes, restart_advice
 from nbkit.provision.verify import verify_device, verify_dgl, with_what_works
 from nbkit.survey import select, survey
 
@@ -34,15 +38,23 @@ class Ending:
 
     next: str | None
     advice: str
-    remarks: list[str] = field(default_factory=list)
+    remarks: list[Block | str] = field(default_factory=list)
     check: dict[str, Any] | None = None
     downloaded: list[str] = field(default_factory=list)
+
+    def report(self, *tables: Table) -> Report:
+        blocks = (*tables, *self.remarks)
+        if self.next is None and not self.downloaded:  # a dry run has no result to stress
+            return Report(*blocks, self.advice)
+        return Conclusion(*blocks, result=self.advice, needs_action=self.next != "continue")
 
 
 class Install:
     """Plans for this machine, or for the one described as `other`, and changes nothing yet."""
 
     def __init__(self, request: Request, other: Machine | None, host: Host) -> None:
+        if request.dgl_autoload:
+            request = autoload.with_the_bridge(request)
         if other is None and Journal(host).is_interrupted():
             raise NbkitError(INTERRUPTED)
         machine = other or survey(host)
@@ -51,75 +63,108 @@ class Install:
         elif other is None:
             request = with_what_works(request, machine, host)
         self.request, self.machine, self.other, self.host = request, machine, other, host
-        self.plan = plan_install(machine, request)
+        self.plan = self._with_autoload(plan_install(machine, request))
         if self.plan.selection.passed_over:
             fall_back(self.plan.selection.passed_over, "Planning for the CPU.")
 
+    def _with_autoload(self, plan: Plan) -> Plan:
+        if not self.request.dgl_autoload:
+            return plan
+        return autoload.added_to(plan, {} if self.other else self.host.packages())
+
+    def dry_run(self) -> Ending:
+        remarks = [describe(self.plan), *_restart_warning()]
+        return Ending(None, "This was a dry run. Nothing was changed.", remarks)
+
     def download(self, folder: str, console: Console) -> Ending:
-        with tempfile.TemporaryDirectory(prefix="nbkit-") as scratch:
-            pip = Pip(self.host, console, Path(scratch))
-            self._announce(pip)
-            wheels = download_for(self.plan, self.other, pip, Path(folder))
-        advice = f"On the other machine, run `nbkit install --index {shlex.quote(folder)}`."
-        return Ending(
-            None, f"Downloaded {plural(len(wheels), 'wheel')}. {advice}", [], None, wheels
+        with scratch_folder() as scratch, Steps(console) as steps:
+            pip = Pip(self.host, steps, scratch)
+            self._announce(pip, more_steps=0)
+            wheels = download_for(self.plan, self.other, pip, Path(folder).absolute())
+        advice = (
+            f"Downloaded {plural(len(wheels), 'wheel')}. "
+            f"On the other machine, run `nbkit install --index {shlex.quote(folder)}`."
         )
+        return Ending(None, advice, downloaded=wheels)
 
     def run(self, break_system: bool, console: Console) -> Ending:
-        changes = []
-        with tempfile.TemporaryDirectory(prefix="nbkit-") as scratch:
-            pip = Pip(self.host, console, Path(scratch))
+        with Steps(console) as steps:
             try:
-                self._announce(pip)
-                if self.plan.steps:
-                    changes = apply(self.plan, self.machine, pip, break_system)
+                changes = self._apply(break_system, steps)
             except NbkitError as failure:
                 strict = self.host.env.get("NBKIT_STRICT", "0") not in ("", "0")
-                if strict or not self.plan.is_optional:
+                if strict or not self.plan.is_optional or Journal(self.host).is_interrupted():
                     raise
                 extras = dict.fromkeys(step.optional or "" for step in self.plan.steps)
                 go_on_without(" and ".join(extras), failure)
-        return self._verify([change.name for change in changes])
+                changes = []
+            note_changes(changes)
+            return self._verify({change.name for change in changes}, steps)
 
-    def _announce(self, pip: Pip) -> None:
-        self.plan = reachable_plan(self.plan, self.machine, self.request, pip)
-        pip.console.say(describe(self.plan))
+    def _apply(self, break_system: bool, steps: Steps) -> list[Change]:
+        if not self.plan.steps:
+            steps.console.show(describe(self.plan))
+            return []
+        with scratch_folder() as scratch:
+            pip = Pip(self.host, steps, scratch)
+            if self.request.dgl_autoload:
+                autoload.write_wheel(pip.offers)
+            self._announce(pip, more_steps=2)  # installing and checking
+            return apply(self.plan, self.machine, pip, break_system)
 
-    def _verify(self, changed: list[str]) -> Ending:
+    def _announce(self, pip: Pip, more_steps: int) -> None:
+        reachable = reachable_plan(self.plan, self.machine, self.request, pip)
+        if reachable is not self.plan:
+            self.plan = self._with_autoload(reachable)
+        pip.steps.console.show(describe(self.plan))
+        pip.steps.total = len(self.plan.steps) + more_steps
+
+    def _verify(self, changed: set[str], steps: Steps) -> Ending:
         machine, wanted = survey(self.host), self.plan.selection
         choice = DeviceChoice(wanted.kind, wanted.index)
+        steps.begin(steps.total, f"Checking {choice}")
         if wanted.kind != "cpu" and not select(machine, choice, device_needed=False).devices:
-            advice = "There is no accelerator here to try it on. "
-            return Ending("check-in-job", f"{advice}Run `nbkit slurm --submit -- nbkit check`.")
+            advice = f"There is no {wanted.vendor.name} here to check it on. "
+            advice += "Run `nbkit slurm --submit -- nbkit check`."
+            return Ending("check-in-job", advice, _restart_warning())
         selection = select(machine, choice)
-        check, remarks = verify_device(machine, selection, self.host, bool(changed)), []
-        if set(changed) & set(dgl.NAMES) and (
-            works := verify_dgl(machine, selection, self.request, self.host)
-        ):
-            remarks.append(works)
-            if not dgl.installed(machine):
-                remarks.append("Use it after `%load_ext nbkit`, or with `nbkit run script.py`.")
+        check = verify_device(machine, selection, self.host, bool(changed))
+        remarks: list[Block | str] = []
+        if changed & set(dgl.NAMES) or (autoload.NAME in changed and self.request.dgl != "none"):
+            works = verify_dgl(machine, selection, self.request, self.host)
+            remarks += [works] if works else []
+        if "dgl" in machine.packages and not dgl.installed(machine):  # it is the bridge's
+            remarks.append(autoload.advice(self.host.packages()))
         if check["needs_activation"]:
             return Ending("new-kernel", str(needs_new_kernel(selection)), remarks, check)
-        stale = stale_modules(changed)
-        return Ending("restart" if stale else "continue", restart_advice(stale), remarks, check)
+        return replace(_ready_or_restart(), remarks=remarks, check=check)
 
 
 def undo(host: Host) -> tuple[list[Change], Ending]:
     journal = Journal(host)
     with journal.locked():
+        remove_abandoned_scratch()
         changes = journal.undo()
     importlib.invalidate_caches()
-    stale = stale_modules(change.name for change in changes)
-    return changes, Ending("restart" if stale else "continue", restart_advice(stale))
+    note_changes(changes)
+    return changes, _ready_or_restart()
 
 
-def describe(plan: Plan) -> str:
-    kind = plan.selection.kind
-    lines = [f"Plan for {kind}:" if plan.steps else f"Nothing to install for {kind}."]
-    for number, step in enumerate(plan.steps, 1):
-        words = shlex.join(map(without_secrets, [*step.requirements, *step.pip_options]))
+def _ready_or_restart() -> Ending:
+    advice = restart_advice()
+    return Ending("restart", advice) if advice else Ending("continue", "Ready.")
+
+
+def _restart_warning() -> list[Block | str]:
+    advice = restart_advice()
+    return [Callout(advice, "warning")] if advice else []
+
+
+def describe(plan: Plan) -> PlanTable:
+    def words(step: Step) -> str:
         if step.source:
-            words = f"{step.requirements[0]}, built from {without_secrets(step.source)}"
-        lines += [f"  {number}. {words}", f"     {step.reason}"]
-    return "\n".join([*lines, *(f"  {note}" for note in plan.notes)])
+            return f"{step.requirements[0]}, built from {without_secrets(step.source)}"
+        return shlex.join(map(without_secrets, [*step.requirements, *step.pip_options]))
+
+    steps = [(words(step), step.reason) for step in plan.steps]
+    return PlanTable(plan.selection.kind, steps, plan.notes)

@@ -5,19 +5,24 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 
+from nbkit.install.record import Change
 from nbkit.vendors import plugins
 
-_MODULES = {"paddlepaddle": "paddle", "pillow": "PIL", "pyyaml": "yaml", "attrs": "attr"}
-_MODULES["dgl-ascend"] = "dgl"
+_stale: set[str] = set()  # only a restart empties it
 
 
-def stale_modules(packages: Iterable[str]) -> list[str]:
-    """Those that this kernel imported before they changed. A shell command ends anyway."""
-    names = {_MODULES.get(package, package.replace("-", "_")) for package in packages}
+def note_changes(changes: Iterable[Change]) -> None:
+    """Remember the modules that this kernel imported before they changed."""
+    if "IPython" not in sys.modules:  # a shell command ends anyway
+        return
+    paths = (path for change in changes for path in change.paths if path.suffix in (".py", ".so"))
+    modules = (path.parent if path.name == "__init__.py" else path for path in paths)
+    names = {m.name.partition(".")[0] for m in modules if m.parent.name.endswith("-packages")}
     if names & plugins():  # torch looks for its plug-ins only when it is first imported
         names.add("torch")
-    return sorted(names & sys.modules.keys()) if "IPython" in sys.modules else []
+    _stale.update(names & sys.modules.keys())
 
 
-def restart_advice(stale: list[str]) -> str:
-    return f"Restart the kernel: it still holds the old {', '.join(stale)}." if stale else "Ready."
+def restart_advice() -> str | None:
+    held = ", ".join(sorted(_stale))
+    return f"Restart the kernel: it still holds the old {held}." if held else None

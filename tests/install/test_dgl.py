@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import shutil
 import sys
 
 import pytest
@@ -21,7 +20,14 @@ READY = {**NUMERIC, **dict.fromkeys([*dgl.NEEDS, "pyarrow", "python-calamine"], 
 
 
 def a100(torch="2.4.0+cu124", cuda="12.4", python="3.11.9", **packages):
-    packages = {**READY, "torch": torch, **packages}
+    packages = {
+        **READY,
+        "numpy": "1.26.4",
+        "pydantic": "2",
+        "pyyaml": "6",
+        "torch": torch,
+        **packages,
+    }
     return machine(["A100"], "550.54.15", packages=packages, cuda=cuda, python=python)
 
 
@@ -38,7 +44,7 @@ def test_colab_gets_the_wheel_for_python_3_12_alone_and_keeps_its_torch():
     assert readers.requirements == ("pyarrow", "python-calamine")
     assert bridge.requirements == ("dgl===2.1.0",)
     assert bridge.pip_options == ("--no-deps", "--python-version=3.12")
-    assert needs.requirements == ("networkx", "pandas", "psutil")
+    assert needs.requirements == ("networkx", "pandas", "psutil", "pydantic", "pyyaml")
     assert (planned.held["torch"], planned.is_optional) == ("2.11.0+cu128", True)
     assert not whole_plan(colab(), dgl="bridge").is_optional
 
@@ -159,18 +165,16 @@ def working_dgl(folder, version, name="dgl", **options):
 @pytest.fixture
 def server(tmp_path):
     site = tmp_path / "site"
-    for name in (*dgl.NEEDS, "pyarrow", "python-calamine", "torchdata"):
+    for name in (*dgl.NEEDS, *dgl.CSV_NEEDS, "pyarrow", "python-calamine", "torchdata"):
         wheel(site / "simple", name, "1.0")
     wheel(site / "simple", "dgl", "2.1.0", requires=["torchdata", "torch<2"], tag=TAG)
     with serving(site) as running:
-        running.site = site
         yield running
 
 
 def environment_with(tmp_path, server, *wheels, others=READY):
     env = Environment(tmp_path / "env", server.url, with_extras=False)
-    for file in [*wheels, *(wheel(tmp_path, name, "2.0") for name in others)]:
-        shutil.unpack_archive(file, env.site, "zip")
+    env.unpack(*wheels, *(wheel(tmp_path, name, "2.0") for name in others))
     return env
 
 
@@ -181,7 +185,7 @@ def env(tmp_path, server):
 
 
 def test_dgl_comes_without_its_list_replaces_a_broken_fork_and_is_undone(env, server, tmp_path):
-    env.python("-m", "pip", "install", wheel(tmp_path, "dgl-ascend", "0.0.3"))
+    env.unpack(wheel(tmp_path, "dgl-ascend", "0.0.3"))
     before, versions = env.files, env.versions
 
     result = env.install()
@@ -190,6 +194,7 @@ def test_dgl_comes_without_its_list_replaces_a_broken_fork_and_is_undone(env, se
     assert env.versions.keys() - versions.keys() == {
         "dgl",
         *dgl.NEEDS,
+        *dgl.CSV_NEEDS,
         "pyarrow",
         "python-calamine",
     }
@@ -244,7 +249,7 @@ def test_a_wheel_for_an_older_python_is_downloaded_under_a_name_that_pip_takes(
 )
 def test_the_cuda_wheel_comes_from_the_chosen_page_and_then_stays(server, tmp_path):
     env = environment_with(tmp_path, server, wheel(tmp_path, "torch", "2.4.0+cu124", cuda="12.4"))
-    env.add_card("A100")
+    env.add_device("A100")
     built = working_dgl(server.site, "2.4.0+cu124", requires=["torch<=2.4.0"])
     page = server.site / "wheels/torch-2.4/cu124/repo.html"
     page.parent.mkdir(parents=True)
@@ -256,19 +261,21 @@ def test_the_cuda_wheel_comes_from_the_chosen_page_and_then_stays(server, tmp_pa
     assert env.install()["notes"][-1] == "dgl 2.4.0+cu124 stays: it works on the device."
 
 
+@pytest.mark.slow
 def test_the_ascend_fork_is_built_inside_cann_and_does_not_move_torch(server, tmp_path):
     plugin = "2.9.0.post2" if sys.version_info >= (3, 10) else "2.7.1.post8"
     pair = wheel(tmp_path, "torch", f"{plugin[:5]}+cpu"), wheel(tmp_path, "torch_npu", plugin)
     others = {*READY, *CANN_NEEDS, "pydantic"} - {"requests"}
     env = environment_with(tmp_path, server, *pair, others=others)
-    env.add_card("npu")
+    env.add_device("npu")
     env.variables["ASCEND_HOME_PATH"] = stand_in_cann(tmp_path / "cann", need("c++"))
     wheel(server.site / "simple", "cython", "3.0.12", extra={"Cython.py": ""})
     wheel(server.site / "simple", "setuptools", "80.0")
     fork = tmp_path / "fork"
     built = working_dgl(fork / "python", "2.5", requires=["torch==2.11.0"])
     script(
-        fork / "script/build_dgl_ascend.sh", 'python -c "import torch_npu" && : >"$DGL_HOME/lib"'
+        fork / "script/build_dgl_ascend.sh",
+        '[ "$*" = "-t release" ] && python -c "import torch_npu" && : >"$DGL_HOME/lib"',
     )
     (fork / "python/setup.py").write_text(
         f"import os, Cython; os.stat('../lib'); os.rename({built.parent.name!r}, 'dist')"

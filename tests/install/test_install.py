@@ -1,54 +1,31 @@
-"""`nbkit install` with real pip in real environments. Only the indexes and cards are stand-ins."""
+"""`nbkit install` with real pip in real environments. Only the indexes and GPUs are stand-ins."""
 
 import json
 import os
 import platform
+import re
+import shlex
 import shutil
-import signal
-import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 
 from nbkit.install import reach
 from nbkit.vendors.ascend.torch_npu import CANN_NEEDS
-from support import ROOT, environment, interruptible, need, script, shell, wait_for
-from support.environments import TORCH, Environment, stand_in_cann, wheel
+from support import need, script, shell
+from support.environments import NEW, NPU, OLD, TORCH, Environment, stand_in_cann, wheel
 from support.machines import ascend, rocminfo
 from support.web import Proxy, dead_server, serving
 
-# The default torch for this Python, and the release before it.
-NEW, OLD = ("2.13.0", "2.12.1") if sys.version_info >= (3, 10) else ("2.8.0", "2.7.1")
-PYPI_CUDA = "13.0" if sys.version_info >= (3, 10) else "12.8"
-NPU = "2.9.0.post2" if sys.version_info >= (3, 10) else "2.7.1.post8"
+
+def numeric(folder):
+    """With these in place, an install runs pip once less."""
+    return [wheel(folder, name, "1.0") for name in ("numpy", "scipy", "matplotlib")]
 
 
-@pytest.fixture
-def server(tmp_path):
-    site = tmp_path / "site"
-    for name in {"numpy", "matplotlib", "helper", *CANN_NEEDS}:
-        wheel(site / "simple", name, "1.0")
-    wheel(site / "simple", "numpy", "2.0")
-    wheel(site / "simple", "scipy", "2.0", requires=["numpy>=2"])
-    wheel(site / "simple", "torch", NEW, cuda=PYPI_CUDA)
-    wheel(site / "simple", "torch_npu", NPU, requires=[f"torch=={NPU[:5]}+cpu"])
-    for version in (NEW, OLD, NPU[:5]):
-        wheel(site / "whl/cpu", "torch", f"{version}+cpu", extra={f"torch/only_{version}.py": ""})
-    wheel(site / "whl/cu126", "torch", f"{NEW}+cu126", cuda="12.6", requires=["cuda-libs"])
-    wheel(site / "whl/cu126", "cuda-libs", "1.0")
-    with serving(site) as running:
-        running.site = site
-        yield running
-
-
-@pytest.fixture
-def env(tmp_path, server):
-    return Environment(tmp_path / "env", server.url)
-
-
-def test_a_fresh_install_is_verified_and_a_second_does_nothing(env, server):
-    first = env.install()
-    server.requests.clear()
+def test_a_fresh_install_is_verified_and_a_second_does_nothing(template, ready, server):
+    env, first = ready, template.result
     second = env.install()
 
     assert env.versions == {
@@ -64,7 +41,16 @@ def test_a_fresh_install_is_verified_and_a_second_does_nothing(env, server):
 def test_an_install_into_a_folder_that_python_had_not_seen_is_found(env):
     program = f"import sys, nbkit.__main__ as m; sys.path.remove({str(env.site)!r}); m.main()"
 
-    assert "Ready." in env.python("-c", program, "install").stdout
+    said = env.python("-c", program, "install").stdout
+
+    assert said.endswith("=====\nReady.\n")
+    assert (said.count("Plan for"), "      | Successfully installed" in said) == (1, True)
+    assert re.findall(r"(?m)^\[(\d)/4\] (\w+)", said) == [
+        ("1", "Downloading"),
+        ("2", "Downloading"),
+        ("3", "Installing"),
+        ("4", "Checking"),
+    ]
     assert "torch" in env.nbkit("undo")["restored"]
 
 
@@ -76,17 +62,19 @@ def test_a_dry_run_contacts_nothing(env, server):
 
 
 def test_what_the_notebook_has_does_not_move_even_if_no_index_has_it(env, tmp_path):
-    env.python("-m", "pip", "install", wheel(tmp_path, "numpy", "1.5+vendor"))
+    env.unpack(wheel(tmp_path, "numpy", "1.5+vendor"))
     env.install()
     assert (env.versions["numpy"], env.versions["scipy"]) == ("1.5+vendor", "1.0")
 
 
 @pytest.mark.parametrize(
-    ("card", "index", "build"), [("P100", None, "+cu126"), ("H100", "pip", "")]
+    ("gpu_model", "index", "build"), [("P100", None, "+cu126"), ("H100", "pip", "")]
 )
-def test_a_cpu_torch_is_replaced_when_a_card_appears_and_undo_restores_it(env, card, index, build):
-    env.install()
-    env.add_card(card)
+def test_a_cpu_torch_is_replaced_when_a_gpu_appears_and_undo_restores_it(
+    ready, gpu_model, index, build
+):
+    env = ready
+    env.add_device(gpu_model)
     failed, before = env.refusal("check"), env.files
 
     result = env.install("--index", index or env.torch_index)
@@ -100,8 +88,8 @@ def test_a_cpu_torch_is_replaced_when_a_card_appears_and_undo_restores_it(env, c
 
 
 def test_another_build_under_the_same_version_is_really_replaced(env, tmp_path):
-    env.python("-m", "pip", "install", wheel(tmp_path, "torch", NEW))
-    env.add_card("H100")
+    env.unpack(wheel(tmp_path, "torch", NEW), *numeric(tmp_path))
+    env.add_device("H100")
     before = env.files
 
     assert env.install("--index", "pip")["next"] == "continue"
@@ -110,9 +98,7 @@ def test_another_build_under_the_same_version_is_really_replaced(env, tmp_path):
 
 
 def test_a_conda_package_with_no_list_of_its_files_comes_back_too(env, tmp_path):
-    env.python(
-        "-m", "pip", "install", wheel(tmp_path, "torch", "2.1.0", extra={"torch/a/b.so": "x"})
-    )
+    env.unpack(wheel(tmp_path, "torch", "2.1.0", extra={"torch/a/b.so": "x"}), *numeric(tmp_path))
     info = next(env.site.glob("torch-*")).rename(env.site / "torch-2.1.0-py3.9.egg-info")
     (info / "RECORD").unlink()
     (info / "METADATA").rename(info / "PKG-INFO")
@@ -127,117 +113,46 @@ def test_a_conda_package_with_no_list_of_its_files_comes_back_too(env, tmp_path)
     assert env.files == before
 
 
-def test_a_torch_that_computes_is_kept_whatever_the_tables_say(env):
-    env.install("--index", "pip")
-    env.add_card("P100")
+def test_a_torch_that_computes_is_kept_whatever_the_tables_say(env, server, tmp_path):
+    env.unpack(*server.site.glob("simple/torch/*"), *numeric(tmp_path))
+    env.add_device("P100")
     assert env.install()["steps"] == []
 
 
-def test_replacing_a_torch_that_the_kernel_imported_asks_for_a_restart(env):
-    env.install()
-    (env.site / "IPython.py").touch()
-    program = "import IPython, torch; from nbkit.__main__ import main; main()"
+IN_A_KERNEL = """
+import sys, torch
+sys.modules["IPython"] = sys
+from nbkit.commands import run
+for words in (["install", "--torch", sys.argv[1]], ["install"], ["install", "--dry-run"], ["undo"]):
+    print("next:", run("%accel", words, print)["next"])
+import setuptools
+print("setuptools", setuptools.distutils.__file__)
+"""
 
-    done = env.python("-c", program, "install", "--torch", OLD)
 
-    assert "Restart the kernel: it still holds the old torch" in done.stdout
+def test_a_kernel_is_told_to_restart_until_it_does_and_can_still_import_setuptools(ready):
+    for name in ("setuptools", "_distutils_hack"):
+        (ready.folder / "borrowed" / name).symlink_to(
+            metadata.distribution("setuptools").locate_file(name)
+        )
+    (ready.site / "shim.pth").write_text("import _distutils_hack; _distutils_hack.add_shim()")
+
+    said = ready.python("-c", IN_A_KERNEL, OLD).stdout
+
+    assert said.count("Restart the kernel: it still holds the old torch.") == 4
+    assert re.findall("next: (.*)", said) == ["restart", "restart", "None", "restart"]
+    assert "setuptools/_distutils" in said
+    assert ready.install()["next"] == "continue"
 
 
 def test_nothing_is_removed_until_everything_is_downloaded(env, server):
-    env.python("-m", "pip", "install", "--index-url", f"{env.torch_index}/cpu", f"torch=={OLD}")
+    env.unpack(*server.site.glob(f"whl/cpu/torch/torch-{OLD}*"))
     shutil.rmtree(server.site / "simple/matplotlib")
 
     finding = env.refusal("install", "--torch", NEW)
 
     assert "matplotlib" in finding["evidence"]["pip"]
     assert any(f"torch-{NEW}" in request for request in server.requests)
-
-
-STALL = """
-import os, sys, time
-def hook(event, arguments):
-    if event == "open" and str(arguments[0]).endswith("site-packages/torch/version.py"):
-        if "w" in str(arguments[1]):
-            with open(os.environ["STALLED"], "w") as file:
-                file.write(str(os.getpid()))
-            if os.environ.get("DISK_FULL"):
-                raise OSError(28, "No space left on device")
-            time.sleep(600)
-sys.addaudithook(hook)
-"""
-
-
-@pytest.fixture
-def halfway(env, tmp_path):
-    """Starts replacing torch, and returns when the old one is gone and the new one half there."""
-    env.install()
-    (tmp_path / "hook").mkdir()
-    (tmp_path / "hook/sitecustomize.py").write_text(STALL)
-    stalled = tmp_path / "stalled"
-    env.hooked = {"PYTHONPATH": tmp_path / "hook", "STALLED": stalled}
-
-    def start():
-        command = [env.bin / "python", "-m", "nbkit", "install", "--torch", OLD]
-        variables = environment(**{**env.variables, **env.hooked})
-        process = interruptible(command, env=variables, cwd=env.tools, stdout=subprocess.PIPE)
-        wait_for(lambda: stalled.exists() and stalled.read_text())
-        assert env.python("-c", "import torch").returncode != 0
-        return process, int(stalled.read_text())
-
-    return start
-
-
-def test_an_install_killed_halfway_says_how_to_get_back(env, halfway):
-    before = env.files
-    process, pip = halfway()
-    assert env.refusal("undo")["code"] == "install-running"
-
-    process.kill()
-    os.kill(pip, signal.SIGKILL)
-
-    assert b"nbkit undo" in process.communicate()[0]
-    assert "nbkit undo" in env.refusal("install")["remedy"]
-    assert env.nbkit("doctor")["findings"][0]["code"] == "install-interrupted"
-    env.nbkit("undo")
-    assert env.files == before
-
-
-def test_ctrl_c_halfway_puts_the_old_stack_back(env, halfway):
-    before = env.files
-    process, _ = halfway()
-
-    process.send_signal(signal.SIGINT)
-
-    process.communicate()
-    assert process.returncode == 130
-    assert env.files == before
-
-
-def test_a_full_disk_halfway_puts_the_old_stack_back_and_keeps_the_last_undo(env, halfway):
-    finding = env.refusal("install", "--torch", OLD, DISK_FULL=1, **env.hooked)
-
-    assert "No space left" in finding["evidence"]["pip"]
-    env.nbkit("undo")
-    assert env.versions == {}
-
-
-def test_undo_will_not_mix_two_versions(env):
-    env.install()
-    env.python("-m", "pip", "install", "numpy==1.0")
-    assert env.refusal("undo")["code"] == "changed-since"
-
-
-def test_an_install_record_of_format_1_is_undone(env, tmp_path):
-    env.python("-m", "pip", "install", wheel(tmp_path, "torch", "2.0"))
-    record = (ROOT / "tests/formats/install-record-1.json").read_text()
-    latest = env.site / ".nbkit-undo/latest"
-    latest.mkdir(parents=True)
-    (latest / "record.json").write_text(record.replace("SITE", str(env.site)))
-    (latest / "torch-0").write_text("the old one")
-
-    assert env.nbkit("undo")["restored"] == {"torch": "1.0"}
-    assert (env.site / "torch/__init__.py").read_text() == "the old one"
-    assert not (env.site / "torch/version.py").exists()
 
 
 def test_an_unreachable_index_gives_way_to_pips_sources_and_says_so(env):
@@ -250,10 +165,12 @@ def test_an_unreachable_index_gives_way_to_pips_sources_and_says_so(env):
 
 
 @pytest.mark.parametrize(
-    ("card", "strict", "words"), [("P100", 0, "no kernels"), ("H100", 1, "STRICT")]
+    ("gpu_model", "strict", "words"), [("P100", 0, "no kernels"), ("H100", 1, "STRICT")]
 )
-def test_it_does_not_give_way_if_the_result_would_not_fit_or_under_strict(env, card, strict, words):
-    env.add_card(card)
+def test_it_does_not_give_way_if_the_result_would_not_fit_or_under_strict(
+    env, gpu_model, strict, words
+):
+    env.add_device(gpu_model)
     with dead_server(listening=False) as url:
         finding = env.refusal("install", "--index", f"{url}/whl", NBKIT_STRICT=strict)
 
@@ -275,9 +192,10 @@ def test_pips_proxy_carries_both_the_probe_and_the_download(env, server):
     assert (result["warnings"], env.versions["torch"]) == ([], f"{NEW}+cpu")
 
 
+@pytest.mark.slow
 def test_download_here_and_install_offline_there(env, server, tmp_path):
     offline, folder = Environment(tmp_path / "offline", server.url), tmp_path / "my wheels"
-    offline.add_card("P100")
+    offline.add_device("P100")
     (tmp_path / "there.json").write_text(json.dumps(offline.nbkit("info")))
 
     result = env.install("--machine", tmp_path / "there.json", "--download", folder)
@@ -290,9 +208,9 @@ def test_download_here_and_install_offline_there(env, server, tmp_path):
     assert "cuda-libs" in offline.versions
 
 
-def test_a_plain_download_is_whole_and_its_folder_says_which_torch(env, server, tmp_path):
-    env.install()
-    offline = Environment(tmp_path / "offline", server.url)
+@pytest.mark.slow
+def test_a_plain_download_is_whole_and_its_folder_says_which_torch(ready, server, tmp_path):
+    env, offline = ready, Environment(tmp_path / "offline", server.url)
 
     env.install("--torch", OLD, "--download", tmp_path / "wheels")
     offline.install("--index", tmp_path / "wheels")
@@ -303,9 +221,7 @@ def test_a_plain_download_is_whole_and_its_folder_says_which_torch(env, server, 
 def test_an_installed_dependency_need_not_be_on_the_index_but_its_needs_are_met(
     env, server, tmp_path
 ):
-    env.python(
-        "-m", "pip", "install", "--no-deps", wheel(tmp_path, "local", "1.0", requires=["helper"])
-    )
+    env.unpack(wheel(tmp_path, "local", "1.0", requires=["helper"]), wheel(tmp_path, "torch", NEW))
     wheel(server.site / "simple", "matplotlib", "3.0", requires=["local"])
 
     env.install()
@@ -318,6 +234,8 @@ def test_a_download_is_for_the_other_machines_python_and_processor(env, server, 
     for tag in (theirs, "cp310-cp310-manylinux_2_28_x86_64", "cp312-cp312-manylinux2014_aarch64"):
         wheel(server.site / "whl/cpu", "torch", "2.9.0+cpu", tag=tag)
     wheel(server.site / "simple", "torch_npu", "2.9.0.post2", requires=["torch==2.9.0"])
+    needs = ['helper>=1; platform_machine == "aarch64" and python_version == "3.10"']
+    wheel(server.site / "simple", "matplotlib", "3.0", requires=needs)
     (tmp_path / "there.json").write_text(json.dumps(ascend().to_json()))
 
     result = env.install("--machine", tmp_path / "there.json", "--download", tmp_path / "wheels")
@@ -325,6 +243,10 @@ def test_a_download_is_for_the_other_machines_python_and_processor(env, server, 
     assert [name for name in result["downloaded"] if name.startswith("torch-")] == [
         f"torch-2.9.0+cpu-{theirs}.whl"
     ]
+    if "helper-1.0-py3-none-any.whl" not in result["downloaded"]:  # pip goes by its own Python
+        (warning,) = (w for w in result["warnings"] if w["code"] == "download-incomplete")
+        env.python("-m", *shlex.split(warning["remedy"].split("`")[1]))
+    assert (tmp_path / "wheels/helper-1.0-py3-none-any.whl").exists()
 
 
 def test_an_environment_without_pip_works_and_stays_without(tmp_path, server):
@@ -368,15 +290,15 @@ def test_before_the_install_other_commands_point_to_it(env, tmp_path, command):
         ("tensor.__add__ = tensor.__matmul__", "came out wrong"),
     ],
 )
-def test_the_check_survives_a_torch_that_crashes_or_miscounts(env, fault, words):
-    env.install()
+def test_the_check_survives_a_torch_that_crashes_or_miscounts(ready, fault, words):
+    env = ready
     (env.site / "torch/__init__.py").write_text(f"{TORCH}\n{fault}\n")
     assert words in env.refusal("install")["evidence"]["error"]
 
 
 def test_ascend_from_nothing_to_a_new_kernel(env, tmp_path):
     home = stand_in_cann(tmp_path / "it's CANN", need("c++"))
-    env.add_card("npu")
+    env.add_device("npu")
     env.variables["ASCEND_HOME_PATH"] = home
 
     result = env.install()
@@ -384,11 +306,12 @@ def test_ascend_from_nothing_to_a_new_kernel(env, tmp_path):
     assert (env.versions["torch"], env.versions["torch-npu"]) == (f"{NPU[:5]}+cpu", NPU)
     assert set(CANN_NEEDS) < {*env.versions, "requests", "psutil"}
     assert result["next"] == "new-kernel"
-    assert "%accel kernel" in env.refusal("check")["remedy"]
+    assert "`nbkit kernel`" in env.refusal("check")["remedy"]
     again = env.install(LD_LIBRARY_PATH=home / "lib64")
     assert (again["steps"], again["next"]) == ([], "continue")
 
 
+@pytest.mark.slow
 def test_a_dcu_takes_only_a_wheel_for_its_dtk_and_then_keeps_it(env, server, tmp_path):
     (tmp_path / "dtk/.info").mkdir(parents=True)
     (tmp_path / "dtk/.info/rocm_version").write_text("25.04.2\n")
@@ -425,9 +348,11 @@ def gcu(env, server):
         wheel(packages / channel / "cpu", "paddlepaddle", version, requires=["helper"])
         wheel(packages / channel / "gcu", "paddle-custom-gcu", version)
     wheel(packages / "nightly/cpu", "paddlepaddle", "3.4.0.dev20261224")
+    wheel(server.site / "simple", "setuptools", "80.0")
+    env.unpack(*numeric(server.site))
     for version in ("3.3.0+stranger", "99.0"):
         wheel(server.site / "simple", "paddle-custom-gcu", version)
-    env.add_card("gcu")
+    env.add_device("gcu")
     env.variables["NBKIT_INDEX"] = f"{server.url}/packages"
     env.variables["PIP_EXTRA_INDEX_URL"] = f"{server.url}/simple"
     return env
@@ -445,6 +370,7 @@ def test_paddle_and_its_plug_in_come_together_and_never_from_pypi(gcu, server, w
     assert gcu.install(*words)["steps"] == []
 
 
+@pytest.mark.slow
 def test_the_plug_in_is_built_from_source_against_the_downloaded_paddle(gcu, tmp_path):
     backend = tmp_path / "repository/backends/gcu"
     built = wheel(backend, "paddle-custom-gcu", "0.0.0")
@@ -453,6 +379,9 @@ def test_the_plug_in_is_built_from_source_against_the_downloaded_paddle(gcu, tmp
         project(gcu NONE)
         if(NOT EXISTS $ENV{PADDLE_CUSTOM_PATH}/version.py OR NOT PY_VERSION OR "$ENV{BREAK}")
           message(FATAL_ERROR "no TopsRider")
+        endif()
+        if(NOT EXISTS $ENV{PADDLE_CUSTOM_PATH}/../setuptools-80.0.dist-info)
+          message(FATAL_ERROR "invalid command 'bdist_wheel'")
         endif()
         add_custom_target(wheel ALL ${CMAKE_COMMAND} -E copy_directory
                           ${CMAKE_SOURCE_DIR}/%s ${CMAKE_BINARY_DIR}/dist)

@@ -1,14 +1,17 @@
 """Real virtual environments, and small stand-in wheels for them."""
 
+import copy
 import importlib
 import json
 import os
 import shutil
+import sys
 import venv
 import zipfile
 from importlib import metadata
 from pathlib import Path
 
+from nbkit.vendors.ascend.torch_npu import CANN_NEEDS
 from support import script, shell
 from support.machines import EFSMI, NPU_SMI, smi_table
 
@@ -51,10 +54,16 @@ MODULES = {
     "paddlepaddle": ("paddle", PADDLE),
     "paddle_custom_gcu": ("paddle_custom_device", "class gcu: version = print"),
 }
+WARM_PIP = Path(__file__).with_name("warm_pip.py").read_text()
 BORROWED = "nbkit filelock packaging platformdirs requests urllib3 idna certifi"
 # What an install adds if it can. Most tests are about something else, and claim to have it.
 EXTRAS = {"dgl": "2.1.0", "pyarrow": "21.0", "python_calamine": "0.4"}
 EXTRAS.update(pandas="2.2", psutil="7.0", networkx="3.2")
+
+# The default torch for this Python, and the release before it.
+NEW, OLD = ("2.13.0", "2.12.1") if sys.version_info >= (3, 10) else ("2.8.0", "2.7.1")
+PYPI_CUDA = "13.0" if sys.version_info >= (3, 10) else "12.8"
+NPU = "2.9.0.post2" if sys.version_info >= (3, 10) else "2.7.1.post8"
 
 
 def wheel(index, name, version, cuda=None, hip=None, requires=(), extra=(), tag="py3-none-any"):
@@ -79,6 +88,21 @@ def wheel(index, name, version, cuda=None, hip=None, requires=(), extra=(), tag=
     return path
 
 
+def fill_indexes(site):
+    """Stand-ins for PyPI, in `simple`, and for PyTorch's index, in `whl`."""
+    for name in {"numpy", "matplotlib", "helper", *CANN_NEEDS}:
+        wheel(site / "simple", name, "1.0")
+    wheel(site / "simple", "numpy", "2.0")
+    wheel(site / "simple", "scipy", "2.0", requires=["numpy>=2"])
+    wheel(site / "simple", "torch", NEW, cuda=PYPI_CUDA)
+    wheel(site / "simple", "torch_npu", NPU, requires=[f"torch=={NPU[:5]}+cpu"])
+    for version in (NEW, OLD, NPU[:5]):
+        wheel(site / "whl/cpu", "torch", f"{version}+cpu", extra={f"torch/only_{version}.py": ""})
+    wheel(site / "whl/cu126", "torch", f"{NEW}+cu126", cuda="12.6", requires=["cuda-libs"])
+    wheel(site / "whl/cu126", "cuda-libs", "1.0")
+    return site
+
+
 def stand_in_cann(home, compiler, version="9.1.0"):
     """A CANN whose one library can be loaded only after its script has been sourced."""
     (home / "lib64").mkdir(parents=True)
@@ -95,10 +119,11 @@ def stand_in_cann(home, compiler, version="9.1.0"):
 class Environment:
     """It has nbkit and pip, and pip's own sources are the local server's."""
 
+    has_warm_pip = True  # tests of how pip itself is started or ended turn this off
+
     def __init__(self, folder, url, with_pip=True, with_extras=True):
         venv.create(folder, symlinks=True)
-        self.folder, self.bin, self.torch_index = folder, folder / "bin", f"{url}/whl"
-        (self.site,) = folder.glob("lib/*/site-packages")
+        self._settle(folder, url)
         # The links lie outside site-packages, so that no install can write through them.
         borrowed = folder / "borrowed"
         for name, version in {"requests": "2.32.0", **(EXTRAS if with_extras else {})}.items():
@@ -107,13 +132,26 @@ class Environment:
             (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
         for name in [*BORROWED.split(), *["pip"] * with_pip]:
             (borrowed / name).symlink_to(Path(importlib.import_module(name).__file__).parent)
-        (self.site / "borrowed.pth").write_text(str(borrowed))
+        (self.site / "borrowed.pth").write_text(os.path.relpath(borrowed, self.site))
+
+    def copy(self, folder, url="file:///nowhere"):
+        """Far quicker than installing the same again."""
+        shutil.copytree(self.folder, folder, symlinks=True)
+        twin = copy.copy(self)
+        twin._settle(folder, url)
+        twin.has_warm_pip = True
+        return twin
+
+    def _settle(self, folder, url):
+        self.folder, self.bin, self.torch_index = folder, folder / "bin", f"{url}/whl"
+        (self.site,) = folder.glob("lib/*/site-packages")
         self.tools = folder.with_name(f"{folder.name}-tools")
         self.tools.mkdir()
         self.add_tools("bash", "dirname")
         self.variables = {
             **{name: None for name in os.environ if name.startswith(("PIP_", "PYTHONPATH"))},
             "PATH": self.tools,
+            "TMPDIR": self.tools,
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_INDEX_URL": f"{url}/simple",
             "PIP_DISABLE_PIP_VERSION_CHECK": 1,
@@ -126,16 +164,31 @@ class Environment:
         for name in names:
             (self.tools / name).symlink_to(shutil.which(name))
 
-    def add_card(self, card):
+    def unpack(self, *wheels):
+        """Install them without the cost of starting pip."""
+        for file in wheels:
+            shutil.unpack_archive(file, self.site, "zip")
+
+    def remove(self, name):
+        """Uninstall it likewise."""
+        packages = metadata.distributions(name=name, path=[str(self.site)])
+        for file in [file.locate() for package in packages for file in package.files]:
+            file.unlink(missing_ok=True)
+        for folder, _, _ in os.walk(self.site, topdown=False):
+            if not os.listdir(folder):
+                os.rmdir(folder)
+
+    def add_device(self, model):
         known = {"npu": ("npu-smi", NPU_SMI), "gcu": ("efsmi", EFSMI)}
-        tool, output = known.get(card) or ("nvidia-smi", smi_table([card], "580.82.07"))
+        tool, output = known.get(model) or ("nvidia-smi", smi_table([model], "580.82.07"))
         script(self.tools / tool, f"echo '{output}'")
 
     def python(self, *words, **changes):
         return shell(self.bin / "python", *words, cwd=self.tools, **{**self.variables, **changes})
 
     def nbkit(self, *words, **changes):
-        done = self.python("-m", "nbkit", *words, "--json", **changes)
+        start = ("-c", WARM_PIP) if self.has_warm_pip else ("-m", "nbkit")
+        done = self.python(*start, *words, "--json", **changes)
         assert "Traceback" not in done.stderr, done.stderr
         result = json.loads(done.stdout)
         assert (done.returncode != 0) == ("error" in result)
@@ -161,7 +214,9 @@ class Environment:
     def files(self):
         """Every file and folder, but for nbkit's record."""
         return {
-            path: path.is_file() and not path.is_symlink() and path.read_bytes()
+            path.relative_to(self.folder): path.is_file()
+            and not path.is_symlink()
+            and path.read_bytes()
             for top, folders, files in os.walk(self.folder)
             for path in (Path(top, name) for name in [*folders, *files])
             if ".nbkit-undo" not in path.parts

@@ -22,6 +22,7 @@ BRIDGED = "2.1.0"
 NEWEST_PYTHON = (3, 12)  # that any DGL has wheels for
 # What DGL imports, besides what nbkit and the numeric stack bring. It declares only some of them.
 NEEDS = ("networkx", "pandas", "psutil")
+CSV_NEEDS = ("pydantic", "pyyaml")  # for CSVDataset; some builds import them at once
 NAMES = ("dgl", "dgl-ascend")  # both install a package called dgl
 
 HOST = "https://data.dgl.ai/wheels"
@@ -105,7 +106,8 @@ def _for_the_bridge(machine: Machine, request: Request) -> Stack:
         wanted, where = (f"dgl==={BRIDGED}",), (*options, *request.index.general)
         replaces = _present(machine, "dgl-ascend")
         result.steps.append(Step(wanted, reason, where, optional=optional, replaces=replaces))
-    result.steps += _needs(machine, request, NEEDS, optional)
+    needs = (*NEEDS, *CSV_NEEDS) if result.steps else NEEDS
+    result.steps += _needs(machine, request, needs, optional)
     return result
 
 
@@ -179,7 +181,7 @@ def for_ascend(machine: Machine, request: Request, base: Stack) -> Stack:
         source=repository,
         replaces=_present(machine, "dgl-ascend"),
     )
-    needs = _needs(machine, request, (*NEEDS, "pydantic", "pyyaml"))
+    needs = _needs(machine, request, (*NEEDS, *CSV_NEEDS))
     return Stack([*needs, step], ["That build is unverified on a real NPU."])
 
 
@@ -188,7 +190,7 @@ def _beside_supplied(machine: Machine, request: Request) -> Stack:
     supplied = request.wheel("dgl")
     if supplied is None or not (2, 1) <= numbers(supplied.version)[:2] <= (2, 3):
         return Stack(_needs(machine, request, NEEDS))
-    steps = _needs(machine, request, (*NEEDS, "pydantic", "pyyaml"))
+    steps = _needs(machine, request, (*NEEDS, *CSV_NEEDS))
     return Stack(steps, limits=("torchdata<0.10",))
 
 

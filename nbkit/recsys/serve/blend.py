@@ -148,9 +148,9 @@ class Mixture:
     def _scores(self, embeddings: Floats, histories: csr_matrix) -> Products:
         blend, histories = self._blend, by_size(histories)
         units = embeddings * (np.float32(self._weights["embeddings"]) / _lengths(embeddings))
-        spectrum = scaled(histories, 1 / blend.by_degree) @ blend.graph_filter.basis
+        spectrum = scaled(histories, blend.by_degree**-2) @ self._basis
         ones = np.ones((len(embeddings), 1), np.float32)
-        left = [units[:, self._columns], spectrum[:, self._spectrum] * self._gains, ones]
+        left = [units[:, self._columns], spectrum * self._gains, ones]
         plus = None
         for votes in self._votes:
             sums = scaled(histories, 1 / votes.scale) @ votes.neighbours
@@ -164,8 +164,11 @@ class Mixture:
         bias = weights["log users"] * np.log1p(blend.popularity.counts)
         if blend.recent:
             bias += weights["log recent users"] * np.log1p(blend.recent.counts)
-        basis = blend.graph_filter.basis[:, self._spectrum] * blend.by_degree[:, None]
-        return np.hstack([blend.embeddings.items[:, self._columns], basis, bias[:, None]])
+        return np.hstack([blend.embeddings.items[:, self._columns], self._basis, bias[:, None]])
+
+    @cached_property
+    def _basis(self) -> Floats:
+        return self._blend.graph_filter.basis[:, self._spectrum] * self._blend.by_degree[:, None]
 
     def _weighted_votes(self) -> Iterator[_Votes]:
         blend, weights = self._blend, self._weights

@@ -54,9 +54,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, console: Console) -> Result:
     _check(options)
 
-    from nbkit.recsys.serve import export
+    from nbkit.recsys.serve import export, model_file
     from nbkit.recsys.serve.item_lists import allowed_items, id_or_file
-    from nbkit.recsys.serve.recommender import load_model
+    from nbkit.recsys.serve.recommender import Recommender
     from nbkit.recsys.serve.results import Ids
 
     for path, endings in [
@@ -65,7 +65,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     ]:
         if path:
             export.check_ending(path, endings)
-    model = load_model(options.model)
+    model = model_file.load(options.model, Recommender)
     ids = Ids.of_items(model.data)
     only, exclude = (
         words and [id_or_file(ids, word) for word in words]

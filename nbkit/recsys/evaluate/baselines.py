@@ -20,10 +20,11 @@ from nbkit.backends.contract import Backend
 from nbkit.csr import Csr
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.data.splits import hold_out
-from nbkit.recsys.evaluate.device_top_k import every_row, host_backend
+from nbkit.recsys.evaluate.device_top_k import host_backend
 from nbkit.recsys.evaluate.evaluator import Evaluator
 from nbkit.recsys.evaluate.metrics import selection_key
-from nbkit.recsys.evaluate.scorers import ItemKnn, Popularity
+from nbkit.recsys.evaluate.scorers import ItemKnn, Popularity, scaled
+from nbkit.recsys.evaluate.scores import Rows
 
 NEIGHBOURS = (5, 10, 20, 50, 100, 200)
 POWERS = (0.0, 0.25, 0.5)
@@ -47,9 +48,10 @@ def tuned_knn(data: Dataset, backend: Backend) -> tuple[KnnSettings, ItemKnn]:
     kept, held, backend = data.train, data.validation, host_backend(backend)
     if held is None:
         kept, held = hold_out(data.train, 0.1, seed=0)
-    count, power, near = NEIGHBOURS[-1], POWERS[0], cosines(kept, NEIGHBOURS[-1], backend)
+    count, power = NEIGHBOURS[-1], POWERS[0]
     if held.nnz:
         tuner = Evaluator(kept, held, backend, most_users=TUNED_ON_USERS)
+        near = cosines(kept, NEIGHBOURS[-1], backend, np.unique(kept[tuner.users].indices))
 
         @cache
         def key_of(count: int, power: float) -> tuple[float, float]:
@@ -58,8 +60,6 @@ def tuned_knn(data: Dataset, backend: Backend) -> tuple[KnnSettings, ItemKnn]:
         count = _peak(NEIGHBOURS, lambda tried: key_of(tried, power))
         power = _peak(POWERS, lambda tried: key_of(count, tried))
     settings = KnnSettings(count, power)
-    if kept is data.train:
-        return settings, _knn(kept, near, count, power)
     return settings, fitted_knn(data.train, settings, backend)
 
 
@@ -77,31 +77,39 @@ def _peak(values: Sequence[Value], key_of: Callable[[Value], tuple[float, float]
     return best
 
 
-def cosines(train: csr_matrix, count: int, backend: Backend) -> csr_matrix:
+def cosines(
+    train: csr_matrix, count: int, backend: Backend, items: Rows | None = None
+) -> csr_matrix:
     """Row i holds the cosines of item i's nearest items, best first."""
     scale = np.maximum(Popularity.of(train).counts, 1).astype(np.float64) ** -0.5
-    return nearest(train, scale, count, backend)
+    return nearest(train, scale, count, backend, items)
 
 
 def nearest(
-    pairs: csr_matrix, scale: NDArray[np.float64], count: int, backend: Backend
+    pairs: csr_matrix,
+    scale: NDArray[np.float64],
+    count: int,
+    backend: Backend,
+    items: Rows | None = None,
 ) -> csr_matrix:
     """The largest entries of each row of scale * pairs.T @ pairs * scale, but for the diagonal.
 
-    They stand best first, and ties go to the lower column. The users with the longest histories
-    are left out as far as `MOST_WORK` demands.
+    They stand best first, and ties go to the lower column. With `items`, the other rows are empty.
+    The users with the longest histories are left out as far as `MOST_WORK` demands.
     """
     if not knn_is_affordable(pairs):
         degrees = np.diff(pairs.indptr)
         order = np.argsort(degrees, kind="stable")
         pairs = pairs[order[np.square(degrees[order], dtype=np.float64).cumsum() <= MOST_WORK]]
     itself = identity(pairs.shape[1], np.float32, "csr")
-    factors = Csr(pairs.T), Csr(pairs), Csr(itself), every_row(itself)
+    rows = np.arange(len(scale), dtype=np.int32) if items is None else items.astype(np.int32)
+    factors = Csr(pairs.T), Csr(pairs), Csr(itself), torch.from_numpy(rows)
     found = host_backend(backend).top_sparse_products(
         *factors, min(count, len(scale)), torch.from_numpy(scale), positive_only=True
     )
     columns, sums = (tensor.numpy() for tensor in found)
-    lengths = (columns >= 0).sum(1)
+    lengths = np.zeros(len(scale), np.int64)
+    lengths[rows] = (columns >= 0).sum(1)
     columns, sums = columns[columns >= 0], sums[columns >= 0]
     weights = (sums * scale[columns] * np.repeat(scale, lengths)).astype(np.float32)
     return csr_matrix((weights, columns, np.r_[0, lengths.cumsum()]), itself.shape)
@@ -109,10 +117,9 @@ def nearest(
 
 def _knn(train: csr_matrix, near: csr_matrix, count: int, power: float) -> ItemKnn:
     """With the first `count` entries of each row of `near`, weighted by popularity."""
-    lengths = np.diff(near.indptr)
-    keep = np.arange(near.nnz) < np.repeat(near.indptr[:-1] + count, lengths)
-    starts = np.concatenate([[0], np.minimum(lengths, count).cumsum()])
+    if (lengths := np.diff(near.indptr)).max() > count:
+        keep = np.arange(near.nnz) < np.repeat(near.indptr[:-1] + count, lengths)
+        starts = np.r_[0, np.minimum(lengths, count).cumsum()]
+        near = csr_matrix((near.data[keep], near.indices[keep], starts), near.shape)
     weights = (Popularity.of(train).counts.astype(np.float64) ** power).astype(np.float32)
-    columns = near.indices[keep]
-    votes = near.data[keep] * weights[columns]
-    return ItemKnn(train, csr_matrix((votes, columns, starts), near.shape))
+    return ItemKnn(train, scaled(near, weights))

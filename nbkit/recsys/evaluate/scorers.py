@@ -161,7 +161,7 @@ def _table(side: str, given: Any, rows: int) -> Floats:
         table = np.array(given, np.float32, order="C")
     except (TypeError, ValueError):
         raise bad_argument(
-            f"{side}_embeddings cannot be a {type(given).__name__}.", remedy
+            f"{side}_embeddings cannot be of type {type(given).__name__}.", remedy
         ) from None
     if table.ndim != 2 or len(table) != rows or table.size == 0:
         summary = f"{side}_embeddings must be [{rows}, features], not {list(table.shape)}."

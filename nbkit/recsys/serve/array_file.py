@@ -74,7 +74,7 @@ def read(path: Path, with_arrays: bool = True) -> tuple[dict[str, Any], Arrays]:
         raise error(
             "not-a-model",
             f"{path} is not an nbkit model, or its start is damaged.",
-            "Give the file that training wrote to --out. Pickles are never opened.",
+            "Pickles are never opened. Give the file that training wrote to --out.",
         ) from None
 
 

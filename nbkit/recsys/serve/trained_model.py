@@ -45,7 +45,9 @@ class TrainedModel:
     @property
     def served(self) -> str:
         """What makes the lists, and what `metrics` are of."""
-        return self.blend.settings.served if self.blend else LIGHTGCN
+        if self.blend:
+            return self.blend.settings.served
+        return LIGHTGCN if self.settings else "your embeddings"
 
     @property
     def inputs(self) -> list[Path]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import scipy.stats
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,7 +17,7 @@ from nbkit.recsys.evaluate import baselines, evaluator, top_k
 from nbkit.recsys.evaluate.evaluator import Evaluator
 from nbkit.recsys.evaluate.metrics import selection_key
 from nbkit.recsys.evaluate.scorers import Embeddings, Popularity
-from support import here, shared
+from support import here, mock_device, shared
 from support.models import by_definition, contents, dataset, quick, shop
 
 
@@ -201,3 +202,32 @@ def test_three_calls_take_the_retail_data_to_a_named_top_ten(native):
     assert model.knn["metrics"]["recall@20"] == pytest.approx(0.2923, abs=1e-3)
     assert "Item-kNN beats LightGCN" in str(model)
     assert [entry.name != entry.item for entry in top] == [True] * 10
+
+
+def test_a_margin_is_that_of_a_paired_t_test(native):
+    data = shop(users=600)
+    evaluator = Evaluator.of_test(data, native, [20])
+    one, other = (evaluator.evaluate(Popularity.of(part)) for part in (data.train, data.validation))
+
+    low, high = scipy.stats.ttest_rel(one.recalls, other.recalls).confidence_interval(0.95)
+
+    assert one.recalls.mean() == pytest.approx(one.metrics["recall@20"])
+    assert one.margin(other) == pytest.approx((high - low) / 2, rel=0.005)
+
+
+def test_the_baselines_upload_no_scores(on_gpu):
+    if not getattr(torch.cuda, "is_mock", False):
+        pytest.skip("only the mock GPU shows its uploads")
+    data, sizes = shop(users=200, items=300), []
+    evaluator = Evaluator.of_test(data, on_gpu, [20])
+
+    def count(operator, args, kwargs):
+        if operator is torch.ops.aten.copy_.default and args[1].device.type == "cpu":
+            sizes.append(args[1].nbytes)
+
+    with mock_device.watching(count):
+        evaluator.evaluate(Popularity.of(data.train))
+        evaluator.evaluate(baselines.tuned_knn(data, on_gpu)[1])
+
+    seen = 8 * (data.train.nnz + data.validation.nnz)
+    assert 0 < sum(sizes) < seen + 20 * data.nodes

@@ -1,5 +1,6 @@
 """The model file gives back what was saved, or a clear error; never something else."""
 
+import errno
 import io
 import json
 import pickle
@@ -17,7 +18,7 @@ import nbkit
 from nbkit import NbkitError
 from nbkit.recsys.evaluate.scorers import Embeddings
 from nbkit.recsys.serve.array_file import DOCUMENT
-from support import ROOT
+from support import ROOT, here
 from support.models import contents, dataset, quick, shop
 
 REFUSALS = {"damaged-model", "not-a-model", "newer-model"}
@@ -266,3 +267,25 @@ def test_format_1_resumes_as_it_did(native, path):
 
     losses = [0.6860107, 0.6765044, 0.6589885, 0.6454093]
     assert [epoch["loss"] for epoch in model.epochs] == pytest.approx(losses, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "failure", [MemoryError(), OSError(errno.ENOMEM, "Cannot allocate memory")]
+)
+@pytest.mark.parametrize("where", ["json.loads", "numpy.lib.format.read_array", "numpy.ones"])
+def test_running_out_of_memory_is_not_called_damage(monkeypatch, where, failure):
+    def fail(*arguments, **options):
+        raise failure
+
+    with monkeypatch.context() as patch:
+        patch.setattr(where, fail)
+        with pytest.raises(NbkitError) as refusal:
+            nbkit.load_model(FORMAT_1)
+    assert refusal.value.finding.code == "out-of-memory"
+
+
+def test_a_remedy_names_the_keyword_in_python_and_the_flag_in_a_shell(path):
+    with pytest.raises(NbkitError, match="wrote to out="):
+        nbkit.load_model(path)
+    with pytest.raises(NbkitError, match="wrote to --out"):
+        here("recommend", path)

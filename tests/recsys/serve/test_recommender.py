@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from nbkit import NbkitError
 from nbkit.backends import chooser
 from nbkit.recsys.evaluate import top_k
 from nbkit.recsys.serve import recommender
-from support import here, nbkit_json
+from support import ROOT, here, nbkit_json, shell
 from support.models import dataset, quick, shop
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\tA1", " =A1", "\rA1", "\uff1dA1"]
@@ -260,3 +261,57 @@ def test_a_muddled_question_is_refused(file, tmp_path, monkeypatch, words, messa
 def test_a_loaded_model_can_be_saved_again(file, tmp_path):
     nbkit.load_model(file).save(tmp_path / "copy")
     assert (tmp_path / "copy").read_bytes() == file.read_bytes()
+
+
+WITHOUT_TORCH = """
+import json, sys
+sys.modules["torch"] = None
+import nbkit
+from nbkit.commands import run
+from nbkit.recsys.serve import recommender
+
+recommender.MANY_SCORES = 0
+for path in sys.argv[1:]:
+    model = nbkit.load_model(path)
+    run("nbkit", ["recommend", path, "--all", "--out", "l.csv", "--vectors", "v.npz"], show=str)
+    lists = model.recommend_all()["u001"], model.similar("0001"), model.explain("u001", "0002")
+    model.explore(), model.save("copy.nbkit")
+    print(json.dumps([type(model.user_vectors).__name__, lists]))
+"""
+
+
+def test_every_format_is_served_with_no_torch(tmp_path):
+    paths = sorted(ROOT.glob("tests/formats/model-*.nbkit"))
+
+    done = shell(sys.executable, "-c", WITHOUT_TORCH, *paths, cwd=tmp_path)
+
+    assert (done.stderr, len(done.stdout.splitlines())) == ("", 2)
+    for model, line in zip(map(nbkit.load_model, paths), done.stdout.splitlines()):
+        lists = model.recommend_all()["u001"], model.similar("0001"), model.explain("u001", "0002")
+        assert json.loads(line) == json.loads(json.dumps(["ndarray", lists]))
+        assert isinstance(model.user_vectors, torch.Tensor)
+
+
+@pytest.mark.parametrize("many", [0, 2**26])
+def test_a_default_device_changes_no_list(gpu, model, file, monkeypatch, many):
+    def lists(model):
+        return model.recommend_all(), model.similar("0001"), model.recommend_for_basket(["0001"])
+
+    monkeypatch.setattr(recommender, "MANY_SCORES", many)
+    with torch.device(gpu):
+        loaded = nbkit.load_model(file)
+        found, place = lists(loaded), loaded.item_vectors.device
+    assert (found, place.type) == (lists(model), "cpu")
+
+
+def test_the_explorer_shows_ids_and_the_two_ends_of_a_long_name(model):
+    names = [f"Start {'x' * 500} end {item}" for item in model.data.items]
+    named, plain = (
+        replace(model, data=replace(model.data, item_names=texts)).explore("u001").report().blocks
+        for texts in (names, model.data.items)
+    )
+
+    assert named[1].header == ("rank", "item", "name", "main reason")
+    assert plain[1].header == ("rank", "item", "main reason")
+    for item, name in named[0].rows:
+        assert (name[:5], name[-8:], len(name)) == ("Start", f"end {item}", 48)

@@ -95,9 +95,15 @@ class _Dgl(SourceFileLoader):
 
 
 class _AddOn(SourceFileLoader):
-    """The real thing where it loads, and otherwise a stand-in."""
+    """dgl.sparse on our operators. GraphBolt where it loads, and otherwise a stand-in."""
 
     def exec_module(self, module: ModuleType) -> None:
+        if self.name == "dgl.sparse":
+            with suppress(FileNotFoundError, ImportError):  # its last line loads the library
+                super().exec_module(module)
+            from nbkit.dgl_bridge import sparse
+
+            return sparse.supply(module)
         release = sys.modules["torch"].__version__.partition("+")[0]
         if (
             self.path
@@ -106,10 +112,6 @@ class _AddOn(SourceFileLoader):
             with suppress(ImportError, OSError):  # GraphBolt also needs an old torchdata
                 return super().exec_module(module)
         uncovered.stand_in(module)
-        if self.name == "dgl.sparse":
-            from nbkit.dgl_bridge.sparse import SparseMatrix
-
-            vars(module)["SparseMatrix"] = SparseMatrix
 
 
 _FINDER = _Finder()

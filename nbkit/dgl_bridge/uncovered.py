@@ -10,7 +10,6 @@ from nbkit.errors import NbkitError, error
 
 _INSTEAD = {
     "GraphBolt": "Sample with dgl.dataloading.NeighborSampler and dgl.dataloading.DataLoader.",
-    "dgl.sparse": "Use dgl.ops or update_all. g.adj() offers coo, csr, csc, to_dense and @.",
     "DistDGL": "Train on one machine, or use DistributedDataParallel with a whole graph in each "
     "process.",
 }

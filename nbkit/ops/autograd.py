@@ -219,14 +219,16 @@ class _Combine:
         edges, op, a_at, b_at = ctx.edges, ctx.op, ctx.a_at, ctx.b_at
         a, b = ctx.saved_tensors
         da = db = None
+        if op == "div" and b_at != "e":  # a node without edges has no gradient, even if it holds 0
+            b = b.masked_fill((dispatch.degrees(edges, b_at) == 0).view(-1, 1, 1), 1)
         if ctx.needs_input_grad[0]:
             da = _pull(edges, g, a_at, b.reciprocal() if op == "div" else b, b_at)
         if op != "copy" and ctx.needs_input_grad[1]:
             db = _pull(edges, g, b_at, a, a_at)
             if op == "sub":
                 db = -db
-            elif op == "div":  # a node without edges has no gradient, even where it holds 0
-                db = -db / b.masked_fill((db == 0) & (b == 0), 1).square()
+            elif op == "div":
+                db = -db / b / b
         return da, db, None, None, None, None
 
 

@@ -25,7 +25,7 @@ _has_storage, _in_torch_func = torch._C._has_storage, torch._C._are_functorch_tr
 _below_autograd = torch._C._AutoDispatchBelowAutograd
 
 
-def _tracing() -> bool:
+def is_tracing() -> bool:
     if _compiling() or _jit_tracing():
         return True
     if not _dispatch_modes():
@@ -35,7 +35,7 @@ def _tracing() -> bool:
 
 def is_recorded(edges: Edges, first: Tensor, second: Tensor | None) -> bool:
     """Whether torch must see this call as an operator. It does not see a kernel's writes."""
-    if isinstance(edges, Handle) or _tracing():
+    if isinstance(edges, Handle) or is_tracing():
         return True
     if _has_storage(first) and (second is None or _has_storage(second)):
         return False
@@ -49,7 +49,7 @@ def handle_of(edges: Edges) -> tuple[Tensor, int, int, int]:
 
 def segments(lengths: Tensor, rows: int, device: torch.device) -> Edges:
     """Runs of rows as a graph, in which each row is an edge into the node of its segment."""
-    if _tracing():  # the backward pass reads a copy, which nobody else can write to
+    if is_tracing():  # the backward pass reads a copy, which nobody else can write to
         return Handle(lengths.to(device, copy=True), 1, lengths.shape[0], rows)
     return resolved(lengths, 1, lengths.shape[0], rows, device)
 

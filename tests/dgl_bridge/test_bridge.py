@@ -43,7 +43,9 @@ def test_turning_it_off_gives_dgl_all_its_own_code_back(dgl, programs):
         codes = (v.__code__ for v in values if type(v) is type(patched))
         ours = [code for code in codes if "dgl_bridge" in code.co_filename]
         return [
-            code for code in ours if not code.co_filename.endswith(("uncovered.py", "sparse.py"))
+            code
+            for code in ours
+            if not code.co_filename.endswith(("uncovered.py", "sparse/__init__.py"))
         ]
 
     nbkit.disable_dgl()
@@ -59,15 +61,12 @@ def test_turning_it_off_gives_dgl_all_its_own_code_back(dgl, programs):
     [
         ("GraphBolt", lambda dgl: importlib.import_module("dgl.graphbolt").ItemSet([1])),
         ("GraphBolt", lambda dgl: importlib.import_module("dgl.graphbolt.impl").Anything()),
-        ("dgl.sparse", lambda dgl: importlib.import_module("dgl.sparse").identity((2, 2))),
-        ("dgl.sparse", lambda dgl: dgl.rand_graph(5, 9).adj().softmax()),
-        ("dgl.sparse", lambda dgl: dgl.rand_graph(5, 9).adj() * 2),
         ("DistDGL", lambda dgl: dgl.distributed.initialize("hosts.txt")),
         ("DistDGL", lambda dgl: dgl.distributed.DistGraph("graph")),
     ],
 )
 def test_what_is_not_covered_is_refused_by_name(dgl, part, use):
-    if part in ("GraphBolt", "dgl.sparse") and torch.__version__ < (2, 2, 2):
+    if part == "GraphBolt" and torch.__version__ < (2, 2, 2):
         pytest.skip("DGL has these libraries for this torch")
     with pytest.raises(NbkitError, match=f"does not cover {part}"):
         use(dgl)

@@ -121,6 +121,16 @@ def test_every_transform_of_every_operator(run, first, second):
         same(got, wanted, msg=lambda text, name=name: f"{name}: {text}")
 
 
+def test_a_zero_divisor_at_a_node_without_edges_spoils_no_derivative():
+    a, b = inputs((6, 2), (4, 2))
+    b[2] = 0
+    for transform in TRANSFORMS.values():
+        runs = (
+            lambda *xs, f=f: f(GRAPH, "div", *xs, "e", "v") for f in (ops.gsddmm, obvious.on_edges)
+        )
+        same(*(transform(run, a, b) for run in runs))
+
+
 def layer(x, w, library=ops, graph=GRAPH):
     """Every operator."""
     gsddmm = ops.gsddmm if library is ops else obvious.on_edges

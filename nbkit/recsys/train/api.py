@@ -116,6 +116,8 @@ def run_training(
             if model is None:
                 raise
             console.say("Interrupted. The model is that of the last stage that finished.")
+            if run.out and checkpoints.written == run.out:
+                console.say(run.worded("Add --resume to do the remaining stages."))
             model = replace(model, interrupted=True)
         assert model is not None
         checkpoints.save(model, last=True)

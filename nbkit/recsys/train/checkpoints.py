@@ -24,7 +24,7 @@ from nbkit.errors import NbkitError, error, fall_back
 from nbkit.files import check_writable, replacing
 from nbkit.recsys.serve import model_file
 from nbkit.recsys.serve.array_file import is_model
-from nbkit.recsys.serve.recommender import Recommender, load_model
+from nbkit.recsys.serve.recommender import Recommender
 from nbkit.recsys.train.config import Run
 
 
@@ -48,7 +48,7 @@ class Checkpoints:
             if run.resume:  # so that one command serves a job's first start and its restarts
                 console.say(f"There is no {out} to resume yet, so the run starts from nothing.")
         elif run.resume:
-            self.resumed = load_model(out)
+            self.resumed = model_file.load(out, Recommender)
         elif is_model(out):
             self._existing = _existing_at(out)
             notice = f"The model in {out} will be replaced; --resume would continue it."

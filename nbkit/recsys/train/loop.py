@@ -85,7 +85,8 @@ class Loop:
             if model.interrupted:
                 console.say(f"Interrupted after {plural(len(self._epochs), 'epoch')}.")
                 if path := self._checkpoints.written:
-                    console.say(self._run.worded(f"Add --resume to continue from {path}."))
+                    out = "" if path == self._run.out else f' and --out "{path}"'
+                    console.say(self._run.worded(f"Add --resume{out} to continue from {path}."))
         return model
 
     def _continue_from(self, earlier: Recommender, console: Console) -> None:

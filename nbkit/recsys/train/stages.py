@@ -51,7 +51,7 @@ class Stages:
             model = self._retrained(model, data, "all of train")
         model = self._scored(blended(model))
         yield model
-        if settings.refit and any(data.gained_by_refit()):
+        if settings.refit and not model.interrupted and any(data.gained_by_refit()):
             what = "all but the test pairs" if data.benchmark else "all the interactions"
             yield fitting.refitted(model, blended(self._retrained(model, data.for_refit(), what)))
 
@@ -74,8 +74,14 @@ class Stages:
         new = self._trained(data, settings, run, Checkpoints(run, self._console))
         if new.interrupted:
             raise KeyboardInterrupt
-        record = {"epochs": model.epochs, "best_epoch": model.best_epoch}
-        return replace(new, settings=model.settings, patience=model.patience, state={}, **record)
+        return replace(
+            new,
+            settings=model.settings,
+            patience=model.patience,
+            epochs=model.epochs,
+            best_epoch=model.best_epoch,
+            state={},
+        )
 
     def _scored(self, model: Recommender) -> Recommender:
         return fitting.scored(model, self._backend, self._console, self._ranks, self._run.knn)

@@ -105,6 +105,14 @@ def test_an_interrupt_during_evaluation_returns_the_model(native, monkeypatch):
     assert (model.interrupted, len(model.epochs), model.metrics) == (True, 3, {})
 
 
+def test_an_interrupt_that_evaluation_survives_still_skips_the_refit(learnt, monkeypatch):
+    monkeypatch.setattr(
+        stages.fitting, "scored", lambda model, *_: replace(model, interrupted=True)
+    )
+    assert quick(shop(), refit=True).interrupted
+    assert len(learnt) == 1
+
+
 def test_the_callback_hears_each_epoch_and_may_end_the_run(out):
     heard = []
     model = quick(shop(), refit=True, callback=lambda *told: heard.append(told))

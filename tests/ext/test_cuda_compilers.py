@@ -80,7 +80,7 @@ def loops_of(cubin, kernel):
     [
         (TRAINING, "spmm_kernelILi4ELi16ELb0", 55),
         (Variant("sum"), "aggregate_kernelIL2Op0ELi4ELi16", 50),  # copy_u
-        (Variant("sum"), "aggregate_kernelIL2Op3ELi4ELi16", 75),  # u_mul_e
+        (Variant("sum"), "aggregate_kernelIL2Op3ELi4ELi16ELb0", 75),  # u_mul_e
     ],
     ids=str,
 )
@@ -95,7 +95,7 @@ def test_four_edges_of_64_floats_take_few_instructions_on_sm_90(variant, kernel,
     assert sum(bool(re.search(r"\b(FFMA|FADD)\b", line)) for line in inner) == 16
 
 
-KERNELS = {"training": 20, "sum": 24, "extreme": 24, "edgewise": 14}
+KERNELS = {"training": 20, "sum": 28, "extreme": 28, "edgewise": 14}
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,8 @@ def test_nvrtc_compiles_every_kernel_that_the_launchers_name(major, level, varia
 
     image, said = compiler.compile(SOURCES / variant.units("gpu")[0], flags)
 
-    assert (said, toolkits.levels_in(image)) == ("", {level})
+    assert not [line for line in said.splitlines() if "Architectures prior to" not in line]
+    assert toolkits.levels_in(image) == {level}
     assert len(set(re.findall(rb"\.text\.(_ZN2nb\w+)", image))) == KERNELS[variant.family]
 
 

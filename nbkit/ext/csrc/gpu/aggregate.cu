@@ -42,8 +42,9 @@ NB_INLINE Pack<N> weights(const Value* from, bool one_each) {
   return one_each ? read<N>(from) : filled<N>(widened(*from));
 }
 
-// Over the `left` slots from `begin`, taking kLanes out of every `stride`.
-template <Op kOp, int N, int kLanes>
+// Over the `left` slots from `begin`, taking kLanes out of every `stride`. With kWide a pack may
+// span heads, and so have a weight for each value, which takes twelve more registers.
+template <Op kOp, int N, int kLanes, bool kWide>
 NB_INLINE Result<N> gather(const AggregateArgs& a, int32_t feature, int64_t begin, int32_t left,
                            int stride) {
   using Lanes = Group<kLanes>;
@@ -51,6 +52,7 @@ NB_INLINE Result<N> gather(const AggregateArgs& a, int32_t feature, int64_t begi
   const uint32_t w_pitch = uint32_t(a.heads) * uint32_t(sizeof(Value));
   const uint32_t x_pitch = uint32_t(a.width) * w_pitch;
   const int32_t head = kOp == kCopy ? 0 : feature / int32_t(a.width);
+  const bool one_each = kWide && (kOp == kMul || a.width == 1);
   const float sign = NB_EXTREME && a.reduce == kMin ? -1.0f : 1.0f;
   auto whole = Result<N>::of_nothing();
   for (int64_t mine = begin + Lanes::lane(); left > 0; mine += stride, left -= stride) {
@@ -66,7 +68,7 @@ NB_INLINE Result<N> gather(const AggregateArgs& a, int32_t feature, int64_t begi
         x[k] = read<N>(row_at(a.x + feature, Lanes::from_lane(my_source, slot + k), x_pitch));
         if constexpr (kNeedsEdges) edge[k] = Lanes::from_lane(my_edge, slot + k);
         if constexpr (kOp != kCopy)
-          w[k] = weights<N>(row_at(a.w + head, edge[k], w_pitch), a.width == 1);
+          w[k] = weights<N>(row_at(a.w + head, edge[k], w_pitch), one_each);
       }
 #pragma unroll
       for (int k = 0; k < kInFlight; k++)
@@ -92,9 +94,16 @@ NB_INLINE Result<N> gather(const AggregateArgs& a, int32_t feature, int64_t begi
   return whole;
 }
 
+// Told only a block's size, ptxas spills a few registers to fit one more block on a multiprocessor.
+#ifdef __HIP__  // where the second number means something else
+#define NB_UNSPILLED __launch_bounds__(kBlock)
+#else
+#define NB_UNSPILLED __launch_bounds__(kBlock, 3)
+#endif
+
 // A block owns one heavy row or kPerBlock light ones, and one tile of kLanes packs of each.
-template <Op kOp, int N, int kLanes>
-__global__ void __launch_bounds__(kBlock) aggregate_kernel(AggregateArgs a) {
+template <Op kOp, int N, int kLanes, bool kWide>
+__global__ void NB_UNSPILLED aggregate_kernel(AggregateArgs a) {
   using Lanes = Group<kLanes>;
   __shared__ Result<N> partial[Lanes::kPerBlock][kLanes];
   const int32_t packs = int32_t(a.heads * a.width / N);
@@ -110,8 +119,8 @@ __global__ void __launch_bounds__(kBlock) aggregate_kernel(AggregateArgs a) {
 
   // A lane past the last pack still hands edges round. It reads pack 0 and writes nothing.
   const int32_t skipped = heavy ? Lanes::in_block() * kLanes : 0;
-  auto result = gather<kOp, N, kLanes>(a, pack < packs ? pack * N : 0, first + skipped,
-                                       degree - skipped, heavy ? kBlock : kLanes);
+  auto result = gather<kOp, N, kLanes, kWide>(a, pack < packs ? pack * N : 0, first + skipped,
+                                              degree - skipped, heavy ? kBlock : kLanes);
   if (heavy) {
     partial[Lanes::in_block()][Lanes::lane()] = result;
     __syncthreads();
@@ -141,9 +150,11 @@ int launch_aggregate(const AggregateArgs& a, void* stream) {
   if constexpr (kLanes < 32)
     if (packs > kLanes) return launch_aggregate<N, 2 * kLanes>(a, stream);
   const int64_t light = blocks_for(a.rows.count - a.rows.heavy_rows, Group<kLanes>::kPerBlock);
-  const auto kernel = a.op == kCopy  ? aggregate_kernel<kCopy, N, kLanes>
-                      : a.op == kMul ? aggregate_kernel<kMul, N, kLanes>
-                                     : aggregate_kernel<kAsGiven, N, kLanes>;
+  constexpr bool kWide = N > 1;
+  const auto kernel = a.op == kCopy  ? aggregate_kernel<kCopy, N, kLanes, false>
+                      : a.op != kMul ? aggregate_kernel<kAsGiven, N, kLanes, kWide>
+                      : a.width == 1 ? aggregate_kernel<kMul, N, kLanes, kWide>
+                                     : aggregate_kernel<kMul, N, kLanes, false>;
   return launch(kernel, (a.rows.heavy_rows + light) * blocks_for(packs, kLanes), a, stream);
 }
 

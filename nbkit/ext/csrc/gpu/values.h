@@ -13,13 +13,13 @@ NB_INLINE void narrow(Float32& to, float value) { to = value; }
 NB_INLINE float widened(Bfloat16 value) {
   const uint32_t bits = uint32_t(value.bits) << 16;
   float wide;
-  memcpy(&wide, &bits, sizeof wide);
+  __builtin_memcpy(&wide, &bits, sizeof wide);
   return wide;
 }
 
 NB_INLINE void narrow(Bfloat16& to, float value) {
   uint32_t bits;
-  memcpy(&bits, &value, sizeof bits);
+  __builtin_memcpy(&bits, &value, sizeof bits);
   to.bits = uint16_t(value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
@@ -39,12 +39,12 @@ NB_INLINE void narrow(Float16&, float) {}
 #else
 NB_INLINE float widened(Float16 value) {
   _Float16 half;
-  memcpy(&half, &value.bits, sizeof half);
+  __builtin_memcpy(&half, &value.bits, sizeof half);
   return float(half);
 }
 NB_INLINE void narrow(Float16& to, float value) {
   const _Float16 half = _Float16(value);
-  memcpy(&to.bits, &half, sizeof half);
+  __builtin_memcpy(&to.bits, &half, sizeof half);
 }
 #endif
 

@@ -16,6 +16,7 @@ typedef unsigned long uint64_t, uintptr_t;
 #define INT32_MAX 0x7fffffff
 #define UINT64_MAX (~0ul)
 #define INFINITY __int_as_float(0x7f800000)
+#define __builtin_memcpy memcpy
 
 #else
 

@@ -73,6 +73,20 @@ class Callout:
         return markup.callout_html(markup.prose_html(self.message), self.tone)
 
 
+@dataclass(frozen=True)
+class Folded:
+    """Details that a notebook keeps one click away, and a terminal leaves out."""
+
+    summary: str
+    details: Report
+
+    def text(self) -> str:
+        return ""
+
+    def html(self) -> str:
+        return markup.folded_html(self.summary, self.details._repr_html_())
+
+
 class Report:
     """Blocks and paragraphs, in order. In a paragraph, backticks mark code."""
 

@@ -9,15 +9,18 @@ from __future__ import annotations
 import re
 from collections import deque
 from html import escape
-from typing import Any
+from typing import Any, Literal
 
+from nbkit.display import markup
 from nbkit.display.console import Console
-from nbkit.display.report import Block, Report
+from nbkit.display.report import Report, Table
+
+State = Literal["running", "done", "failed"]
 
 LOG_PREFIX = "      | "
 _LOG_LINES = 200  # of each step, in a notebook; a build prints many thousands
-_STEP = re.compile(r"\[(\d+)/(\d+)\] ")
-_PRE = "margin:0.3em 0;white-space:pre-wrap;background:none;color:inherit"
+_STEP = re.compile(rf"(?m)^(\[(\d+)/(\d+)\] .*)((?:\n{re.escape(LOG_PREFIX)}.*)*)")
+_MARKS = {"running": "…", "done": "✓", "failed": "✗"}
 
 
 class Steps:
@@ -52,7 +55,7 @@ class Steps:
         else:
             self.console.say(line)
 
-    def _draw(self, state: str) -> None:
+    def _draw(self, state: State) -> None:
         from IPython.display import display
 
         whole = "\n".join(line for title, log in self._steps for line in (title, *log))
@@ -64,34 +67,30 @@ class Steps:
             self._display.update(forms, raw=True)
 
 
-def steps_html(text: str, state: str = "done") -> str:
-    """`state` is "running", with a bar and the latest line; "failed", with the last log open; or
-    "done". Lines that are neither steps nor logs, such as the plan, stay as they are."""
-    blocks = list(re.finditer(rf"(?m)^(.+)((?:\n{re.escape(LOG_PREFIX)}.*)*)", text))
-    steps = [block for block in blocks if _STEP.match(block[1])]
-    parts = []
-    for block in blocks:
-        title, log = escape(block[1]), escape(block[2].replace(f"\n{LOG_PREFIX}", "\n").strip())
+def steps_html(text: str, state: State = "done") -> str:
+    """`state` is the last step's: running, it has a bar and its latest line; failed, its log is
+    open. Any other lines, such as a warning, are paragraphs."""
+    steps, parts, done = list(_STEP.finditer(text)), [], 0
+    for step in steps:
+        now = state if step is steps[-1] else "done"
+        title, log = f"{step[1]} {_MARKS[now]}", step[4].replace(f"\n{LOG_PREFIX}", "\n").strip()
+        parts.append(markup.prose_html(text[done : step.start()].strip()))
         if log:
-            opened = " open" if state == "failed" and [block] == steps[-1:] else ""
-            parts.append(
-                f'<details{opened}><summary style="cursor:pointer;display:list-item">{title}'
-                f'</summary><pre style="{_PRE};max-height:16em;overflow:auto;padding-left:1.5em">'
-                f"{log}</pre></details>"
-            )
+            parts.append(markup.folded_html(title, markup.log_html(log), is_open=now == "failed"))
         else:
-            parts.append(f'<div style="white-space:pre-wrap;padding-left:1.06em">{title}</div>')
-    if state == "running" and steps and (place := _STEP.match(steps[-1][1])):
-        latest = escape(steps[-1][2].rpartition(LOG_PREFIX)[2])
-        bar = f'<progress value="{int(place[1]) - 1}" max="{place[2]}"></progress>'
-        parts.append(f'<div>{bar} <small style="opacity:0.7">{latest}</small></div>')
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+            parts.append(f'<div style="padding-left:1.06em">{escape(title)}</div>')
+        if now == "running":
+            bar = f'<progress value="{int(step[2]) - 1}" max="{step[3]}"></progress>'
+            latest = escape(log.rpartition("\n")[2])
+            parts.append(f'<div style="padding-left:1.06em">{bar} <small>{latest}</small></div>')
+        done = step.end()
+    return markup.without_math("".join([*parts, markup.prose_html(text[done:].strip())]))
 
 
 class Conclusion(Report):
-    """A report whose last block is the result: under a rule, or in a notebook in a coloured box."""
+    """A report whose last block is the result: under a rule, or in a notebook in a colored box."""
 
-    def __init__(self, *blocks: Block | str, result: str, needs_action: bool) -> None:
+    def __init__(self, *blocks: Table | str, result: str, needs_action: bool) -> None:
         super().__init__(*blocks, result)
         self.needs_action = needs_action
 
@@ -101,9 +100,6 @@ class Conclusion(Report):
 
     def _repr_html_(self) -> str:
         *details, result = self.blocks
-        colour = "#d9910a" if self.needs_action else "#30a46c"  # legible in both themes
-        box = f"border-left:4px solid {colour};background:{colour}22;padding:0.4em 0.8em"
-        return (
-            f'{Report(*details)._repr_html_()}<div role="status" style="{box};margin:0.6em 0;'
-            f'font-weight:bold;font-size:1.1em">{Report(result)._repr_html_()}</div>'
-        )
+        bold = f'<div style="font-weight:bold;font-size:1.1em">{Report(result)._repr_html_()}</div>'
+        box = markup.callout_html(bold, "warning" if self.needs_action else "success")
+        return Report(*details)._repr_html_() + box

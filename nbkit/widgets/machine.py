@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Sequence
-from html import escape
 from typing import Any, Protocol, TextIO
 
-from nbkit.display.markup import log_html
-from nbkit.display.report import Report, Table
+from nbkit.display.console import Pane
+from nbkit.display.report import Callout, Folded, Report
+from nbkit.display.steps import State, steps_html
 from nbkit.errors import NbkitError
 from nbkit.widgets.frontend import html_of, show
 
@@ -24,7 +24,10 @@ class Command(Protocol):
 def show_machine(command: Command, indexes: Sequence[str]) -> None:
     reports: list[Report] = []
     machine = command(["info"], reports.append)
-    show(reports[0], lambda: Panel(command, machine, reports[0], indexes).controls)
+    show(
+        _overview(machine, reports[0]),
+        lambda: Panel(command, machine, reports[0], indexes).controls,
+    )
 
 
 class Panel:
@@ -36,7 +39,7 @@ class Panel:
         import ipywidgets as ui
 
         self._command = command
-        kinds = {card["kind"]: card["name"] for card in reversed(machine["devices"])}
+        kinds = {device["kind"]: device["name"] for device in reversed(machine["devices"])}
         devices = [("auto", "auto"), *((f"{k} ({name})", k) for k, name in kinds.items())]
         self.device = ui.Dropdown(description="Device", options=[*devices, ("cpu", "cpu")])
         sources = [("the default", ""), *((name, name) for name in indexes)]
@@ -47,7 +50,7 @@ class Panel:
             picker.observe(lambda _: self._choose(), "value")
         self.button = ui.Button(description="Install and check", button_style="primary")
         self.button.on_click(lambda _: self._install())
-        self.info = ui.HTML(html_of(info))
+        self.info = ui.HTML(html_of(_overview(machine, info)))
         self.plan, self.log, self.outcome = ui.HTML(), ui.HTML(), ui.HTML()
         row = {"flex_flow": "row wrap", "margin": "0.8em 0 0 0"}
         choices = ui.HBox([self.device, self.index, self.button], layout=row)
@@ -63,33 +66,26 @@ class Panel:
         self._show_plan()
 
     def _show_plan(self) -> None:
-        warnings = io.StringIO()
+        reports, warnings = list[Report](), io.StringIO()
         try:
-            plan = self._command([*self._words(), "--dry-run"], lambda _: None, warnings)
+            self._command([*self._words(), "--dry-run"], reports.append, warnings)
         except NbkitError as refusal:
             self.plan.value, self.button.disabled = _failure(str(refusal)), True
             return
-        steps = [
-            (number, " ".join(step["requirements"]), step["reason"])
-            for number, step in enumerate(plan["steps"], 1)
-        ]
-        table = Table(f"Plan for {plan['device']}", steps, ("", "install", "why"))
-        remarks = filter(None, [*plan["notes"], warnings.getvalue().strip()])
-        report = Report(table if steps else f"Nothing to install for {plan['device']}.", *remarks)
-        line = escape(" ".join(["%accel", *self._words()]))
-        self.plan.value = f"{html_of(report)}<p>The button runs <code>{line}</code>.</p>"
-        self.button.disabled = False
+        plan = reports[0].blocks[:-1]  # the last says that it was a dry run
+        warned = [Callout(warnings.getvalue(), "warning")] if warnings.getvalue() else []
+        line = f"The button runs `%accel {' '.join(self._words())}`."
+        self.plan.value, self.button.disabled = html_of(Report(*plan, *warned, line)), False
 
     def _install(self) -> None:
-        def tell(report: Report) -> None:
-            self.outcome.value = html_of(report)
-
         self._set_busy(True)
         self.log.value = self.outcome.value = ""
+        log, reports = _Log(self.plan, self.log), list[Report]()
         try:
-            self._command(self._words(), tell, _Log(self.log))
-            self._command(["info"], lambda info: setattr(self.info, "value", html_of(info)))
-            self.plan.value = ""  # it has been carried out, and the log repeats it
+            self._command(self._words(), reports.append, log)
+            machine = self._command(["info"], reports.append)
+            self.outcome.value = html_of(reports[0])
+            self.info.value = html_of(_overview(machine, reports[1]))
         except NbkitError as failure:
             self.outcome.value = _failure(str(failure))
         except KeyboardInterrupt:
@@ -99,6 +95,7 @@ class Panel:
             self.outcome.value = _failure(f"{type(failure).__name__}: {failure}\n{advice}")
             raise
         finally:
+            log.draw("done" if reports else "failed")
             self._set_busy(False)
 
     def _set_busy(self, busy: bool) -> None:
@@ -107,17 +104,27 @@ class Panel:
             control.disabled = busy
 
 
-class _Log(io.StringIO):
-    """A stream that is shown in an HTML widget as it is written."""
+class _Log(Pane):
+    """The install's own plan takes the place of the preview, and its steps appear below."""
 
-    def __init__(self, widget: Any) -> None:
+    def __init__(self, plan: Any, steps: Any) -> None:
         super().__init__()
-        self._widget = widget
+        self._plan, self._steps = plan, steps
+
+    def show(self, report: Report) -> None:
+        self._plan.value = html_of(report)
 
     def flush(self) -> None:
-        self._widget.value = log_html(self.getvalue())
+        self.draw("running")
+
+    def draw(self, state: State) -> None:
+        self._steps.value = steps_html(self.getvalue(), state)
+
+
+def _overview(machine: dict[str, Any], info: Report) -> Report:
+    reasons = (f"`{kind}`: {reason}" for kind, reason in machine["absent"].items())
+    return Report(*info.blocks, Folded("Why is my accelerator not listed?", Report(*reasons)))
 
 
 def _failure(text: str) -> str:
-    style = "border-left:4px solid #e5484d;padding:0.1em 0.8em;background:#e5484d18"
-    return f'<div role="alert" style="{style}">{html_of(Report(text))}</div>'
+    return html_of(Report(Callout(text, "failure")))

@@ -3,11 +3,13 @@
 import io
 import os
 import re
-import shutil
+import tempfile
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from playwright.sync_api import expect
 
@@ -15,11 +17,38 @@ from support import ROOT
 from support.lab import jupyterlab
 
 
+pytestmark = pytest.mark.slow
+RED = '[data-mime-type="application/vnd.jupyter.stderr"]'
+
+
 @pytest.fixture(scope="module")
-def open_notebook(tmp_path_factory):
-    root = shutil.copytree(ROOT / "notebooks", tmp_path_factory.mktemp("lab") / "notebooks")
+def lab(tmp_path_factory):
+    root = tmp_path_factory.mktemp("lab")
     with jupyterlab(root, tmp_path_factory.mktemp("jupyter")) as opener:
-        yield opener
+        yield root, opener
+
+
+@pytest.fixture(params=[8, 7], ids="ipywidgets{}".format)
+def ipywidgets(request):
+    return request.param
+
+
+@pytest.fixture
+def open_notebook(lab, ipywidgets):
+    """Opens a copy of one of ours, or with no name only its set-up cells, in a new kernel."""
+    (root, opener), opened = lab, []
+
+    def open_one(name=None):
+        path = Path(tempfile.mkdtemp(dir=root), "notebook.ipynb")
+        notebook = nbformat.read(ROOT / f"notebooks/{name or '01_install'}.ipynb", 4)
+        notebook.cells = notebook.cells if name else notebook.cells[:3]
+        nbformat.write(notebook, path)
+        opened.append(opener(path.relative_to(root), ipywidgets))
+        return opened[-1]
+
+    yield open_one
+    for notebook in opened:
+        notebook.close()
 
 
 def assert_legible_in_both_themes(notebook, **parts):
@@ -37,43 +66,104 @@ def assert_legible_in_both_themes(notebook, **parts):
             assert np.mean(abs(grey - ground) > 96) > 0.01, name
 
 
-def test_01_install_its_panel_and_tab_completion(open_notebook):
-    notebook = open_notebook("01_install.ipynb")
+def assert_plain_after_a_reload(notebook, text):
+    plain, widget = notebook.page.locator(".nbkit-plain"), notebook.page.locator(".nbkit")
+    expect(plain).to_be_hidden()
+
+    notebook.save_restart_and_reload()
+
+    expect(plain).to_be_visible()
+    expect(plain).to_contain_text(text)
+    expect(widget).to_have_count(0)
+    dead = notebook.page.get_by_text(re.compile("model not found|Loading widget"))
+    expect(dead).to_have_count(1)  # JupyterLab has tried
+    expect(dead).to_be_hidden()
+
+
+def test_setting_up_with_01_and_its_panel(open_notebook, ipywidgets):
+    notebook = open_notebook("01_install")
 
     notebook.run_all()
 
-    expect(notebook.output("%accel install {choices}")).to_contain_text("Ready.")
+    result = notebook.output("%accel install {choices}").get_by_role("status")
+    expect(result).to_have_text("Ready.")
+    version = notebook.start("import ipywidgets; ipywidgets.__version__")
+    expect(version).to_contain_text(f"'{ipywidgets}.")
     panel = notebook.page.locator(".nbkit")
     expect(panel).to_contain_text("This machine")
+    panel.get_by_text("Why is my accelerator not listed?").click()
+    expect(panel.get_by_text("No Enflame")).to_be_visible()
     panel.get_by_label("Device").select_option(label="cpu")
     expect(panel).to_contain_text("The button runs %accel install --device cpu.")
-    panel.get_by_role("button", name="Install and check").click()
-    expect(panel.get_by_role("button", name="Working...")).to_be_disabled()
-    expect(panel.locator("pre")).to_contain_text("Nothing to install for cpu.")
-    expect(panel).to_contain_text(re.compile(r"works on cpu.*Ready\.", re.DOTALL))
-    expect(panel.get_by_role("button", name="Install and check")).to_be_enabled()
+    button = panel.get_by_role("button", name="Install and check")
+
+    def install():
+        button.click()
+        expect(panel.get_by_role("button", name="Working...")).to_be_disabled()
+        expect(button).to_be_enabled()
+
+    install()
+    expect(panel.get_by_text("Nothing to install for cpu")).to_have_count(1)
+    expect(panel).to_contain_text(re.compile(r"Checking cpu.*works on cpu.*Ready\.", re.DOTALL))
     assert_legible_in_both_themes(notebook, panel=panel)
+
+    # As an install leaves it that has replaced a package in use. tests/install does that for real.
+    notebook.start("from nbkit.provision import restart; restart._stale.add('numpy')")
+    notebook.wait_until_idle()
+    install()
+    expect(panel.get_by_role("status")).to_contain_text("Restart the kernel")
+    panel.get_by_label("Device").select_option(label="auto")
+    expect(panel).to_contain_text("The button runs %accel install --device auto.")
+    expect(panel.get_by_role("status")).to_contain_text("Restart the kernel")
+
+    expect(notebook.start("%accel info  # the user's machine")).to_contain_text("This machine")
+    remedy = notebook.start("raise __import__('nbkit').errors.not_installed('torch')")
+    expect(remedy).to_contain_text("Run %accel install.")
 
     notebook.type("%accel train --s")
     notebook.page.keyboard.press("Tab")
     notebook.page.locator(".jp-Completer-item", has_text="--seed").click()
     expect(notebook.page.locator(".jp-Cell.jp-mod-active")).to_contain_text("%accel train --seed")
 
+    assert_plain_after_a_reload(notebook, "This machine")
 
-def test_04_lightgcn_its_curves_its_top_10_and_an_interrupt(native, open_notebook):
-    notebook = open_notebook("04_lightgcn.ipynb")
 
+def test_training_stopping_and_exploring(native, open_notebook):
+    notebook = open_notebook()
     notebook.run_all()
 
-    training = notebook.output("model = nbkit.train")
-    expect(training.get_by_role("img")).to_have_count(1)
-    expect(training).to_contain_text(re.compile(r"Trained on \S+ \(native-"))
-    training.get_by_text("Log", exact=True).click()
-    expect(training.locator("details pre")).to_contain_text("Epoch 1/20 finished")
-    training.get_by_text("Log", exact=True).click()
-    expect(notebook.output("model.recommend").locator("tbody tr")).to_have_count(10)
+    endless = notebook.start("model = %accel train --device cpu --epochs 1000000 --no-knn")
+    expect(endless).to_contain_text(re.compile(r"Training on .*\d left"))
+    picture = endless.get_by_role("img")
+    expect(picture).not_to_have_attribute("src", picture.get_attribute("src"))  # it is redrawn
+    notebook.menu("Kernel", "Interrupt Kernel")
+    expect(endless).to_contain_text(re.compile(r"Interrupted on cpu \(native-"))
+    expect(endless).to_contain_text("in the variable interrupted_model")
+    notebook.wait_until_idle()
+    expect(notebook.start("model.recommend('reader-1')").locator("tbody tr")).to_have_count(10)
 
-    explorer = notebook.page.locator(".nbkit")
+    loop = "runs = []; [runs.append(nbkit.train(epochs=10**6, knn=False)) for _ in range(2)]"
+    looping = notebook.start(f"import nbkit; {loop}")
+    notebook.start("runs.append('the queue went on')")
+    expect(looping).to_contain_text(re.compile(r"Training on .*\d left"))
+    notebook.menu("Kernel", "Interrupt Kernel")
+    notebook.wait_until_idle()
+    expect(notebook.start("[run.interrupted for run in runs]")).to_contain_text("[True]")
+
+    train = "%accel train --device cpu --preset fast --patience 5 --no-knn"
+    training = notebook.start(f"{train} --epochs 2 --out run.nbkit")
+    expect(notebook.start("type(_).__name__")).to_contain_text("Recommender")
+    expect(training.get_by_text("Test scores on")).to_have_count(1)
+    expect(training.get_by_role("img")).to_have_count(1)
+    expect(training).to_contain_text("Trained on cpu")
+    training.get_by_text("Log", exact=True).click()
+    expect(training.locator("details pre")).to_contain_text("Epoch 1/2 finished")
+    resumed = notebook.start(f"{train} --epochs 3 --out run.nbkit --resume")
+    expect(resumed).to_contain_text(re.compile("Trained on cpu .*, resumed after 2 epochs"))
+    expect(notebook.start("%accel train --device cpu --lr 1e9")).to_contain_text("Diverged on cpu")
+
+    notebook.wait_until_idle()
+    explorer = notebook.start("model.explore()").locator(".nbkit")
     user = explorer.get_by_label("User")
     for typed, answer in [("reader7", "Did you mean 'reader-7'"), ("reader-7", "user reader-7 in")]:
         user.fill(typed)
@@ -84,12 +174,10 @@ def test_04_lightgcn_its_curves_its_top_10_and_an_interrupt(native, open_noteboo
     expect(user).not_to_have_value("reader-7")
     expect(explorer).to_contain_text(f"Top 10 for user {user.input_value()} in")
 
-    notebook.type("kept = nbkit.train(data, epochs=10**6, knn=False); kept.recommend('reader-1')")
-    notebook.page.keyboard.press("Control+Enter")
-    endless = notebook.output("kept = ")
-    expect(endless).to_contain_text(re.compile(r"Training on .*\d left"))
-    picture = endless.get_by_role("img")
-    expect(picture).not_to_have_attribute("src", picture.get_attribute("src"))  # it is redrawn
-    notebook.menu("Kernel", "Interrupt Kernel")
-    expect(endless).to_contain_text("Top 10 for user reader-1")
-    expect(endless).to_contain_text("Interrupted after")
+    if not torch.cuda.is_available():
+        failed = notebook.start("import dgl; dgl.graph(([0], [1])).to('cuda')")
+        expect(failed.get_by_role("status").last).to_contain_text("%accel doctor --error has the")
+        expect(failed.locator(RED)).to_have_count(1)  # the traceback, and neither notice
+        expect(notebook.start("%accel doctor --error")).to_contain_text("There is no GPU here.")
+
+    assert_plain_after_a_reload(notebook, "Top 10 for user reader-0")

@@ -1,6 +1,7 @@
 """A real JupyterLab on 127.0.0.1, and a notebook open in it in Chromium."""
 
 import json
+import os
 import re
 import secrets
 import subprocess
@@ -9,10 +10,15 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
-from support import environment, interruptible, need, wait_for
+from support import ROOT, environment, interruptible, need, unavailable, wait_for
 
 PATIENCE = 300_000  # milliseconds; a first run compiles kernels
+IPYWIDGETS_7 = ROOT / ".venv/ipywidgets7"  # with its extension for JupyterLab; see .ci/run
 
+_OFFLINE = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update"),
+]
 # No news, no update check and no extension catalogue, so that nothing leaves the machine.
 _OPTIONS = [
     *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"),
@@ -40,6 +46,9 @@ def jupyterlab(root, home, python=sys.executable):
         file.write_text(json.dumps(settings))
     folders = {f"JUPYTER_{name}_DIR": home / name.lower() for name in ("CONFIG", "DATA", "RUNTIME")}
     env = environment(**folders, IPYTHONDIR=home / "ipython", JUPYTER_TOKEN=token)
+    overlay = home / "overlay"  # while it links to ipywidgets 7, new pages and kernels get that
+    env["JUPYTER_PATH"] = str(overlay / "share/jupyter")
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(overlay), env.get("PYTHONPATH")]))
     argv = [python, "-m", "jupyterlab", *_OPTIONS]
     with (home / "server.log").open("w") as log:
         server = interruptible(argv, cwd=root, env=env, stdout=log, stderr=subprocess.STDOUT)
@@ -49,11 +58,20 @@ def jupyterlab(root, home, python=sys.executable):
         url = json.loads((home / f"runtime/jpserver-{server.pid}.json").read_text())["url"]
         with sync_playwright() as playwright:
             expect.set_options(timeout=PATIENCE)
-            quiet = ["--disable-gpu", "--disable-quic"]
-            browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
+            browser = playwright.chromium.launch(executable_path=chromium, args=_OFFLINE)
             page = browser.new_page(viewport={"width": 1100, "height": 1000})
             page.set_default_timeout(PATIENCE)
-            yield lambda path: Notebook(page, f"{url}lab/tree/{path}?reset&token={token}")
+            page.on("dialog", lambda dialog: dialog.accept())  # "Leave site?"
+
+            def open_notebook(path, ipywidgets=8):
+                overlay.unlink(missing_ok=True)
+                if ipywidgets == 7:
+                    if not IPYWIDGETS_7.is_dir():
+                        unavailable(f"ipywidgets 7 is not in {IPYWIDGETS_7}")
+                    overlay.symlink_to(IPYWIDGETS_7)
+                return Notebook(page, f"{url}lab/tree/{path}?reset&token={token}")
+
+            yield open_notebook
     finally:
         server.terminate()  # it shuts its kernels down
         server.wait(60)
@@ -61,12 +79,24 @@ def jupyterlab(root, home, python=sys.executable):
 
 class Notebook:
     def __init__(self, page, url):
-        self.page = page
-        page.goto(url)
-        page.wait_for_function(
+        self.page, self._url = page, url
+        self._load()
+
+    def _load(self):
+        self.page.goto(self._url)
+        self.page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
         )
         self._command("application:toggle-left-area")
+
+    def save_restart_and_reload(self):
+        context = "jupyterapp.shell.currentWidget.context"
+        self.page.evaluate(f"{context}.save()")
+        self.page.evaluate(f"{context}.sessionContext.restartKernel()")
+        self._load()
+
+    def close(self):
+        self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
 
     def cell(self, source):
         """The last code cell that holds this text."""
@@ -90,7 +120,17 @@ class Notebook:
         self.page.locator(".jp-Notebook-footer").click()
         self.page.locator(".jp-Cell.jp-mod-active .cm-content").click()
         self.page.keyboard.insert_text(source)
-        expect(self.page.locator(".jp-Cell.jp-mod-active")).to_contain_text(source)
+        expect(self.page.locator(".jp-Cell.jp-mod-active")).to_contain_text(source[:9])
+
+    def start(self, source):
+        """Run a new cell, and return its output without waiting for it."""
+        self.type(source)
+        self.page.keyboard.press("Control+Enter")
+        number = self.page.locator(".jp-CodeCell").count() - 1
+        return self.page.locator(".jp-CodeCell").nth(number).locator(".jp-OutputArea").first
+
+    def wait_until_idle(self):
+        expect(self.page.locator(".jp-InputPrompt", has_text="[*]")).to_have_count(0)
 
     def menu(self, title, entry):
         self.page.get_by_role("menuitem", name=title, exact=True).click()

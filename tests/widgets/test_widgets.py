@@ -8,27 +8,27 @@ from html import escape
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from matplotlib.figure import Figure
 
 import nbkit
 from nbkit.commands import COMMANDS, make_parser, run
-from nbkit.display.markup import log_html
+from nbkit.display.console import Console
+from nbkit.display.plan import PlanTable
+from nbkit.display.steps import Steps
 from nbkit.errors import error
 from nbkit.widgets.completion import completions
 from nbkit.widgets.frontend import lacking
 from nbkit.widgets.machine import Panel
-from nbkit.widgets.training import curves_of
 from support import in_ipython
 
 MARKUP = "<img src=x onerror=alert(1)>"
 PARSER = make_parser("%accel")
 
 
-def panel_with(command=None, cards=()):
+def panel_with(command=None, devices=()):
     reports = []
     machine = run("%accel", ["info"], reports.append)
     command = command or partial(run, "%accel")
-    return Panel(command, {**machine, "devices": list(cards)}, reports[0], ["pip", "aliyun"])
+    return Panel(command, {**machine, "devices": list(devices)}, reports[0], ["pip", "aliyun"])
 
 
 def installing_by(install):
@@ -53,7 +53,7 @@ def test_the_panel_shows_the_plan_of_a_machine_that_needs_one(monkeypatch):
 
 
 def test_a_refused_plan_says_why_and_cannot_be_applied():
-    panel = panel_with(cards=[{"kind": "gcu", "name": "S60"}])
+    panel = panel_with(devices=[{"kind": "gcu", "name": "S60"}])
 
     panel.device.value = "gcu"
     assert 'role="alert"' in panel.plan.value
@@ -71,14 +71,25 @@ def test_the_log_is_live_and_a_failure_leaves_the_button_usable(failure, shown):
     meanwhile = []
 
     def install(words, log):
-        print("Downloading", MARKUP, file=log, flush=True)
+        Console(log).show(PlanTable("cpu", [("torch==9", "it is newer")], []))
+        steps = Steps(Console(log), total=2)
+        steps.begin(1, "Downloading")
+        steps.log(MARKUP, is_news=True)
         meanwhile.extend([panel.log.value, panel.button.disabled])
         raise failure
 
     panel = panel_with(installing_by(install))
     panel.button.click()
 
-    assert meanwhile == [log_html(f"Downloading {MARKUP}"), True]
+    live, was_disabled = meanwhile
+    assert was_disabled
+    assert all(
+        part in live for part in ("<details>", escape(MARKUP), '<progress value="0" max="2"')
+    )
+    assert "<details open>" in panel.log.value
+    assert "<progress" not in panel.log.value
+    assert "torch==9" in panel.plan.value
+    assert "torch==9" not in panel.log.value
     assert escape(shown) in panel.outcome.value
     assert MARKUP not in panel.log.value + panel.outcome.value
     assert not panel.button.disabled
@@ -151,16 +162,6 @@ def test_a_user_with_no_history_is_told_that_the_list_is_only_popular(model):
     assert text.count("its popularity") == 10
 
 
-def test_the_curves_are_the_runs_numbers(model):
-    figure = Figure()
-    curves_of(model.epochs).draw(figure)
-
-    loss, recall = (axes.lines[0].get_xydata().tolist() for axes in figure.axes)
-    epochs = list(enumerate(model.epochs, 1))
-    assert loss == [[number, epoch["loss"]] for number, epoch in epochs]
-    assert recall == [[number, epoch["validation"]["recall@20"]] for number, epoch in epochs]
-
-
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
@@ -168,7 +169,11 @@ def test_the_curves_are_the_runs_numbers(model):
         ("%accel help in", ["info", "install"]),
         ("%accel install --dry", ["--dry-run"]),
         ("%accel install --dry-run --tor", ["--torch"]),
-        ("%accel train --preset ", ["paper", "fast"]),
+        ("%accel train --preset ", ["paper", "fast", "best"]),
+        ("%accel train --no-re", ["--no-refit"]),
+        ("%accel recommend --on", ["--only"]),
+        ("%accel install --dgl-a", ["--dgl-autoload"]),
+        ("%accel run --device n", ["npu"]),
         ("%accel check --device c", ["cpu", "cuda"]),
         ("%%accel build --no", ["--no-run"]),
         ("%accel train --out ", []),  # so IPython offers files

@@ -75,8 +75,8 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     for path in filter(None, (options.out, options.vectors)):
         check_not_input(path, model.inputs)
         if any(is_same_file(path, file) for file in read):
-            summary = f"{path} is a list of items to read."
-            raise error("file-exists", summary, "It was left as it is. Write to another path.")
+            fix = "It was left as it is. Write to another path."
+            raise error("file-exists", f"{path} is a list of items to read.", fix)
     allowed = allowed_items(ids, only, exclude)  # read once: a file may be a pipe
     offered = None if allowed.items is None else list(compress(model.data.items, allowed.items))
 

@@ -23,7 +23,7 @@ class Proxy(Files):
 
 @contextlib.contextmanager
 def serving(folder, handler=Files):
-    """Yields the server, with its `url`, its folder as `site` and the `requests` that it has had."""
+    """Yields the server, with its `url`, its folder as `site` and the `requests` so far."""
     bound = functools.partial(handler, directory=str(folder))
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), bound) as server:
         server.url, server.requests = f"http://127.0.0.1:{server.server_port}", []

@@ -80,7 +80,7 @@ class Embeddings:
     @np.errstate(all="ignore")
     def reasons(self, basket: csr_matrix, item: int) -> Floats:
         shares: Floats = self.contributions[basket.indices] @ self.items[item]
-        return shares * np.asarray(by_size(basket).data)
+        return np.asarray(shares * by_size(basket).data, np.float32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -148,7 +148,7 @@ class Mixture:
     def _scores(self, embeddings: Floats, histories: csr_matrix) -> Products:
         blend, histories = self._blend, by_size(histories)
         units = embeddings * (np.float32(self._weights["embeddings"]) / _lengths(embeddings))
-        spectrum = scaled(histories, blend.by_degree**-2) @ self._basis
+        spectrum = scaled(histories, np.power(blend.by_degree, -2, dtype=np.float32)) @ self._basis
         ones = np.ones((len(embeddings), 1), np.float32)
         left = [units[:, self._columns], spectrum * self._gains, ones]
         plus = None

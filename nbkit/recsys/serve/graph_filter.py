@@ -32,7 +32,8 @@ def rank_for(train: csr_matrix) -> int:
 
 
 def fitted_filter(train: csr_matrix, rank: int, backend: Backend) -> GraphFilter:
-    by_user, by_item = by_size(train), np.maximum(Popularity.of(train).counts, 1) ** -0.5
+    by_user = by_size(train)
+    by_item: Floats = np.maximum(Popularity.of(train).counts, 1) ** np.float32(-0.5)
     two_hops = nearest(by_user, by_item.astype(np.float64), TWO_HOPS, backend)
     return GraphFilter(leading_basis(scaled(by_user, by_item), rank, backend), two_hops)
 

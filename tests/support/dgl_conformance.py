@@ -18,12 +18,27 @@ from support import mock_device
 nbkit.enable_dgl()
 dgl = importlib.import_module("dgl")
 
+_LOOPBACK = (None, "localhost", "127.0.0.1", "::1")
+
 
 def _no_download(url, *args, **options):
     pytest.skip(f"it would download {url}")
 
 
+def _stay_on_this_machine(event, args):
+    """An audit hook, for what reaches the network without DGL's `download`."""
+    if event == "urllib.Request":
+        _no_download(args[0])
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname", "socket.connect"):
+        address = args[1] if event == "socket.connect" else args
+        if isinstance(address, tuple) and address[0] not in _LOOPBACK:
+            _no_download(address[0])
+
+
 def _forbid_downloads():
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        del os.environ[name]  # a proxy may be on the loopback address
+    sys.addaudithook(_stay_on_this_machine)
     download = dgl.data.utils.download
     for name, module in list(sys.modules.items()):
         if name.startswith("dgl.") and vars(module).get("download") is download:

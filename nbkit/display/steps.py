@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from nbkit.display import markup
 from nbkit.display.console import Console
-from nbkit.display.report import Report, Table
+from nbkit.display.report import Block, Report
 
 State = Literal["running", "done", "failed"]
 
@@ -90,7 +90,7 @@ def steps_html(text: str, state: State = "done") -> str:
 class Conclusion(Report):
     """A report whose last block is the result: under a rule, or in a notebook in a colored box."""
 
-    def __init__(self, *blocks: Table | str, result: str, needs_action: bool) -> None:
+    def __init__(self, *blocks: Block | str, result: str, needs_action: bool) -> None:
         super().__init__(*blocks, result)
         self.needs_action = needs_action
 

@@ -68,27 +68,6 @@ def watching(
         curves.draw()
 
 
-@contextmanager
-def watched(
-    console: Console, device: object, backend: str, earlier: Sequence[Epoch] = ()
-) -> Iterator[tuple[Console, Callable[[int, Epoch], object] | None]]:
-    """Yields the console for the epochs, and their observer.
-
-    With nobody at the page, the lines are printed as in a terminal and the curves drawn at the end.
-    """
-    if not console.is_a_cell:
-        yield console, None
-        return
-    status = _Status(f"{device} ({backend})") if is_watched() else None
-    curves = _Curves(earlier, live=status is not None)
-    try:
-        yield status or console, curves.add
-    finally:
-        if status:
-            status.draw()
-        curves.draw()
-
-
 def curves_of(epochs: Sequence[Epoch], resumed_after: int = 0) -> Plot:
     """The loss, and recall where there is a validation set. The test set is never watched."""
     numbered = list(enumerate(epochs, 1))

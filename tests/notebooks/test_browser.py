@@ -16,7 +16,6 @@ from playwright.sync_api import expect
 from support import ROOT
 from support.lab import jupyterlab
 
-
 pytestmark = pytest.mark.slow
 RED = '[data-mime-type="application/vnd.jupyter.stderr"]'
 

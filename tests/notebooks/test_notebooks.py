@@ -31,7 +31,7 @@ class Shown:
     """What a notebook showed. It must have warned of nothing, and needed no widget."""
 
     def __init__(self, name, cwd, then=(), **parameters):
-        """`then` are more cells. They run after the notebook's own suggestions, and need only work."""
+        """The cells in `then` run after the notebook's own suggestions, and need only work."""
         notebook = nbformat.read(ROOT / f"notebooks/{name}.ipynb", 4)
         more = [*(line for line in suggestions(notebook) if not takes_minutes(line)), *then]
         notebook.cells += map(nbformat.v4.new_code_cell, more)
@@ -101,7 +101,7 @@ def test_04_lightgcn(native, tmp_path):
     assert "backend: native-cpu" in shown.text
     assert len(shown.numbers("validation recall@20:")) == 5
     assert shown.html.count('alt="The loss and the recall after each epoch"') == 1
-    assert "most of all because of" in shown.html
+    assert "main reason" in shown.html
     assert shown.numbers("of the variant:")[0] > 2.5 * shown.numbers("most popular")[0]
     top = shown.text.split("Top 10 for user reader-0 in demo (synthetic bookshop)")[-1]
     assert len(re.findall(r"book-\d+ .*\((?:mystery|travel)\)", top)) == 10
@@ -118,7 +118,7 @@ def test_05_your_data(native, tmp_path):
     then = [f'data = %accel data "{{path}}" {words}' for words in options]
     # With --min-rating, the notebook's own training cell learns from fewer rows.
     cells = [cell.source for cell in nbformat.reads(source, 4).cells]
-    read, train = ([cell for cell in cells if part in cell][0] for part in ("= %accel", "epochs=3"))
+    read, train = (next(c for c in cells if part in c) for part in ("= %accel", "epochs=3"))
     then += [f"{read} --min-rating 4", "Path(checkpoint).unlink()", train]
 
     shown = Shown("05_your_data", tmp_path, then, device="cpu", epochs=5, folder="my shop")

@@ -1,5 +1,6 @@
 """The manual's examples run, its commands exist, and its links lead somewhere."""
 
+import ast
 import re
 import shlex
 
@@ -9,10 +10,12 @@ import pytest
 
 import nbkit
 from nbkit.commands import COMMANDS, make_parser
+from nbkit.vendors import ascend, hsa, nvidia
+from nbkit.vendors.tools import UNREADABLE
 from support import ROOT, here, in_ipython
 from support.dgl_cases import need_dgl
 
-PAGES = [*ROOT.glob("README*.md"), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*ROOT.glob("README*.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def examples(page, language):
@@ -73,7 +76,7 @@ def test_the_readmes_cell_and_the_dgl_page(native):
     assert "gradient torch.Size([32, 16])" in output
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_commands_parse_and_links_lead_somewhere(page):
     text = page.read_text()
     code = "".join(examples(page, "(?:sh|python)"))
@@ -94,3 +97,22 @@ def test_the_reference_lists_every_command_option_and_name():
         assert f"| `{name}" in text
         assert not [o for o in re.findall(r"--[a-z-]+", usage) if f"`{o}" not in text]
     assert not [name for name in nbkit.__all__ if f"`{name}" not in text]
+
+
+def test_the_errors_page_lists_every_code_and_no_other():
+    texts, raised = set(), set()
+    for file in ROOT.glob("nbkit/**/*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Constant):
+                texts.add(node.value)
+            elif isinstance(node, ast.Call) and node.args:
+                makes_one = ast.unparse(node.func) in ("error", "Finding", "KnownError")
+                if makes_one and isinstance(node.args[0], ast.Constant):
+                    raised.add(node.args[0].value)
+    raised |= {code for tool in (ascend, hsa, nvidia) for _, code, _ in tool.FAILURES}
+    raised |= {UNREADABLE, "unknown-item", "unknown-user"}
+    cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/errors.md").read_text(), re.MULTILINE)
+    listed = set(re.findall(r"`(.*?)`", "".join(cells)))
+
+    assert not raised - listed
+    assert not listed - raised - texts

@@ -1,4 +1,4 @@
-// What the modelled card and the tests tell each other. support/ascend_state.py mirrors it.
+// What the modelled NPU and the tests tell each other. support/ascend_state.py mirrors it.
 #pragma once
 
 #include <cstdint>

@@ -106,7 +106,7 @@ def test_the_best_products_in_order(request, back_end, users, items, width, k, a
 
     best = backend.top_products(*tables, graph, who, k)
 
-    with np.errstate(invalid="ignore"):  # small whole numbers add exactly in any order
+    with np.errstate(invalid="ignore"):  # small integers add exactly in any order
         scores = (left[:, None] * right).sum(2)
     assert best.tolist() == [by_sorting(scores[user], seen[user], k) for user in users]
 

@@ -111,7 +111,7 @@ def test_ctrl_c_scores_the_model_so_far(native):
     assert re.search(r"(?s)Interrupted after.*recall@20", output)
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that cannot use a card")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that cannot use a GPU")
 def test_a_card_that_torch_cannot_use_is_never_passed_over_in_silence(
     native, tmp_path, monkeypatch
 ):

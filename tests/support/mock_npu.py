@@ -1,4 +1,4 @@
-"""Stands in for torch_npu, and refuses every operator that is not known to run on the card.
+"""Stands in for torch_npu, and refuses every operator that is not known to run on the NPU.
 
 Importing it installs the device. If ASCEND_HOME_PATH names the stand-in CANN, then the model
 there accepts only a stream that was read after the last torch operator.
@@ -33,17 +33,17 @@ COMPOSED = """
     new_zeros permute select select_backward slice split split_with_sizes squeeze t transpose unbind
     unsqueeze view zeros_like
 """
-ON_THE_CARD = {name.rstrip("_") for name in (REGISTERED + COMPOSED).split()}
+ON_THE_NPU = {name.rstrip("_") for name in (REGISTERED + COMPOSED).split()}
 MOST_BAGS = 8 * 20_000  # a core's offsets must fit on the chip, and some chips have 8 cores
 
 
-class NotOnTheCard(RuntimeError):
+class NotOnTheNpu(RuntimeError):
     pass
 
 
 def _objection(name, args, kwargs):
-    if name not in ON_THE_CARD:
-        return "is not known to run on the card"
+    if name not in ON_THE_NPU:
+        return "is not known to run on the NPU"
     if kwargs.get("dtype") is torch.float64 and kwargs.get("device", device).type == "npu":
         return "would make float64, which the AI Cores lack"
     if name == "topk" and not args[0].is_floating_point():
@@ -60,7 +60,7 @@ def _objection(name, args, kwargs):
 def _police(operator, args, kwargs):
     _model.stream = None
     if objection := _objection(operator.overloadpacket.__name__.rstrip("_"), args, kwargs):
-        raise NotOnTheCard(f"{operator} {objection}")
+        raise NotOnTheNpu(f"{operator} {objection}")
 
 
 class _Stream:

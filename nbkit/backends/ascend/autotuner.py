@@ -34,7 +34,7 @@ class Autotuner:
             return True
         key = job, *(size.bit_length() for size in sizes[:4]), sizes.heads, sizes.width
         if key not in self.verdicts:
-            if _is_capturing(self.launcher.device):  # a capture cannot wait for the card
+            if _is_capturing(self.launcher.device):  # a capture cannot wait for the NPU
                 return False
             shape = f"{sizes.edges:,} edges and {sizes.heads} x {sizes.width} features"
             self.verdicts[key] = self._wins(f"{job} on {shape}", trial(), console)

@@ -66,7 +66,7 @@ class Block:
 
 
 def blocks_of(owner: Csr | Rows, most_slots: int = MOST_SLOTS) -> list[Block]:
-    """They live as long as `owner`, so only the first use reads its offsets back from the card."""
+    """They live as long as `owner`, so only the first use reads its offsets back from the NPU."""
     known = _known.setdefault(owner, {})
     if most_slots not in known:
         known[most_slots] = list(_cut(owner.offsets.cpu().numpy(), most_slots, owner.device))

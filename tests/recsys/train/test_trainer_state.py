@@ -1,4 +1,4 @@
-"""A trainer stopped between any two steps goes on, in another, to the same bits."""
+"""A trainer stopped between any two steps goes on, in another, bitwise identically."""
 
 from contextlib import suppress
 

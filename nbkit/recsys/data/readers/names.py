@@ -16,7 +16,7 @@ from nbkit.recsys.data.options import Reading
 from nbkit.recsys.data.readers import columns, limits, values
 from nbkit.recsys.data.readers.table import Table
 
-JUDGED_ROWS = 20_000
+SAMPLED_ROWS = 20_000
 LEAST_AGREEMENT = 0.7
 
 
@@ -41,7 +41,7 @@ def from_column(rows: Interactions, column: values.Column, asked: bool) -> None:
     """Take the names beside the interactions, unless they are not the items' own."""
     cells = values.as_text(column)
     if not asked and not columns.names_only_items(column.name):
-        at = np.flatnonzero(rows.kept)[:JUDGED_ROWS]
+        at = np.flatnonzero(rows.kept)[:SAMPLED_ROWS]
         sample = zip(rows.user[at].tolist(), rows.item[at].tolist(), cells.take(at).to_pylist())
         named = {(user, item, name.strip()) for user, item, name in sample if name.strip()}
         by_item = _agreement((item, name) for _, item, name in named)

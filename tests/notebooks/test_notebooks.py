@@ -12,6 +12,7 @@ import pytest
 
 import nbkit
 from nbkit.commands import make_parser
+from nbkit.launch import slurm
 from support import ROOT, need, shell
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -46,7 +47,7 @@ class Shown:
         self.html = "".join(bundle.get("text/html", "") for bundle in bundles)
         warnings = [output.text for output in outputs if output.get("name") == "stderr"]
         assert warnings == []
-        assert "`" not in self.html
+        assert "`" not in self.html.replace(slurm.MARK, "")  # a script is shown to the letter
         assert {kind for bundle in bundles for kind in bundle} == {"text/plain", "text/html"}
 
     def numbers(self, label):

@@ -148,7 +148,7 @@ def refusals():
         "empty bags": lambda: torch.nn.functional.embedding_bag(index[:0], x, index, mode="sum"),
     }
     for attempt in attempts.values():
-        with pytest.raises(mock_npu.NotOnTheCard):
+        with pytest.raises(mock_npu.NotOnTheNpu):
             attempt()
     return len(attempts)
 

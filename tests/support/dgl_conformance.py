@@ -46,7 +46,7 @@ def _forbid_downloads():
 
 
 def _use_the_mock_device():
-    device = mock_device.install("npu", sparse_as_dense=True)
+    device = mock_device.install("npu", sparse=True)
     # The tests' helper module fixes its device as cuda:0, with the one call that it makes to this.
     real, torch.device = torch.device, lambda name: device if name == "cuda:0" else real(name)
     try:
@@ -82,4 +82,6 @@ _forbid_downloads()
 if os.environ.get("DGLTESTDEV") == "gpu" and not torch.cuda.is_available():
     importlib.import_module("dgl.nn")
     _use_the_mock_device()
+elif getattr(torch.cuda, "is_mock", False):
+    mock_device.install("cuda", sparse=True)
 _reseed()  # some graphs are drawn as the tests are collected

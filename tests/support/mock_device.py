@@ -8,6 +8,7 @@ only torch, so it can be copied anywhere.
 
 import contextlib
 import copy
+import numbers
 from collections import Counter
 
 import torch
@@ -22,7 +23,7 @@ waiting_is_refused = False  # as under torch.cuda.set_sync_debug_mode("error")
 
 _CPU = torch.device("cpu")
 _device = None
-_sparse_as_dense = False
+_has_sparse_tensors = False
 _libraries = []  # torch drops a registration along with its library
 
 # Real devices take the indices of x[indices] from the host too.
@@ -40,9 +41,7 @@ class OnCard(torch.Tensor):
 
     def __new__(cls, kept, device=None):
         if kept.layout is not torch.strided:
-            if not _sparse_as_dense:
-                raise NotImplementedError(f"{_device} has no {kept.layout} tensors")
-            kept = kept.to_dense()
+            return SparseOnCard(kept, device)
         layout = {"strides": kept.stride(), "storage_offset": kept.storage_offset()}
         self = cls._make_wrapper_subclass(
             cls, kept.shape, dtype=kept.dtype, device=device or _device, **layout
@@ -93,10 +92,31 @@ class OnCard(torch.Tensor):
         return compute(operator, *args, **(kwargs or {}))
 
 
+class SparseOnCard(OnCard):
+    """torch reaches inside a sparse tensor, so this is a real one that names another device."""
+
+    def __new__(cls, kept, device=None):
+        if not _has_sparse_tensors:
+            raise NotImplementedError(f"{_device} has no {kept.layout} tensors")
+        self = cls._make_subclass(cls, kept, dispatch_device=True)
+        self.kept, self.place = kept, device or _device
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+        if operator is torch.ops.prim.device.default:
+            return args[0].place
+        return compute(operator, *args, **(kwargs or {}))
+
+
 def _restored(kept, device, requires_grad, is_parameter):
     if is_parameter:
         return torch.nn.Parameter(OnCard(kept, device), requires_grad)
     return OnCard(kept, device).requires_grad_(requires_grad)
+
+
+if hasattr(torch.serialization, "add_safe_globals"):  # so that torch.load reads checkpoints
+    torch.serialization.add_safe_globals([_restored])
 
 
 def compute(operator, /, *args, **kwargs):
@@ -160,6 +180,8 @@ def _written(original, kept, device):
     """What an in-place operator returns. Some of those, like resize_, change the shape."""
     if original is None:
         return OnCard(kept, device)
+    if kept.layout is not torch.strided:
+        return original
     if (original.shape, original.stride()) != (kept.shape, kept.stride()):
         original.data = OnCard(kept, original.device)
     return original
@@ -182,13 +204,13 @@ def watching(hook):
         hooks.remove(hook)
 
 
-def install(name, *, sparse_as_dense=False):
+def install(name, *, sparse=False):
     """Make `name` a device, and return it. Add what else it should have to `torch.<name>`.
 
-    It has no sparse tensors. With `sparse_as_dense`, one that is moved to it arrives dense.
+    It has torch's sparse tensors only with `sparse`, because nbkit must do without them.
     """
-    global _device, _sparse_as_dense
-    _sparse_as_dense = sparse_as_dense
+    global _device, _has_sparse_tensors
+    _has_sparse_tensors = sparse
     if _device is None:
         backend_registration._setup_privateuseone_for_python_backend(name)
         _device = torch.device(name, 0)
@@ -214,6 +236,17 @@ def install_as_cuda():
     # These two make their result in C++ with Python's dispatch turned off.
     for name in ("tensor", "as_tensor"):
         setattr(torch, name, _by_way_of_the_host(getattr(torch, name)))
+    # So does x[[0, 1]], of its list.
+    OnCard.__getitem__ = lambda x, key: torch.Tensor.__getitem__(x, _without_lists(key))
+    OnCard.__setitem__ = lambda x, key, to: torch.Tensor.__setitem__(x, _without_lists(key), to)
+
+
+def _without_lists(key):
+    if isinstance(key, tuple):
+        return tuple(map(_without_lists, key))
+    if isinstance(key, (list, range)) and all(isinstance(n, numbers.Integral) for n in key):
+        return torch.tensor(key, dtype=None if key else torch.int64, device="cpu")
+    return key
 
 
 def _by_way_of_the_host(make):

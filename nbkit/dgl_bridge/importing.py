@@ -29,7 +29,7 @@ _ADD_ONS = {
 }
 _PATCH_MODULES = """
     placement structure routing arithmetic typed_products loading uva embeddings sparse
-    geometry default_device new_libraries legacy
+    geometry default_device new_libraries legacy legacy_layers
 """.split()  # noqa: SIM905
 
 

@@ -28,7 +28,7 @@ class RemovedImport(NbkitError, ImportError):
     pass
 
 
-def _deprecated(old: str, now: str) -> None:
+def deprecated(old: str, now: str) -> None:
     notify(
         "legacy",
         f"{old} is deprecated: DGL has replaced it by {now}. The bridge restores it, and the "
@@ -43,7 +43,7 @@ def _removed(name: str, old: Old) -> Finding:
 def _restore(name: str, old: Old, owner: Any, failure: type[NbkitError] = RemovedAttribute) -> Any:
     if old.get is None:
         raise failure(_removed(name, old))
-    _deprecated(name, old.now)
+    deprecated(name, old.now)
     return old.get(owner)
 
 
@@ -78,7 +78,7 @@ class _OldModule(Loader):
         name = module.__name__
         if name not in MODULES:
             raise RemovedImport(_removed(name, NAMES["dgl"][name.partition(".")[2]]))
-        _deprecated(name, MODULES[name])
+        deprecated(name, MODULES[name])
         now = vars(importlib.import_module(MODULES[name]))
         public = {n: value for n, value in now.items() if n == "__getattr__" or n[0] != "_"}
         vars(module).update(public)
@@ -99,7 +99,7 @@ def _accept_keywords(path: str, keywords: dict[str, Callable[[Any], dict[str, An
     def call(original: Any, *args: Any, **options: Any) -> Any:
         for keyword in keywords.keys() & options.keys():
             now = keywords[keyword](options.pop(keyword))
-            _deprecated(f"The keyword {keyword}", ", ".join(now) or "its default")
+            deprecated(f"The keyword {keyword}", ", ".join(now) or "its default")
             options.update(now)
         return original(*args, **options)
 
@@ -109,7 +109,7 @@ def _adjacency(original: Any, graph: Any, *args: Any, **options: Any) -> Any:
     is_old = {"transpose", "ctx", "scipy_fmt"} & options.keys() or (args and type(args[0]) is bool)
     if not is_old:
         return original(graph, *args, **options)
-    _deprecated("adj(transpose, ctx, scipy_fmt)", "adj_external")
+    deprecated("adj(transpose, ctx, scipy_fmt)", "adj_external")
     return graph.adj_external(*args, **options)
 
 

@@ -88,6 +88,32 @@ def test_old_loaders_and_samplers(dgl, device):
         assert sorted(hiding[1].edata[dgl.EID].tolist()) == [0, 1]
 
 
+@pytest.mark.parametrize("regularizer", [None, "basis"])
+@pytest.mark.parametrize("self_loop", [False, True])
+def test_relgraphconv_takes_node_ids_as_one_hot_features(dgl, device, regularizer, self_loop):
+    graph = triangle(dgl).to(device)
+    options = {"self_loop": self_loop, "layer_norm": True, "activation": torch.tanh}
+    layer = dgl.nn.RelGraphConv(5, 4, 3, regularizer, 2, **options).to(device)
+    ids, types = torch.tensor([4, 0, 2]).to(device), torch.tensor([1, 2, 2]).to(device)
+
+    def results(features, types):
+        hidden = layer(graph, features, types, graph.edata["w"][:, None])
+        return plain([hidden, *torch.autograd.grad(hidden[:, 0].sum(), layer.parameters())], device)
+
+    expected = results(torch.eye(5).to(device)[ids], types)
+    torch.testing.assert_close(results(ids, types), expected)
+    torch.testing.assert_close(results(ids, [0, 1, 2]), expected)  # the edges of each type
+
+
+def test_relgraphconv_refuses_node_ids_that_it_cannot_look_up(dgl):
+    graph, types = triangle(dgl), torch.tensor([0, 0, 1])
+
+    with pytest.raises(ValueError, match="bdd"):
+        dgl.nn.RelGraphConv(4, 4, 2, "bdd", 2)(graph, torch.arange(3), types)
+    with pytest.raises(IndexError):
+        dgl.nn.RelGraphConv(4, 4, 2, self_loop=False)(graph, torch.tensor([4, 0, 0]), types)
+
+
 @pytest.mark.parametrize(
     ("code", "kind", "replacement"),
     [

@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+from functools import partial
 
 from nbkit.commands.options import Result
 from nbkit.dgl_bridge import children, importing, notices
 from nbkit.display.console import Console
-from nbkit.display.report import Report
+from nbkit.display.report import Callout, Report
 from nbkit.errors import error
 from nbkit.host import Host
 from nbkit.survey import parse_device
@@ -41,10 +42,19 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         env[children.DEVICE] = str(options.device)
     if options.in_shell and not options.json:  # the script gets our pid, signals and exit status
         os.execve(sys.executable, argv, {**os.environ, **env})
-    status = Host().stream(argv, lambda line: console.say(line.rstrip("\n")), env).status or 0
+    status = Host().stream(argv, partial(_relay, console), env).status or 0
     if status != 0:
         ending = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
         remedy = "Its own messages are above."
         status = status if status > 0 else 128 - status
         raise error("script-failed", f"{script} {ending}.", remedy, status=status)
     return {}, Report()
+
+
+def _relay(console: Console, line: str) -> None:
+    """In a cell, the bridge's notices look as they do when it runs in the kernel."""
+    line = line.rstrip("\n")
+    if console.is_a_cell and line.startswith("nbkit: "):
+        console.show(Callout(line))
+    else:
+        console.say(line)

@@ -197,4 +197,4 @@ def _what_it_lacks(model: Recommender) -> str:
         return ""
     counts = [plural(users, "user"), plural(items, "item"), plural(pairs, "pair")]
     lacks = "The model lacks {}, {} and {}, which were held out to evaluate it.".format(*counts)
-    return lacks if model.settings["refit"] else f"{lacks} Add --refit to learn from them too."
+    return lacks if model.settings["refit"] else f"{lacks}\nAdd --refit to learn from them too."

@@ -36,7 +36,7 @@ def _table(table: Table) -> str:
     def line(cells: Iterable[object]) -> str:
         return f"| {' | '.join(map(_text, cells))} |"
 
-    rule = "|" + "---|" * len(table.header)
+    rule = "|" + ":--|" * len(table.header)
     return "\n".join(
         [f"**{_text(table.title)}**", "", line(table.header), rule, *map(line, table.rows)]
     )

@@ -81,12 +81,15 @@ def prose_html(text: str) -> str:
 
 
 def code_html(code: str) -> str:
-    return f'<code style="{_TINT};padding:0.1em 0.3em;white-space:pre-wrap">{escape(code)}</code>'
+    """As an inline block it moves to the next line whole, and does not break after a --."""
+    style = f"{_TINT};display:inline-block;padding:0 0.3em;white-space:pre-wrap"
+    return f'<code style="{style}">{escape(code)}</code>'
 
 
-def pre_html(text: str) -> str:
-    style = f"{_TINT};margin:0.4em 0;padding:0.5em 0.8em;line-height:1.4;white-space:pre"
-    return f'<pre style="{style};overflow-x:auto">{escape(text.rstrip())}</pre>'
+def pre_html(text: str, wraps: bool = False) -> str:
+    style = f"{_TINT};margin:0.4em 0;padding:0.5em 0.8em;line-height:1.4;overflow-x:auto"
+    style += ";white-space:pre-wrap;word-break:normal" if wraps else ";white-space:pre"
+    return f'<pre style="{style}">{escape(text.rstrip())}</pre>'
 
 
 def log_html(text: str) -> str:

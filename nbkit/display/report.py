@@ -56,7 +56,7 @@ class Code:
         return self.source
 
     def html(self) -> str:
-        return markup.pre_html(self.source)
+        return markup.pre_html(self.source, wraps=True)
 
 
 @dataclass(frozen=True)

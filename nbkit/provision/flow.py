@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nbkit.display.console import Console
+from nbkit.display.markup import in_kernel
 from nbkit.display.plan import PlanTable
 from nbkit.display.report import Block, Callout, Report, Table, plural
 from nbkit.display.steps import Conclusion, Steps
@@ -133,7 +134,9 @@ class Install:
         if changed & set(dgl.NAMES) or (autoload.NAME in changed and self.request.dgl != "none"):
             works = verify_dgl(machine, selection, self.request, self.host)
             remarks += [works] if works else []
-        if "dgl" in machine.packages and not dgl.installed(machine):  # it is the bridge's
+        is_bridged = "dgl" in machine.packages and not dgl.installed(machine)
+        # Every notebook begins with an install, and need not begin with advice on DGL.
+        if is_bridged and (changed or self.request.dgl_autoload or not in_kernel()):
             remarks.append(autoload.advice(self.host.packages()))
         if check["needs_activation"]:
             return Ending("new-kernel", str(needs_new_kernel(selection)), remarks, check)

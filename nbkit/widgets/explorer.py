@@ -78,9 +78,8 @@ def _tables(user: str, profile: Profile) -> tuple[Table, Table]:
     # The items that are given as reasons; then some from all over, as catalogues are in order.
     cited = [reason for reason in profile.reasons if isinstance(reason, Item)]
     shown = list(dict.fromkeys(cited + has[:: len(has) // HISTORY_SHOWN + 1] + has))[:HISTORY_SHOWN]
-    owns = f"User {user} has {plural(len(has), 'item')}"
-    if len(shown) < len(has):
-        owns += ", among them"
+    part = f"{len(shown)} of " if len(shown) < len(has) else ""
+    title = f"History of user {user}: {part}{plural(len(has), 'item')}"
     named = any(item.name != item.id for item in (*has, *profile.recommended))
 
     def cells(item: Item) -> tuple[str, ...]:
@@ -92,7 +91,7 @@ def _tables(user: str, profile: Profile) -> tuple[Table, Table]:
         for rank, (item, why) in enumerate(zip(profile.recommended, profile.reasons), 1)
     ]
     return (
-        Table(owns, [cells(item) for item in shown], header if shown else ()),
+        Table(title, [cells(item) for item in shown], header if shown else ()),
         Table(profile.title, best, ("rank", *header, "main reason")),
     )
 

@@ -13,11 +13,19 @@ import torch
 from PIL import Image
 from playwright.sync_api import expect
 
+from nbkit.launch.slurm import MARK
 from support import ROOT
 from support.lab import jupyterlab
 
 pytestmark = pytest.mark.slow
 RED = '[data-mime-type="application/vnd.jupyter.stderr"]'
+# Polling could miss a state that passes, so the page itself looks after every change.
+NOTE_WHEN_BUSY = """panel => {
+    window.wasBusy = false;
+    new MutationObserver(() => {
+        window.wasBusy ||= panel.querySelector("button:disabled")?.textContent == "Working...";
+    }).observe(panel, {subtree: true, childList: true, attributes: true});
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -34,13 +42,13 @@ def ipywidgets(request):
 
 @pytest.fixture
 def open_notebook(lab, ipywidgets):
-    """Opens a copy of one of ours, or with no name only its set-up cells, in a new kernel."""
+    """Opens a copy of one of ours, or with no name one that only loads nbkit, in a new kernel."""
     (root, opener), opened = lab, []
 
     def open_one(name=None):
         path = Path(tempfile.mkdtemp(dir=root), "notebook.ipynb")
         notebook = nbformat.read(ROOT / f"notebooks/{name or '01_install'}.ipynb", 4)
-        notebook.cells = notebook.cells if name else notebook.cells[:3]
+        notebook.cells = notebook.cells if name else [nbformat.v4.new_code_cell("%load_ext nbkit")]
         nbformat.write(notebook, path)
         opened.append(opener(path.relative_to(root), ipywidgets))
         return opened[-1]
@@ -50,7 +58,7 @@ def open_notebook(lab, ipywidgets):
         notebook.close()
 
 
-def assert_legible_in_both_themes(notebook, **parts):
+def assert_legible_in_both_themes(notebook, least_ink=0.01, **parts):
     """Ink must stand out from its ground. The folder NBKIT_SCREENSHOTS keeps the pictures."""
     for theme in ("Dark", "Light"):
         notebook.set_theme(f"JupyterLab {theme}")
@@ -62,7 +70,7 @@ def assert_legible_in_both_themes(notebook, **parts):
             grey = np.asarray(Image.open(io.BytesIO(picture)).convert("L"), float)
             ground = np.median(grey)
             assert (ground < 64) if theme == "Dark" else (ground > 192), name
-            assert np.mean(abs(grey - ground) > 96) > 0.01, name
+            assert np.mean(abs(grey - ground) > 96) > least_ink, name
 
 
 def assert_plain_after_a_reload(notebook, text):
@@ -97,8 +105,9 @@ def test_setting_up_with_01_and_its_panel(open_notebook, ipywidgets):
     button = panel.get_by_role("button", name="Install and check")
 
     def install():
+        panel.evaluate(NOTE_WHEN_BUSY)
         button.click()
-        expect(panel.get_by_role("button", name="Working...")).to_be_disabled()
+        notebook.page.wait_for_function("window.wasBusy")
         expect(button).to_be_enabled()
 
     install()
@@ -177,6 +186,25 @@ def test_training_stopping_and_exploring(native, open_notebook):
         failed = notebook.start("import dgl; dgl.graph(([0], [1])).to('cuda')")
         expect(failed.get_by_role("status").last).to_contain_text("%accel doctor --error has the")
         expect(failed.locator(RED)).to_have_count(1)  # the traceback, and neither notice
+        notebook.wait_until_idle()  # a failed cell cancels those that are queued
         expect(notebook.start("%accel doctor --error")).to_contain_text("There is no GPU here.")
 
     assert_plain_after_a_reload(notebook, "Top 10 for user reader-0")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("ipywidgets", [8], ids="ipywidgets{}".format)
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("notebooks/*.ipynb")))
+def test_a_whole_notebook_live_and_after_a_reload(native, open_notebook, name):
+    notebook = open_notebook(name)
+
+    notebook.run_all()
+
+    with notebook.unrolled() as whole:
+        assert_legible_in_both_themes(notebook, least_ink=0.005, **{f"{name}-live": whole})
+    notebook.save_restart_and_reload()
+    with notebook.unrolled() as whole:
+        assert_legible_in_both_themes(notebook, least_ink=0.005, **{f"{name}-reloaded": whole})
+        assert not re.search(
+            "model not found|Loading widget|`", whole.inner_text().replace(MARK, "")
+        )

@@ -46,8 +46,10 @@ class Shown:
         self.text = "\n".join(bundle["text/plain"] for bundle in bundles)
         self.html = "".join(bundle.get("text/html", "") for bundle in bundles)
         warnings = [output.text for output in outputs if output.get("name") == "stderr"]
+        printed = "".join(output.get("text", "") for output in outputs)
         assert warnings == []
-        assert "`" not in self.html.replace(slurm.MARK, "")  # a script is shown to the letter
+        assert "0e+00" not in self.text
+        assert "`" not in (printed + self.html).replace(slurm.MARK, "")
         assert {kind for bundle in bundles for kind in bundle} == {"text/plain", "text/html"}
 
     def numbers(self, label):
@@ -69,6 +71,7 @@ def test_01_install(tmp_path):
     assert sys.prefix in shown.text
     assert "This was a dry run" in shown.text
     assert "Ready." in shown.html
+    assert "DGL" not in shown.text  # nothing about it has changed
     assert shown.html.count("This machine") == 2  # the second is the panel's plain form
 
 
@@ -90,6 +93,8 @@ def test_03_build_kernels(native, tmp_path):
     assert max(ours, yours) < 1e-6
     assert re.search(r"self-check +passed", shown.text)
     assert all(shown.numbers(name)[0] > 0 for name in ("tuned-torch", "SciPy:", "yours:", "nbkit:"))
+    assert shown.html.count('alt="One training step on') == 1
+    assert not re.search("No module named|runs through nbkit's bridge", shown.text)
 
 
 @pytest.mark.slow
@@ -120,7 +125,7 @@ def test_05_your_data(native, tmp_path):
     # With --min-rating, the notebook's own training cell learns from fewer rows.
     cells = [cell.source for cell in nbformat.reads(source, 4).cells]
     read, train = (next(c for c in cells if part in c) for part in ("= %accel", "epochs=3"))
-    then += [f"{read} --min-rating 4", "Path(checkpoint).unlink()", train]
+    then += [f"{read} --min-rating 4", train]
 
     shown = Shown("05_your_data", tmp_path, then, device="cpu", epochs=5, folder="my shop")
 
@@ -151,6 +156,7 @@ def test_06_dgl_programs(native, tmp_path):
     assert shown.numbers("largest difference:")[0] < 1e-4
     assert shown.numbers("sparse products:")[0] > 90
     assert shown.numbers("Training accuracy on cpu:")[0] > 85
+    assert "dgl.function.copy_src is deprecated" in shown.html
 
 
 @pytest.mark.slow

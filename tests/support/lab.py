@@ -132,6 +132,16 @@ class Notebook:
     def wait_until_idle(self):
         expect(self.page.locator(".jp-InputPrompt", has_text="[*]")).to_have_count(0)
 
+    @contextmanager
+    def unrolled(self):
+        """Yields the whole notebook, in a window that is tall enough for one picture of it."""
+        usual, whole = self.page.viewport_size, self.page.locator(".jp-Notebook")
+        expect(self.page.locator(".jp-MarkdownCell .jp-RenderedMarkdown").last).to_be_visible()
+        height = whole.locator(".jp-WindowedPanel-viewport").bounding_box()["height"]
+        self.page.set_viewport_size({**usual, "height": round(height) + 250})
+        yield whole
+        self.page.set_viewport_size(usual)
+
     def menu(self, title, entry):
         self.page.get_by_role("menuitem", name=title, exact=True).click()
         self.page.locator(".lm-Menu-itemLabel").get_by_text(entry, exact=True).click()

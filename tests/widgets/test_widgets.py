@@ -1,6 +1,7 @@
 """The widgets without a page: real ipywidgets, commands and models. See also test_browser.py."""
 
 import dataclasses
+import re
 import sys
 from functools import partial
 from html import escape
@@ -16,6 +17,7 @@ from nbkit.display.plan import PlanTable
 from nbkit.display.steps import Steps
 from nbkit.errors import error
 from nbkit.widgets.completion import completions
+from nbkit.widgets.explorer import LONGEST_NAME
 from nbkit.widgets.frontend import lacking
 from nbkit.widgets.machine import Panel
 from support import in_ipython
@@ -125,7 +127,7 @@ def test_the_explorer_gives_the_models_own_list_and_reasons(model):
     history, top = model.explore("reader-3").report().blocks
 
     has = (model.data.train + model.data.validation)[3].indices
-    assert f"has {len(has)} items" in history.title
+    assert history.title == f"History of user reader-3: 10 of {len(has)} items"
     assert len(set(history.rows)) == min(len(has), 10)
     assert {item for item, _ in history.rows} <= {model.data.items[item] for item in has}
     assert {reason for *_, reason in top.rows} <= {": ".join(row) for row in history.rows}
@@ -145,6 +147,17 @@ def test_names_and_typed_ids_stay_text_in_the_explorer(model):
     assert MARKUP not in answer.value
 
 
+def test_a_long_name_keeps_both_ends_in_the_explorer(model):
+    names = [f"Cable {'very ' * 40}long, size {n}" for n in range(len(model.data.items))]
+    data = dataclasses.replace(model.data, item_names=names)
+
+    _, top = dataclasses.replace(model, data=data).explore().report().blocks
+
+    for _, item, name, _ in top.rows:
+        assert len(name) == LONGEST_NAME
+        assert re.fullmatch(f"Cable .*….* size {data.items.index(item)}", name)
+
+
 def test_exploring_an_unknown_user_fails_at_once(model):
     with pytest.raises(nbkit.NbkitError, match="no user 'nobody'"):
         model.explore("nobody")
@@ -158,7 +171,7 @@ def test_a_user_with_no_history_is_told_that_the_list_is_only_popular(model):
 
     text = repr(dataclasses.replace(model, data=data).explore())
 
-    assert "User reader-0 has 0 items" in text
+    assert "History of user reader-0: 0 items" in text
     assert text.count("its popularity") == 10
 
 

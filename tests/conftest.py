@@ -25,20 +25,20 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-BACK_ENDS = ["reference", "native", "emulated", "on_gpu"]
-BACK_ENDS += [
-    pytest.param(name, marks=pytest.mark.slow) for name in ("sse2", "avx2", "aarch64", "hip64")
-]
+OTHER_PROCESSORS = ["sse2", "avx2", "aarch64", "hip64"]
+BACK_ENDS = ["reference", "native", "emulated", "on_gpu", *OTHER_PROCESSORS]
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test is marked `gpu` by a fixture or a parameter that is named gpu or on_gpu."""
+    """A test is marked `gpu` or `slow` by the name of a fixture or of a parameter's value."""
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         words = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
         if words & {"gpu", "on_gpu"}:
             item.add_marker("gpu")
+        if words & set(OTHER_PROCESSORS):
+            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session", autouse=True)

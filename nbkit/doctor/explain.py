@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nbkit.doctor import symptoms
 from nbkit.doctor.known_errors import recognise
-from nbkit.errors import Finding, NbkitError, error
+from nbkit.errors import FallbackWarning, Finding, NbkitError, error
 from nbkit.machine import Machine
 from nbkit.platforms import how_to_get_a_gpu
 from nbkit.vendors import VENDORS
@@ -48,7 +48,7 @@ def _lack_of_a_gpu(machine: Machine) -> Finding | None:
 
 def text_of(failure: BaseException | None) -> str:
     """A traceback with its causes. nbkit's own errors explain themselves, and give no text."""
-    if failure is None or isinstance(failure, NbkitError):
+    if failure is None or isinstance(failure, (NbkitError, FallbackWarning)):
         return ""
     return "".join(traceback.format_exception(type(failure), failure, failure.__traceback__))
 

@@ -181,7 +181,7 @@ def matrix_from(name: str, payload: Mapping[str, Any]) -> csr_matrix:
 
 def lost(summary: str, **evidence: object) -> NbkitError:
     remedy = (
-        "The job has ended. The last checkpoint in --out is intact: add --resume to continue, "
+        "The job has ended, and its last checkpoint, if any, is intact. Add --resume to continue, "
         "on any number of ranks."
     )
     return error("rank-lost", summary, remedy, **evidence)

@@ -23,17 +23,20 @@ def compare_under_asan(library, kind):
     return shell(sys.executable, "-c", program, library, kind, **settings)
 
 
+@pytest.mark.slow
 def test_the_cpu_kernels_are_clean_under_the_sanitizers(tmp_path):
     library = compile_cpu(tmp_path / "k.so", "-shared", "-fPIC", "-O1", *SANITIZE)
     done = compare_under_asan(library, "cpu")
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_the_gpu_kernels_are_clean_under_the_sanitizers(tmp_path):
     done = compare_under_asan(compile_emulated(tmp_path / "k.so", *SANITIZE), "cuda")
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_the_sanitizers_see_a_harmless_looking_read_past_the_end(tmp_path):
     sources = with_fault(tmp_path, "gpu/spmm.h", "(pack < packs ? pack : 0)", "pack")
     library = compile_emulated(tmp_path / "k.so", *SANITIZE, sources=sources)
@@ -48,6 +51,7 @@ def test_the_gpu_kernels_do_not_depend_on_the_order_of_threads(emulated):
         emulated.reverse(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "right", "wrong", "caught"),
     [

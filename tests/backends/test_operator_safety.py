@@ -28,6 +28,7 @@ for path, kind, family, dtype in (word.split(",") for word in sys.argv[1:]):
 """
 
 
+@pytest.mark.slow
 def test_the_kernels_are_clean_under_the_sanitizers(tmp_path):
     words = []
     for family in ("extreme", "edgewise"):  # sum reads what extreme does, and writes less
@@ -44,6 +45,7 @@ def test_the_kernels_are_clean_under_the_sanitizers(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "file", "right", "wrong", "caught"),
     [

@@ -36,7 +36,8 @@ def only_in_process(path, target, variant, index):
 def start(check="passes"):
     """A build in a process of its own, which prints the result as JSON."""
     command = [sys.executable, "-c", "from support.tiny_build import main; main()", check]
-    return subprocess.Popen(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE)
+    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    return subprocess.Popen(command, env=env, stdout=subprocess.PIPE)
 
 
 def main():

@@ -138,8 +138,12 @@ def test_early_stopping_restores_the_best_epoch_and_tests_once(native, monkeypat
 
 
 def test_the_usual_patience_outlasts_a_slow_start(native, capsys):
-    quick(shop(), epochs=0, lr=0.001, batch=10**6, progress=True)
-    quick(shop(), epochs=0, lr=0.1, progress=True)
+    def stop(epoch, entry):
+        raise RuntimeError("seen enough")
+
+    for options in ({"lr": 0.001, "batch": 10**6}, {"lr": 0.1}):
+        with pytest.raises(RuntimeError, match="seen enough"):
+            quick(shop(), epochs=2000, progress=True, callback=stop, **options)
 
     slow, fast = (line for line in capsys.readouterr().out.splitlines() if "no gain" in line)
     assert "after 1,000 epochs" in slow

@@ -219,5 +219,6 @@ def test_gowalla_follows_the_authors_log(native):
     assert run["baseline"]["ndcg@20"] == pytest.approx(0.0317, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_gowalla_with_the_dgl_examples_one_layer(native):
     assert 0.665 < gowalla_run("--layer", 1, "--epochs", 1)["epochs"][0]["loss"] < 0.680

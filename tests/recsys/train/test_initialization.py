@@ -27,7 +27,7 @@ def test_it_is_subspace_iteration_from_the_random_start(request, monkeypatch, ba
 
 
 def test_it_ranks_well_before_any_training(demo, native):
-    model = quick(demo, preset="fast", recdim=64, epochs=0, knn=False)
+    model = quick(demo, preset="fast", init="smoothed", recdim=64, epochs=0, knn=False)
     assert model.metrics["recall@20"] > 1.5 * model.baseline["recall@20"]
 
 

@@ -147,7 +147,7 @@ def test_a_dead_rank_ends_the_run_and_the_last_file_resumes(demo, native, tmp_pa
 
     with monkeypatch.context() as patch:
         patch.setattr(nbkit.Recommender, "save", save_and_kill)
-        with pytest.raises(NbkitError, match=r"(?s)Rank 1 has died.*signal 9.*--resume"):
+        with pytest.raises(NbkitError, match=r"(?s)Rank 1 has died.*signal 9.*resume=True"):
             nbkit.train(demo, nproc=2, save_every=0, **options)
 
     assert nbkit.load_model(options["out"]).state["steps"] == 3

@@ -52,7 +52,7 @@ NB_INLINE Result<N> gather(const AggregateArgs& a, int32_t feature, int64_t begi
   const uint32_t w_pitch = uint32_t(a.heads) * uint32_t(sizeof(Value));
   const uint32_t x_pitch = uint32_t(a.width) * w_pitch;
   const int32_t head = kOp == kCopy ? 0 : feature / int32_t(a.width);
-  const bool one_each = kWide && (kOp == kMul || a.width == 1);
+  [[maybe_unused]] const bool one_each = kWide && (kOp == kMul || a.width == 1);
   const float sign = NB_EXTREME && a.reduce == kMin ? -1.0f : 1.0f;
   auto whole = Result<N>::of_nothing();
   for (int64_t mine = begin + Lanes::lane(); left > 0; mine += stride, left -= stride) {

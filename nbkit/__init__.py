@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
     from nbkit import ops
-    from nbkit.backends.devices import choose_device
+    from nbkit.backends.api import choose_device
     from nbkit.dgl_bridge import disable_dgl, enable_dgl
     from nbkit.graph import Graph
     from nbkit.recsys.data.dataset import Dataset
@@ -49,7 +49,7 @@ _HOMES = {
     "LightGCN": "nbkit.recsys.lightgcn",
     "Recommender": "nbkit.recsys.serve.recommender",
     "Graph": "nbkit.graph",
-    "choose_device": "nbkit.backends.devices",
+    "choose_device": "nbkit.backends.api",
     "disable_dgl": "nbkit.dgl_bridge",
     "enable_dgl": "nbkit.dgl_bridge",
     "evaluate": "nbkit.recsys.evaluate.api",

@@ -5,9 +5,11 @@ from html.parser import HTMLParser
 from types import SimpleNamespace
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import nbkit
 from nbkit.commands import COMMANDS
 from nbkit.display.markup import with_magics
 from nbkit.display.plan import PlanTable
@@ -76,6 +78,22 @@ def test_an_error_in_a_kernel_names_what_can_be_typed_there(monkeypatch, magic, 
     assert str(failure).endswith(remedy)
     assert failure._render_traceback_()[-1] == re.sub("`(.*?)`", "\x1b[1m\\1\x1b[0m", remedy)
     assert failure.finding.remedy == "Run `nbkit install`."  # as --json has it
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda data: nbkit.choose_device("gcu"),
+        lambda data: nbkit.train(data, device="gcu"),
+        lambda data: nbkit.evaluate(
+            data, *(torch.ones(n, 1) for n in data.train.shape), device="gcu"
+        ),
+    ],
+    ids=["choose_device", "train", "evaluate"],
+)
+def test_a_python_call_is_told_of_the_device_keyword(demo, call):
+    with pytest.raises(nbkit.NbkitError, match='Use device="'):
+        call(demo)
 
 
 def test_a_finding_has_aligned_evidence_and_its_commands_as_code():

@@ -8,8 +8,8 @@ from numbers import Integral
 import torch
 from numpy.typing import ArrayLike
 
+from nbkit.backends.api import choose_device
 from nbkit.backends.chooser import backend_for
-from nbkit.backends.devices import choose_device
 from nbkit.errors import bad_argument
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.evaluate.evaluator import Evaluator

@@ -99,7 +99,7 @@ def log_html(text: str) -> str:
 
 
 def folded_html(summary: str, inner: str, is_open: bool = False) -> str:
-    title = f'<summary style="cursor:pointer;display:list-item">{escape(summary)}</summary>'
+    title = f'<summary style="cursor:pointer;display:list-item">{inline_html(summary)}</summary>'
     return f"<details{' open' if is_open else ''}>{title}{inner}</details>"
 
 

@@ -60,7 +60,7 @@ class Steps:
 
         whole = "\n".join(line for title, log in self._steps for line in (title, *log))
         titles = "\n".join(title for title, _ in self._steps)
-        forms = {"text/plain": titles, "text/html": steps_html(whole, state)}
+        forms = {"text/plain": markup.localized(titles), "text/html": steps_html(whole, state)}
         if self._display is None:
             self._display = display(forms, raw=True, display_id=True)
         else:
@@ -78,7 +78,7 @@ def steps_html(text: str, state: State = "done") -> str:
         if log:
             parts.append(markup.folded_html(title, markup.log_html(log), is_open=now == "failed"))
         else:
-            parts.append(f'<div style="padding-left:1.06em">{escape(title)}</div>')
+            parts.append(f'<div style="padding-left:1.06em">{markup.inline_html(title)}</div>')
         if now == "running":
             bar = f'<progress value="{int(step[2]) - 1}" max="{step[3]}"></progress>'
             latest = escape(log.rpartition("\n")[2])

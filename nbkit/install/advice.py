@@ -36,4 +36,4 @@ def _why_not(machine: Machine, device: str | None, dgl: str | None) -> str | Non
         if refusal.code == "no-device":
             return f"{refusal.summary} So an install cannot help here, only where there is one."
         return f"{refusal.summary} {refusal.remedy.removeprefix('Nothing was changed. ')}"
-    return None if helps else "On this machine, an install has nothing to change."
+    return None if helps else "On this machine, nbkit install has nothing to change."

@@ -20,6 +20,7 @@ def note_changes(changes: Iterable[Change]) -> None:
     names = {m.name.partition(".")[0] for m in modules if m.parent.name.endswith("-packages")}
     if names & plugins():  # torch looks for its plug-ins only when it is first imported
         names.add("torch")
+    names.discard("_distutils_hack")  # every Python with setuptools imports it as it starts
     _stale.update(names & sys.modules.keys())
 
 

@@ -179,7 +179,7 @@ class _Status(Console):
         else:
             title, lines = f"{self.heading} on {self._where}", self._lines[-_LOG_LINES:]
             clock, bar = f"ran for {tqdm.format_interval(spent)}", ""
-            more = without_math(folded_html("Log", log_html("\n".join(lines))))
+            more = without_math(folded_html("Log", log_html("\n".join(lines)))) if lines else ""
         self._output.draw(
             "\n".join([f"{title}, {clock}", *lines]),
             f'<p style="margin:0.8em 0 0.4em"><b>{escape(title)}</b> &nbsp;{bar}{clock}</p>'

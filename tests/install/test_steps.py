@@ -2,11 +2,15 @@
 
 import io
 import re
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from nbkit.display.console import Console
-from nbkit.display.steps import Conclusion, Steps, steps_html
+from nbkit.display.steps import LOG_PREFIX, Conclusion, Steps, steps_html
+from nbkit.install.record import Change
+from nbkit.provision import restart
 
 
 def work(steps):
@@ -49,6 +53,30 @@ def test_a_cell_redraws_one_output_and_opens_only_the_log_that_failed(monkeypatc
     assert ["<progress" in html for html in drawn] == [True, True, True, False]
     assert re.findall("<details( open)?>", drawn[-1]) == ["", " open"]
     assert "Collecting &lt;torch&gt;" in drawn[-1]
+
+
+@pytest.mark.parametrize("log", ["", f"\n{LOG_PREFIX}Installing torch"])
+def test_a_command_in_a_title_is_set_as_a_magic(log):
+    html = steps_html(f"[1/1] Installing (if this is cut short, run `nbkit undo`){log}")
+
+    assert ">%accel undo</code>" in html
+    assert "`" not in html
+
+
+def test_a_new_setuptools_needs_no_restart_unless_it_was_imported(monkeypatch):
+    site = Path("lib/site-packages")
+    files = {site / name / "__init__.py" for name in ("_distutils_hack", "setuptools")}
+    upgrade = Change("setuptools", "65.5.0", "84.0.0", {}, files)
+    modules = {"IPython": None, "_distutils_hack": None}
+    monkeypatch.setattr(restart, "sys", SimpleNamespace(modules=modules))
+    monkeypatch.setattr(restart, "_stale", set())
+
+    restart.note_changes([upgrade])
+    assert restart.restart_advice() is None
+
+    modules["setuptools"] = None
+    restart.note_changes([upgrade])
+    assert restart.restart_advice() == "Restart the kernel: it still holds the old setuptools."
 
 
 def test_the_result_comes_last_and_is_set_apart():

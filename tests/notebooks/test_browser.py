@@ -168,7 +168,9 @@ def test_training_stopping_and_exploring(native, open_notebook):
     expect(training.locator("details pre")).to_contain_text("Epoch 1/2 finished")
     resumed = notebook.start(f"{train} --epochs 3 --out run.nbkit --resume")
     expect(resumed).to_contain_text(re.compile("Trained on cpu .*, resumed after 2 epochs"))
-    expect(notebook.start("%accel train --device cpu --lr 1e9")).to_contain_text("Diverged on cpu")
+    diverged = notebook.start("%accel train --device cpu --lr 1e9")
+    expect(diverged).to_contain_text("Diverged on cpu")
+    expect(diverged.locator("details")).to_have_count(0)  # there is no log to fold
 
     notebook.wait_until_idle()
     explorer = notebook.start("model.explore()").locator(".nbkit")

@@ -229,3 +229,17 @@ def test_a_device_may_be_named_and_left(dgl, device):
 @on_accelerators
 def test_forked_workers_sample_for_the_device(dgl, programs, device):
     agree(dgl, device, lambda where: list(programs.sampled_sage(where, num_workers=1)))
+
+
+@on_accelerators
+def test_a_message_may_use_complex_numbers(dgl, programs, device):
+    def correlate(edges):
+        u, v = (torch.fft.rfft(ends["x"]) for ends in (edges.src, edges.dst))
+        return {"m": torch.fft.irfft(u.conj() * v)}
+
+    def update(where):
+        graph = programs.labelled(programs.random_graph()).to(where)
+        graph.update_all(correlate, dgl.function.sum("m", "h"))
+        return graph.ndata["h"]
+
+    agree(dgl, device, update)

@@ -47,6 +47,9 @@ class OnCard(torch.Tensor):
             cls, kept.shape, dtype=kept.dtype, device=device or _device, **layout
         )
         self.kept = kept
+        # torch applies these two lazily, before it reaches this class.
+        torch._C._set_conj(self, kept.is_conj())
+        torch._C._set_neg(self, kept.is_neg())
         return self
 
     @property

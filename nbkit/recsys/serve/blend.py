@@ -153,7 +153,7 @@ class Mixture:
         left = [units[:, self._columns], spectrum * self._gains, ones]
         plus = None
         for votes in self._votes:
-            sums = scaled(histories, 1 / votes.scale) @ votes.neighbours
+            sums = scaled(histories, np.reciprocal(votes.scale)) @ votes.neighbours
             sums.data = votes.of(sums.data * votes.scale[sums.indices])
             plus = sums if plus is None else plus + sums
         return Products(np.hstack(left), self._items, plus)

@@ -283,7 +283,7 @@ def test_strict_makes_the_fallback_an_error():
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("panel.add(1.0f, a.z", "panel.add(2.0f, a.z", "spmm at width 3 differs"),
+        ("panel.add(1.0f, a.z", "panel.add(2.0f, a.z", "spmm with 1 x 3 features differs"),
         ("const SpmmArgs a = *args;", "const SpmmArgs a = *args; __builtin_trap();", "signal"),
     ],
 )

@@ -32,7 +32,8 @@ _SETTINGS = {
     "labconfig/page_config.json": {"buildCheck": False},
     _USER("apputils-extension/notification"): {"fetchNews": "false"},
     _USER("completer-extension/manager"): {"providerTimeout": PATIENCE},
-    _USER("notebook-extension/tracker"): {"windowingMode": "none"},  # every cell is in the page
+    # Every cell is in the page, and a window that is tall enough cannot scroll.
+    _USER("notebook-extension/tracker"): {"windowingMode": "none", "scrollPastEnd": False},
 }
 
 

@@ -72,7 +72,17 @@ def stop() -> None:
         _optimizer_hooks.pop().remove()
     os.environ.pop(DEVICE, None)
     _WATCHING.withdraw()
-    _MAPPING.withdraw()
+    _withdraw_mapping()
+
+
+def _withdraw_mapping() -> None:
+    """torch.compile lists torch's functions once, and may have listed the mapping's instead."""
+    if _MAPPING.on:
+        _MAPPING.withdraw()
+        rules = sys.modules.get("torch._dynamo.trace_rules")
+        for name in ("get_torch_obj_rule_map", "get_tensor_method"):
+            if forget := getattr(getattr(rules, name, None), "cache_clear", None):
+                forget()
 
 
 def choose(device: str) -> None:
@@ -91,7 +101,7 @@ def current_target() -> torch.device | None:
         return None
     found = target()
     if found is None:  # a plug-in is installed, and has no device
-        _MAPPING.withdraw()
+        _withdraw_mapping()
     return found
 
 

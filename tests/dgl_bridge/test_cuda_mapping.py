@@ -126,6 +126,21 @@ def test_a_compiled_function_may_say_cuda(enabled):
     assert torch.compile(add, backend="eager", fullgraph=True)(torch.ones(2)).tolist() == [3, 3]
 
 
+def test_torch_compile_knows_torchs_own_functions_after_the_mapping(enabled):
+    rules = pytest.importorskip("torch._dynamo.trace_rules")
+
+    def compiled():
+        torch._dynamo.reset()
+        add = torch.compile(lambda x: x.to("cpu") + torch.ones(2), backend="eager", fullgraph=True)
+        return add(torch.ones(2)).tolist()
+
+    nbkit.enable_dgl(device="cpu")
+    rules.get_torch_obj_rule_map.cache_clear()  # as if this were the process's first compilation
+    assert compiled() == [2, 2]
+    cuda_mapping.stop()
+    assert compiled() == [2, 2]
+
+
 def test_a_plugins_later_patch_of_torch_survives_the_mapping(enabled):
     original = torch.nn.Module.to
     nbkit.enable_dgl(device="cpu")

@@ -93,7 +93,7 @@ class Graph:
             if device == _CPU:
                 graph._set(ends, ends, num_src, num_dst, ascending)
                 return graph
-            arrays, heavy = [ends.view(-1)], []
+            arrays, heavy, on_host = [ends.view(-1)], [], []
             for nodes, others, count in zip(ends, ends.flip(0), (num_src, num_dst)):
                 order, offsets = _grouped(nodes, count)
                 degrees = offsets.diff()
@@ -101,6 +101,7 @@ class Graph:
                 schedule = torch.cat([is_heavy.nonzero(), (~is_heavy).nonzero()])[:, 0].int()
                 arrays += [order, offsets, degrees, others.index_select(0, order), schedule]
                 heavy.append(int(is_heavy.sum()))
+                on_host.append(offsets)
             key, *arrays = _uploaded(arrays, device)
             key = key.view(ends.shape)
             graph._set(key if key.is_cuda else ends, key, num_src, num_dst, ascending)
@@ -108,6 +109,7 @@ class Graph:
                 order, offsets, degrees, others, schedule = arrays[5 * i : 5 * i + 5]
                 rows = graph._rows[end] = Rows(graph, end, key, order, offsets, degrees)
                 rows._indexes[other], rows.schedule = others, (schedule, heavy[i])
+                rows.host_offsets = on_host[i]
         return graph
 
     @classmethod
@@ -200,6 +202,7 @@ class Rows:
         self.device, self.end, self.count = graph.device, end, graph.count(end)
         self.counts = {target: graph.count(target) for target in "uve"}
         self.offsets, self.degrees = offsets.to(self.device), degrees.to(self.device)
+        self.host_offsets = offsets if offsets.device == _CPU else None  # to read with no wait
         self._ends, self._order = ends, order
         self._indexes = {"e": order.to(self.device)}
 

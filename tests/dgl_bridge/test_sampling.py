@@ -70,7 +70,7 @@ def test_pinned_rows_and_the_gpu_cache_answer_on_the_device(dgl, device):
     assert not dgl.backend.is_pinned(table)
 
 
-@on("gpu")
+@on_accelerators
 def test_a_sampled_sage_step_makes_the_host_wait_for_nothing_and_sorts_nothing(
     dgl, programs, device
 ):

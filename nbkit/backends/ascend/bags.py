@@ -33,15 +33,17 @@ class Block:
     """A run of slots and the rows that they belong to. Its first and last rows may go on in the
     neighbouring blocks."""
 
-    def __init__(self, slots: slice, rows: slice, offsets: Any, device: torch.device) -> None:
+    def __init__(self, slots: slice, rows: slice, on_host: Any, on_device: Tensor) -> None:
+        """Both arrays hold the offsets of all the rows; a copy would make the host wait."""
         self.slots, self.rows = slots, rows
-        lengths = np.diff(offsets)
-        self.empty = torch.from_numpy(lengths == 0).to(device)[:, None]
-        levels = [offsets]
-        if lengths.max() > LONGEST_BAG:  # reduce pieces of rows, and then the pieces
+        bounds, start, stop = slice(rows.start, rows.stop + 1), slots.start, slots.stop
+        offsets = on_host[bounds].clip(start, stop) - start
+        inside = (on_device[bounds].clamp(start, stop) - start).int()
+        self.empty, self._levels = (inside[1:] == inside[:-1])[:, None], [inside]
+        if np.diff(offsets).max() > LONGEST_BAG:  # reduce pieces of rows, and then the pieces
             pieces = np.union1d(offsets, np.arange(0, offsets[-1], LONGEST_BAG))
-            levels = [pieces, np.searchsorted(pieces, offsets)]
-        self._levels = [torch.from_numpy(level.astype(np.int32)).to(device) for level in levels]
+            levels = (level.astype(np.int32) for level in (pieces, pieces.searchsorted(offsets)))
+            self._levels = [torch.from_numpy(level).to(inside.device) for level in levels]
 
     def reduce(
         self, mode: str, table: Tensor, index: Tensor | None = None, weights: Tensor | None = None
@@ -66,21 +68,22 @@ class Block:
 
 
 def blocks_of(owner: Csr | Rows, most_slots: int = MOST_SLOTS) -> list[Block]:
-    """They live as long as `owner`, so only the first use reads its offsets back from the NPU."""
+    """They live as long as `owner`, so at most the first use reads its offsets back."""
     known = _known.setdefault(owner, {})
     if most_slots not in known:
-        known[most_slots] = list(_cut(owner.offsets.cpu().numpy(), most_slots, owner.device))
+        kept = owner.host_offsets if isinstance(owner, Rows) else None
+        on_host = owner.offsets.cpu() if kept is None else kept
+        known[most_slots] = list(_cut(on_host.numpy(), owner.offsets, most_slots))
     return known[most_slots]
 
 
-def _cut(offsets: Any, most_slots: int, device: torch.device) -> Iterator[Block]:
+def _cut(offsets: Any, on_device: Tensor, most_slots: int) -> Iterator[Block]:
     start = 0
     while start < offsets[-1]:
         first = int(np.searchsorted(offsets, start, "right")) - 1
         stop = min(start + most_slots, int(offsets[min(first + MOST_BAGS, len(offsets) - 1)]))
         end = int(np.searchsorted(offsets, stop, "left"))
-        inside = offsets[first : end + 1].clip(start, stop) - start
-        yield Block(slice(start, stop), slice(first, end), inside, device)
+        yield Block(slice(start, stop), slice(first, end), offsets, on_device)
         start = stop
 
 

@@ -10,6 +10,7 @@ each piece of work that needs the others, it sends them a command (train/worker.
 from __future__ import annotations
 
 import json
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -73,15 +74,18 @@ class Group(Ranks):
         self.device_group: dist.ProcessGroup | None = None
         self._idle = True  # on rank 0: whether the others are waiting for a command
         self.broken = False
+        # A thread of gloo's that frees a tensor needs the GIL, and torch 2.1 holds the GIL while
+        # it waits for those threads to end. So the tensors of their last exchanges are kept here.
+        self._latest: deque[tuple[Tensor, ...]] = deque(maxlen=2)
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
-        with self._exchanging():
+        with self._exchanging(tensor):
             dist.all_reduce(tensor, group=self._group_for(tensor))
         return tensor
 
     def broadcast(self, tensor: Tensor) -> Tensor:
         if tensor.numel():
-            with self._exchanging():
+            with self._exchanging(tensor):
                 dist.broadcast(tensor, 0, group=self._group_for(tensor))
         return tensor
 
@@ -89,7 +93,7 @@ class Group(Ranks):
         widest = -(-width // self.size)  # gloo and HCCL gather parts of one size only
         parts = list(columns.new_empty(self.size, len(columns), widest))
         padded = torch.nn.functional.pad(columns, (0, widest - columns.shape[1]))
-        with self._exchanging():
+        with self._exchanging(padded, *parts):
             dist.all_gather(parts, padded, group=self._group_for(columns))
         shards = (self.shard(width, rank) for rank in range(self.size))
         return torch.cat([part[:, : own.stop - own.start] for part, own in zip(parts, shards)], 1)
@@ -144,7 +148,9 @@ class Group(Ranks):
         return array
 
     @contextmanager
-    def _exchanging(self) -> Iterator[None]:
+    def _exchanging(self, *tensors: Tensor) -> Iterator[None]:
+        if tensors[0].is_cpu:
+            self._latest.append(tensors)
         try:
             with translating_lost_ranks():
                 yield

@@ -195,6 +195,7 @@ def _what_it_lacks(model: Recommender) -> str:
     users, items, pairs = model.data.gained_by_refit()
     if not pairs:
         return ""
-    counts = [plural(users, "user"), plural(items, "item"), plural(pairs, "pair")]
-    lacks = "The model lacks {}, {} and {}, which were held out to evaluate it.".format(*counts)
+    ids = ", ".join(plural(n, noun) for n, noun in ((users, "user"), (items, "item")) if n)
+    counts = " and ".join(filter(None, [ids, plural(pairs, "pair")]))
+    lacks = f"The model lacks {counts}, which were held out to evaluate it."
     return lacks if model.settings["refit"] else f"{lacks}\nAdd --refit to learn from them too."

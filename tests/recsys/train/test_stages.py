@@ -62,7 +62,7 @@ def test_best_refits_unless_told_not_to_and_saving_says_what_is_lacking(out, lea
     held = data.validation.nnz + data.test.nnz
 
     quick(data, preset="best", refit=False, out=out, progress=True)
-    assert f"0 items and {held} pairs, which were held out" in (said := capsys.readouterr().out)
+    assert f"lacks {held} pairs, which were held out" in (said := capsys.readouterr().out)
     assert "Add refit=True" in said
     model = quick(data, preset="best", out=out, progress=True)
 

@@ -12,7 +12,7 @@ import torch
 from nbkit.dgl_bridge import notices
 from support import mock_device
 from support.dgl_cases import agree, need_counters, plain, seed
-from support.dgl_worker import on, on_accelerators
+from support.dgl_worker import on_accelerators
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dataloader CPU affinity")
 

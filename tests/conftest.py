@@ -72,9 +72,9 @@ def native():
     return backend
 
 
-def _for_x86(folder, feature):
+def _for_x86(folder, feature, *more):
     need_processor(feature)
-    flags = ["-shared", "-fPIC", f"-m{feature}"]
+    flags = ["-shared", "-fPIC", f"-m{feature}", *more]
     return Native(Library(compile_cpu(folder.mktemp(feature) / "kernels.so", *flags), "cpu", CPU))
 
 
@@ -85,7 +85,9 @@ def sse2(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def avx2(tmp_path_factory):
-    return _for_x86(tmp_path_factory, "avx2")
+    """Tuned for AMD's Zen, where g++ fuses a multiplication and an addition in some loops only."""
+    need_processor("fma")
+    return _for_x86(tmp_path_factory, "avx2", "-mfma", "-mtune=znver2")
 
 
 @pytest.fixture(scope="session")

@@ -69,6 +69,19 @@ def test_masked_rows_are_neither_read_nor_written(backend, degrees, cols, width,
     assert_matches(out, outside(masks[2], total, before))
 
 
+@pytest.mark.parametrize("width", [1, 4, 8, 16, 20, 64])
+def test_a_rows_sum_is_bitwise_the_same_beside_any_other_rows(backend, width):
+    rng = np.random.default_rng(width)
+    matrix, order = matrix_with(rng.integers(40, size=31), 50, rng), rng.permutation(31)
+    x, z = on(backend, rng.normal(size=(50, width))), rng.normal(size=(31, width))
+    out, shuffled = on(backend, np.zeros((2, 31, width)))
+
+    backend.spmm(Csr(matrix, backend.device), x, out, on(backend, z))
+    backend.spmm(Csr(matrix[order], backend.device), x, shuffled, on(backend, z[order]))
+
+    np.testing.assert_array_equal(shuffled.cpu().numpy(), out.cpu().numpy()[order])
+
+
 @pytest.mark.parametrize("width", [5, 64, 200])
 def test_the_adam_epilogue_is_torchs_adam(backend, width):
     rng = np.random.default_rng(0)

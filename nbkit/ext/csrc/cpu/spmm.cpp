@@ -107,35 +107,17 @@ NB_INLINE void spmm_row(const SpmmArgs& a, int64_t row, int64_t first) {
 
 // A row of x that fits one cache line costs so little that the general path's choices would be
 // much of the time. With so few instructions an edge, the processor looks far enough ahead itself.
-// Each addition waits for the one before it, so two rows take turns.
-template <int kFloats, bool kHasZ>
-static __attribute__((noinline)) void narrow_rows(const SpmmArgs& a, int64_t row, int64_t stop) {
-  const int64_t* offsets = a.graph.offsets;
-  const int32_t* columns = a.graph.columns;
-  const float *weights = a.graph.weights, *x = a.x;
-  float* out = a.out;
-  const auto add = [=](Panel<kFloats>& panel, int64_t e) {
-    panel.add(weights[e], x + int64_t(columns[e]) * kFloats);
-  };
-  const auto finish = [&](Panel<kFloats>& panel, int64_t of) {
-    if (kHasZ && live(a.z_mask, of)) panel.add(1.0f, a.z + of * kFloats);
-    panel.write(out + of * kFloats);
-  };
-  for (; row + 1 < stop; row += 2) {
-    const int64_t middle = offsets[row + 1], end = offsets[row + 2];
-    int64_t e = offsets[row], f = middle;
-    Panel<kFloats> first, second;
-    for (int64_t n = std::min(middle - e, end - middle); n; n--) add(first, e++), add(second, f++);
-    while (e < middle) add(first, e++);
-    while (f < end) add(second, f++);
-    finish(first, row), finish(second, row + 1);
-  }
-  if (row < stop) spmm_panel<kFloats>(a, row, 0);
-}
-
+// Every row must take this one loop. Two rows at a time are faster, but g++ may fuse the arithmetic
+// of that loop and not of the leftovers', and a row's rounding would then depend on its neighbour.
 template <int kFloats>
-NB_INLINE void narrow_rows(const SpmmArgs& a, int64_t row, int64_t stop) {
-  a.z ? narrow_rows<kFloats, true>(a, row, stop) : narrow_rows<kFloats, false>(a, row, stop);
+static void narrow_rows(const SpmmArgs& a, int64_t row, int64_t stop) {
+  for (; row < stop; row++) {
+    Panel<kFloats> panel;
+    for (int64_t e = a.graph.offsets[row]; e < a.graph.offsets[row + 1]; e++)
+      panel.add(a.graph.weights[e], a.x + int64_t(a.graph.columns[e]) * kFloats);
+    if (a.z && live(a.z_mask, row)) panel.add(1.0f, a.z + row * kFloats);
+    panel.write(a.out + row * kFloats);
+  }
 }
 
 }  // namespace nb

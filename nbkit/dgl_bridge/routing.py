@@ -7,6 +7,8 @@ saves as much as the grouping costs, or when it has been used often enough to be
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -47,6 +49,17 @@ def is_transformed() -> bool:
 def settle(index: Any) -> None:
     """Treat this graph as one that stays."""
     index.__dict__[_USES] = PATIENCE
+
+
+@contextmanager
+def always_ours() -> Iterator[None]:
+    """nbkit's kernels even where DGL's are sooner, or a check would compare DGL with itself."""
+    global PATIENCE
+    usual, PATIENCE = PATIENCE, 0
+    try:
+        yield
+    finally:
+        PATIENCE = usual
 
 
 def _pays(index: Any, family: str, op: str, data: Tensor) -> bool:

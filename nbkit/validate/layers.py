@@ -42,13 +42,15 @@ def against_dgl(device: torch.device, job: Job) -> Verdict:
 
 
 def _error(layer: Any, graph: Any, x: Tensor) -> float:
+    from nbkit.dgl_bridge.routing import always_ours  # imports DGL, which may be missing
+
     def answers(on: Any) -> Tensor:
         features = x.clone().to(on.device).requires_grad_()
         out = copy.deepcopy(layer).to(on.device)(on, features)
         (gradient,) = torch.autograd.grad(out.square().sum(), features)
         return torch.cat([out.detach().flatten(), gradient.flatten()]).cpu()
 
-    with dgl_bridge.rerouting(on=True):
+    with dgl_bridge.rerouting(on=True), always_ours():
         ours = answers(graph)
     on_cpu = graph.to("cpu")
     with dgl_bridge.unbridged():

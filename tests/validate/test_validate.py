@@ -6,10 +6,10 @@ import papermill
 import pytest
 import torch
 
-from nbkit import NbkitError
+from nbkit import NbkitError, dgl_bridge, ops
 from nbkit.display.report import Table
 from nbkit.host import Host, Outcome
-from nbkit.validate import runner, timings, worker
+from nbkit.validate import layers, runner, timings, worker
 from nbkit.validate.markdown import markdown_of
 from nbkit.validate.stage import FAILED, PASSED, Job, Verdict, within
 from support import ROOT, here, mock_cuda, nbkit_command, need, shell
@@ -90,6 +90,25 @@ def test_the_timings_leave_out_what_does_not_fit(native, monkeypatch):
 
     assert verdict.status == PASSED
     assert "Too little memory for 8 features." in verdict.notes
+
+
+@pytest.mark.parametrize(
+    ("operator", "cases"),
+    [
+        ("gspmm", "GraphConv, GATConv, SAGEConv pool, a sampled block"),
+        ("gsddmm", "GATConv"),
+        ("edge_softmax", "GATConv"),
+    ],
+)
+def test_the_dgl_stage_sees_a_wrong_operator_on_the_cpu(native, monkeypatch, operator, cases):
+    need_dgl()
+    right = getattr(ops, operator)
+    monkeypatch.setattr(ops, operator, lambda *args: 2 * right(*args))
+
+    with dgl_bridge.enabled():
+        verdict = layers.against_dgl(torch.device("cpu"), Job("cpu", None, small=True))
+
+    assert (verdict.status, verdict.detail) == (FAILED, f"wrong: {cases}")
 
 
 def test_a_wrong_number_fails_and_what_a_tool_printed_stays_text():

@@ -21,8 +21,6 @@ from support.dgl_worker import on_accelerators, with_dgls_kernels_too
 PROGRAMS = "lightgcn gcn gat rgcn heterogeneous_sage user_defined_functions sampled_sage"
 PROGRAMS += " link_prediction batched_gin"
 
-pytestmark = pytest.mark.filterwarnings("ignore:Dataloader CPU affinity")
-
 
 @pytest.mark.parametrize("name", PROGRAMS.split())
 def test_a_program_has_the_losses_of_native_dgl(dgl, programs, device, name):

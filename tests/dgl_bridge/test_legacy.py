@@ -13,8 +13,6 @@ import torch
 from nbkit.dgl_bridge import notices
 from support.dgl_cases import plain
 
-pytestmark = pytest.mark.filterwarnings("ignore:Dataloader CPU affinity")
-
 
 def triangle(dgl):
     graph = dgl.graph(([0, 0, 1], [1, 2, 2]))

@@ -14,8 +14,6 @@ from support import mock_device
 from support.dgl_cases import agree, need_counters, plain, seed
 from support.dgl_worker import on_accelerators
 
-pytestmark = pytest.mark.filterwarnings("ignore:Dataloader CPU affinity")
-
 
 @on_accelerators
 @pytest.mark.parametrize("predicts", ["nodes", "edges"])

@@ -13,8 +13,8 @@ from nbkit.display.console import Console
 from nbkit.display.report import plural
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.process_group import Ranks
-from nbkit.recsys.serve import fitting
 from nbkit.recsys.serve.recommender import Recommender
+from nbkit.recsys.train import fitting
 from nbkit.recsys.train.checkpoints import Checkpoints
 from nbkit.recsys.train.config import Run, Settings
 from nbkit.recsys.train.loop import Callback, Loop

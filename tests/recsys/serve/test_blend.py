@@ -19,9 +19,10 @@ from nbkit.backends.chooser import backend_for
 from nbkit.display.console import SILENT, console_for
 from nbkit.recsys.evaluate import baselines
 from nbkit.recsys.evaluate.scorers import Popularity
-from nbkit.recsys.serve import fitting, graph_filter, recommender, tuning
+from nbkit.recsys.serve import recommender
 from nbkit.recsys.serve.array_file import DOCUMENT
 from nbkit.recsys.serve.blend import BANDS, SIGNALS
+from nbkit.recsys.train import fitting, graph_filter, tuning
 from support import ROOT
 from support.models import by_definition, dataset, quick, shop
 

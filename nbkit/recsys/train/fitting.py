@@ -12,10 +12,10 @@ from nbkit.recsys.evaluate.evaluator import Evaluator, users_with
 from nbkit.recsys.evaluate.metrics import Evaluation
 from nbkit.recsys.evaluate.scorers import Popularity, Scorer
 from nbkit.recsys.process_group import ALONE, Ranks
-from nbkit.recsys.serve import tuning
 from nbkit.recsys.serve.blend import BANDS, KNN, LIGHTGCN, POPULAR, Blend, BlendSettings
-from nbkit.recsys.serve.graph_filter import fitted_filter, rank_for
 from nbkit.recsys.serve.recommender import Recommender
+from nbkit.recsys.train import tuning
+from nbkit.recsys.train.graph_filter import fitted_filter, rank_for
 
 # All of these count the test users times the items.
 SHOWS_PROGRESS = 2**28

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from nbkit.recsys.serve.recommender import Recommender, load_model
     from nbkit.recsys.train.api import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Dataset",

@@ -12,8 +12,8 @@ from nbkit.commands.reading import add_reading, dataset_from
 from nbkit.display.console import Console
 from nbkit.display.report import Report
 from nbkit.keywords import flag
+from nbkit.recsys.options import SWITCH, Option
 from nbkit.recsys.train.config import CUTOFFS, OPTIONS, Run, Settings, settings_for
-from nbkit.recsys.train.options import SWITCH, Option
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -59,7 +59,8 @@ def load(source: Any, console: Console, reading: Reading | None = None) -> Datas
             limits.require_rows("the matrix", source.nnz)
             return _finish("matrix", from_matrix(source, reading), reading)
         limits.library("pyarrow", "tables")
-        from nbkit.recsys.data.readers import structured, tabular
+        from nbkit.recsys.data.readers import structured
+        from nbkit.recsys.data.tables import tabular
 
         named = reading.names is not None
         rows = tabular.interactions([structured.in_memory(source)], [None], reading, named)
@@ -132,7 +133,8 @@ def _read(
             raise error("ambiguous-data", summary, "Give --layout lists or --layout table.")
         return read_lists(texts, parts, any_ids=reading.layout == "lists")
     limits.library("pyarrow", "tables")
-    from nbkit.recsys.data.readers import formats, tabular
+    from nbkit.recsys.data.readers import formats
+    from nbkit.recsys.data.tables import tabular
 
     tables = [formats.table(source, reading) for source in opened]
     return tabular.interactions(tables, parts, reading, named)
@@ -162,7 +164,8 @@ def _finish(name: str, rows: Interactions, reading: Reading, benchmark: bool = F
 def _add_names(rows: Interactions, source: Any, reading: Reading) -> None:
     """`source` is a file, a DataFrame, or a dict or Series from ID to name."""
     limits.library("pyarrow", "tables")
-    from nbkit.recsys.data.readers import formats, names, structured
+    from nbkit.recsys.data.readers import formats, structured
+    from nbkit.recsys.data.tables import names
 
     if isinstance(source, files.File):
         if (members := files.in_archive(source)) is not None:

@@ -23,12 +23,12 @@ from nbkit.keywords import keyword_errors
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.data.loading import load, load_dataset
 from nbkit.recsys.data.splits import hold_out
+from nbkit.recsys.options import taking
 from nbkit.recsys.serve.recommender import Recommender
 from nbkit.recsys.train import launcher, memory, notebook, resuming
 from nbkit.recsys.train.checkpoints import Checkpoints, reserved
 from nbkit.recsys.train.config import KEYWORDS, OPTIONS, Run, Settings, settings_for
 from nbkit.recsys.train.loop import Callback
-from nbkit.recsys.train.options import taking
 from nbkit.recsys.train.stages import Stages
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from nbkit.errors import error
 from nbkit.keywords import Keywords, as_keywords
-from nbkit.recsys.train.options import (
+from nbkit.recsys.options import (
     PATH,
     POSITIVE,
     SECONDS,

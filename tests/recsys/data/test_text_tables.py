@@ -10,7 +10,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from nbkit import NbkitError, load_dataset
-from nbkit.recsys.data.readers import dates, values
+from nbkit.recsys.data.tables import dates, values
 from support.data import pairs, read, saved
 
 CLEAN = "user,item,rating\nann,tea,5\nann,007,2\nbo,tea,4\n"

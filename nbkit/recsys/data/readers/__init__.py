@@ -1,1 +1,1 @@
-"""The file formats, and how their columns and cells are understood."""
+"""The file formats: from bytes to a table of named columns, or to adjacency lists."""

@@ -15,9 +15,8 @@ from nbkit.errors import error
 from nbkit.recsys.data.readers import limits
 from nbkit.recsys.data.readers.files import File
 from nbkit.recsys.data.readers.limits import SAMPLE_ROWS
-from nbkit.recsys.data.readers.table import Table, empty
+from nbkit.recsys.data.readers.table import Table, cell_text, empty
 from nbkit.recsys.data.readers.text import Text
-from nbkit.recsys.data.readers.values import cell_text
 
 KEYS_FROM_RECORDS = 1000
 _LISTS = (list, tuple, set)

@@ -26,6 +26,15 @@ class Table:
         return self.names[column].strip() or str(column + 1)
 
 
+def cell_text(cell: object) -> str:
+    """A spreadsheet's 501.0 was typed as 501. Past 15 digits some are lost, and it shows."""
+    if isinstance(cell, float):
+        if cell.is_integer():
+            return f"{cell:.0f}" if abs(cell) < 1e15 else f"{cell:.15E}"
+        return "" if cell != cell else str(cell)
+    return "" if cell is None or type(cell).__name__ in ("NAType", "NaTType") else str(cell)
+
+
 def empty(label: str, header: Sequence[str] | None = None) -> NbkitError:
     if header:
         summary = f"{label} has a header but no rows."

@@ -17,8 +17,7 @@ from nbkit.recsys.data.options import Reading
 from nbkit.recsys.data.readers import columns, files, limits
 from nbkit.recsys.data.readers.header import HEADER_WITHIN, find_header
 from nbkit.recsys.data.readers.limits import SAMPLE_ROWS
-from nbkit.recsys.data.readers.table import Table, above, empty
-from nbkit.recsys.data.readers.values import cell_text
+from nbkit.recsys.data.readers.table import Table, above, cell_text, empty
 
 CELL_BYTES = 80  # calamine holds the whole rectangle in use, blank cells and all, and copies it
 _PLACE = re.compile(rb"""\sr=["']([A-Za-z]+)(\d{1,12})["'][^<>/]*>""")  # not <c r="B7"/>

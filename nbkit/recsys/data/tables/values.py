@@ -45,15 +45,6 @@ class Column:
         return error(code, summary, remedy)
 
 
-def cell_text(cell: object) -> str:
-    """A spreadsheet's 501.0 was typed as 501. Past 15 digits some are lost, and it shows."""
-    if isinstance(cell, float):
-        if cell.is_integer():
-            return f"{cell:.0f}" if abs(cell) < 1e15 else f"{cell:.15E}"
-        return "" if cell != cell else str(cell)
-    return "" if cell is None or type(cell).__name__ in ("NAType", "NaTType") else str(cell)
-
-
 def as_text(column: Column) -> pa.ChunkedArray:
     cells, kind = column.cells, column.cells.type
     try:

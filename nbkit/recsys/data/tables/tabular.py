@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from nbkit.errors import NbkitError
 from nbkit.recsys.data.interactions import Interactions
 from nbkit.recsys.data.options import Reading
-from nbkit.recsys.data.readers import dates, filters, item_lists, limits, names, roles, values
+from nbkit.recsys.data.readers import limits
 from nbkit.recsys.data.readers.table import Table, empty
 from nbkit.recsys.data.splits import TEST, TRAIN, VALIDATION
+from nbkit.recsys.data.tables import dates, filters, list_cells, names, roles, values
 
 _PARTS = {
     **dict.fromkeys(("train", "training", "训练", "训练集"), TRAIN),
@@ -27,7 +28,7 @@ def interactions(
     tables: Sequence[Table], parts: Sequence[int | None], reading: Reading, named: bool
 ) -> Interactions:
     """`parts` has each table's part of a given split. If `named`, names come from elsewhere."""
-    found = item_lists.exploded(_read(tables, parts, reading, named), reading.item_separator)
+    found = list_cells.exploded(_read(tables, parts, reading, named), reading.item_separator)
     called = {role: column.name for role, column in found.items() if role != "part"}
     with ThreadPoolExecutor(2) as pool:  # Arrow works without the GIL
         each = pool.map if limits.room_for_threads() else map
@@ -43,11 +44,11 @@ def interactions(
     filters.drop_what_has_no_ids(rows, called)
     rows.notes += values.doubts("user", users) + values.doubts("item", items)
     sample = rows.items[:: len(items) // limits.SAMPLE_ROWS + 1]
-    if mark := item_lists.separator_in(sample):
+    if mark := list_cells.separator_in(sample):
         example = limits.quoted(max(sample, key=lambda cell: cell.count(mark)))
         rows.notes.append(
             f"Each cell of column {called['item']} is one item, even {example}. "
-            f"If the cells hold lists of items, give {item_lists.option(mark)}."
+            f"If the cells hold lists of items, give {list_cells.option(mark)}."
         )
     if "event" in found and (reading.events or not pa.types.is_nested(found["event"].cells.type)):
         filters.keep_events(rows, found["event"], reading.events)

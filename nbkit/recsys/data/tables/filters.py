@@ -12,8 +12,8 @@ from nbkit.display.report import plural
 from nbkit.errors import error
 from nbkit.recsys.data.interactions import Interactions
 from nbkit.recsys.data.options import Reading
-from nbkit.recsys.data.readers import values
 from nbkit.recsys.data.readers.limits import quoted
+from nbkit.recsys.data.tables import values
 
 MOST_EVENT_TYPES = 20  # a column with more holds something else
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "合计", "总计")

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from nbkit.recsys.data.readers.values import MISSING, Column, Encoded, as_text, encoded, numbers
+from nbkit.recsys.data.tables.values import MISSING, Column, Encoded, as_text, encoded, numbers
 
 # Days are matched once their parts stand between single blanks, with "March" as "m3".
 _DAYS = ("%Y %m %d", "%Y%m%d", "%Y m%m %d", "%d m%m %Y", "%d m%m %y", "m%m %d %Y", "m%m %d %y")

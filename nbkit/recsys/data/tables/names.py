@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from nbkit.errors import error
 from nbkit.recsys.data.interactions import Interactions
 from nbkit.recsys.data.options import Reading
-from nbkit.recsys.data.readers import columns, limits, values
+from nbkit.recsys.data.readers import columns, limits
 from nbkit.recsys.data.readers.table import Table
+from nbkit.recsys.data.tables import values
 
 SAMPLED_ROWS = 20_000
 LEAST_AGREEMENT = 0.7

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from nbkit.errors import error
 from nbkit.recsys.data.options import Reading
-from nbkit.recsys.data.readers import columns, item_lists
+from nbkit.recsys.data.readers import columns
 from nbkit.recsys.data.readers.table import Table
-from nbkit.recsys.data.readers.values import MISSING
+from nbkit.recsys.data.tables import list_cells
+from nbkit.recsys.data.tables.values import MISSING
 
 _DAY = r"\d{1,4}[-/.]\d\d?[-/.]\d\d.*"
 _SPELLED_DAY = r"(\d\d?[- ][A-Za-z]{3,9}[- ]|[A-Za-z]{3,9} \d\d?, |\d{4}年\d\d?月)\d.*"
@@ -110,11 +111,11 @@ def _refuse_numbered_lists(table: Table, cells: Sequence[Sequence[str]]) -> None
     if len(cells[0]) < 3 or list(cells[0]) != [str(n + 1) for n in range(len(cells[0]))]:
         return
     for n, column in enumerate(cells[2:], 3):
-        if mark := item_lists.separator_in(column):
+        if mark := list_cells.separator_in(column):
             raise error(
                 "ambiguous-data",
                 f"{table.label} has no header, its rows are numbered, and column {n} holds lists.",
                 "Give --user-column and --item-column, each a number from 1. If the lists are the "
-                f"items, give --item-column {n} and {item_lists.option(mark)}.",
+                f"items, give --item-column {n} and {list_cells.option(mark)}.",
                 columns=columns.listed(table.unnamed[0]),
             )

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbkit.recsys.data.readers.values import Column, as_text
+from nbkit.recsys.data.tables.values import Column, as_text
 
 _ID = r"[A-Za-z_]*\d[\w.-]*"
 # Words between blanks, or beside one comma, are more often a title than a list.

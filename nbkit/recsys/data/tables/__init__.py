@@ -1,0 +1,1 @@
+"""From the columns of a table, in any format, to interactions: IDs, dates, filters and names."""

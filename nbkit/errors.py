@@ -6,17 +6,30 @@ import errno
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import NoReturn
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NoReturn
 
 from nbkit.display import markup
+from nbkit.display.message import (
+    Command,
+    Option,
+    command,
+    joined,
+    message,
+    packed,
+    parts_of,
+    unpacked,
+)
 
 
 @dataclass(frozen=True)
 class Finding:
-    """What is wrong, how we know, and what to do about it. `code` is stable; the wording is not."""
+    """What is wrong, how we know, and what to do about it. `code` is stable; the wording is not.
+
+    `summary` and `remedy` may be messages, which hold the options and commands that they name.
+    """
 
     code: str
     summary: str
@@ -26,12 +39,32 @@ class Finding:
     def __str__(self) -> str:
         return self.text()
 
+    @property
+    def options(self) -> list[Option]:
+        return [part for part in parts_of(self.summary + self.remedy) if isinstance(part, Option)]
+
+    @property
+    def commands(self) -> list[Command]:
+        return [part for part in parts_of(self.summary + self.remedy) if isinstance(part, Command)]
+
+    def pack(self) -> dict[str, Any]:
+        """JSON for another process. `asdict` gives the documented form, which has only text."""
+        return {**asdict(self), "parts": [packed(self.summary), packed(self.remedy)]}
+
+    @classmethod
+    def unpack(cls, record: Mapping[str, Any]) -> Finding:
+        """From what `pack` or `asdict` gave."""
+        summary, remedy = record.get("parts") or ([record["summary"]], [record["remedy"]])
+        return cls(record["code"], unpacked(summary), unpacked(remedy), record["evidence"])
+
     def text(self) -> str:
-        return markup.localized("\n".join([self.summary, *self._aligned_evidence(), self.remedy]))
+        return markup.localized(
+            joined("\n", [self.summary, *self._aligned_evidence(), self.remedy])
+        )
 
     def html(self, tone: markup.Tone = "warning") -> str:
         summary = f'<div style="font-weight:bold">{markup.prose_html(self.summary)}</div>'
-        rest = markup.prose_html("\n".join([*self._aligned_evidence(), self.remedy]))
+        rest = markup.prose_html(joined("\n", [*self._aligned_evidence(), self.remedy]))
         return markup.callout_html(summary + rest, tone)
 
     def _aligned_evidence(self) -> Iterator[str]:
@@ -49,7 +82,7 @@ class NbkitError(Exception):
 
     def _render_traceback_(self) -> list[str]:
         """IPython shows this in place of a traceback. The cell still fails."""
-        text = str(self.finding)
+        text = self.finding.text()
         return (markup.ansi(text) if markup.in_kernel() else text).splitlines()
 
 
@@ -80,9 +113,9 @@ def bad_argument(summary: str, remedy: str) -> ArgumentError:
 def fall_back(cause: Finding, instead: str) -> None:
     """Announce what happens `instead`, once a process, or refuse it under NBKIT_STRICT."""
     if os.environ.get("NBKIT_STRICT", "") not in ("", "0"):
-        remedy = f"{cause.remedy}\nNBKIT_STRICT is set, so there is no fallback."
+        remedy = message("{}\nNBKIT_STRICT is set, so there is no fallback.", cause.remedy)
         raise NbkitError(replace(cause, remedy=remedy)) from None
-    announced = replace(cause, summary=f"{cause.summary} {instead}")
+    announced = replace(cause, summary=message("{} {}", cause.summary, instead))
     if announced not in _announced:
         warnings.warn(FallbackWarning(announced), stacklevel=2)
         _announced.append(announced)
@@ -116,4 +149,4 @@ def needing_the_stack() -> Iterator[None]:
 
 def not_installed(package: str) -> NbkitError:
     summary = f"{package} is not installed in this Python."
-    return error("not-installed", summary, "Run `nbkit install`.")
+    return error("not-installed", summary, message("Run {}.", command("install")))

@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Optional
 
+from nbkit.display.message import command, message
 from nbkit.errors import Finding, error
 
 FORMAT = 1  # of Machine.to_json
@@ -105,7 +106,9 @@ class Machine:
     @classmethod
     def load(cls, path: str) -> Machine:
         """Read what `nbkit info --json` printed."""
-        remedy = "Make it on the machine in question with `nbkit info --json > machine.json`."
+        remedy = message(
+            "Make it on the machine in question with {}.", command("info --json > machine.json")
+        )
         try:
             data = json.loads(Path(path).read_bytes())  # in UTF-8 or, from PowerShell, UTF-16
             if _typed(int, data["format"], "format") > FORMAT:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nbkit.display.message import command, message
 from nbkit.host import Host
 
 MODELARTS = ("/home/ma-user", "/modelarts")
@@ -13,7 +14,9 @@ _GPU_RUNTIMES = {
     "modelarts": "For an accelerator, stop the notebook and change its flavor to one that has it.",
     "sagemaker": "For a GPU, restart the notebook on an instance type that has one.",
     "binder": "Binder has no GPUs; Colab and Kaggle do.",
-    "slurm-login": "This is a login node: `nbkit slurm` writes a job that runs on an accelerator.",
+    "slurm-login": message(
+        "This is a login node: {} writes a job that runs on an accelerator.", command("slurm")
+    ),
     "slurm-job": "This job was given no accelerator: ask Slurm for one, as with `--gres=gpu:1`.",
 }
 _ELSEWHERE = (

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from nbkit import platforms
+from nbkit.display.message import any_of, message, option
 from nbkit.display.report import plural
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
@@ -146,10 +147,10 @@ def select(
     if not devices and device_needed:
         if trouble:
             raise NbkitError(_or_the_cpu(trouble))
-        others = " or ".join(dict.fromkeys([*(device.kind for device in machine.devices), "cpu"]))
-        remedy = f"Use --device {others}."
+        others = dict.fromkeys([*(device.kind for device in machine.devices), "cpu"])
+        remedy = message("Use {}.", any_of("device", others))
         if not machine.devices:
-            remedy += f" {platforms.how_to_get_a_gpu(machine.runtime)}"
+            remedy += " " + platforms.how_to_get_a_gpu(machine.runtime)
         raise error("no-device", f"This machine has no {vendor.name}.", remedy)
     return Selection(kind, choice.index, devices, vendor.toolkit_on(machine))
 
@@ -165,17 +166,17 @@ def target_for(machine: Machine, selection: Selection, arch: str | None) -> Targ
     raise error(
         "no-device",
         f"There is no {vendor.name} here to read the architecture from.",
-        f"Name it, as in `--arch {vendor.example_arch}`.",
-        **({"cause": f"{trouble.summary} {trouble.remedy}"} if trouble else {}),
+        message("Name it, as in {}.", option("arch", vendor.example_arch)),
+        **({"cause": message("{} {}", trouble.summary, trouble.remedy)} if trouble else {}),
     )
 
 
 def absent(machine: Machine) -> dict[str, str]:
     """For each kind of accelerator that this machine does not offer, why not."""
-    reasons = {}
+    reasons: dict[str, str] = {}
     for kind, vendor in VENDORS.items():
         if trouble := machine.failed_probe(kind):
-            reasons[kind] = f"{trouble.summary} {trouble.remedy}"
+            reasons[kind] = message("{} {}", trouble.summary, trouble.remedy)
         elif kind != "cpu" and not machine.devices_of(kind):
             reasons[kind] = f"No {vendor.name}: there is no {vendor.looks_for} here."
     return reasons
@@ -217,4 +218,7 @@ def _doubt(machine: Machine) -> Finding | None:
 
 
 def _or_the_cpu(finding: Finding) -> Finding:
-    return replace(finding, remedy=f"{finding.remedy} To do without it, use `--device cpu`.")
+    return replace(
+        finding,
+        remedy=message("{} To do without it, use {}.", finding.remedy, option("device", "cpu")),
+    )

@@ -64,6 +64,4 @@ def benchmark(
     for part, cases in timed.items():
         summary[part] = {name: list(map(asdict, timings)) for name, timings in cases.items()}
     summary["step"] = summary["step"].get("", [])
-    for entry in summary["step"]:
-        entry["update_error"] = entry.pop("error")
     return {**summary, "absent": peers.absent}, Report(*blocks)

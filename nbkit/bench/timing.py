@@ -11,6 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from nbkit.display.message import command, message
 from nbkit.errors import error
 
 TOLERANCE = 1e-3  # of the difference from nbkit's answer, relative to its size
@@ -63,7 +64,9 @@ def time_in_turns(
         raise error(
             "bench-disagrees",
             "The contenders do not give the same answer, so their times would mean nothing.",
-            "This is a bug. Attach the output of `nbkit info --json` to a report of it.",
+            message(
+                "This is a bug. Attach the output of {} to a report of it.", command("info --json")
+            ),
             **errors,
         )
 

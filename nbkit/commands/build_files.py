@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nbkit.commands.options import Result
 from nbkit.display.console import Console
+from nbkit.display.message import message, option
 from nbkit.display.report import Report, Table
 from nbkit.errors import error
 from nbkit.ext.user import builder, runner
@@ -91,4 +92,6 @@ def _words(text: str) -> list[str]:
     try:
         return shlex.split(text)
     except ValueError as failure:
-        raise error("bad-option", f"--args: {failure}.", "Check the quotes.") from None
+        raise error(
+            "bad-option", message("{}: {}.", option("args"), failure), "Check the quotes."
+        ) from None

@@ -9,6 +9,7 @@ from dataclasses import asdict
 
 from nbkit.commands.options import Result, add_device, add_machine
 from nbkit.display.console import Console
+from nbkit.display.message import command, message, option
 from nbkit.display.report import Report, Table, plural
 from nbkit.doctor import symptoms
 from nbkit.doctor.examine import Examination, examine
@@ -24,7 +25,11 @@ from nbkit.survey import survey
 UNKNOWN = Finding(
     "unknown-error",
     "nbkit does not know this error.",
-    "Run `nbkit doctor` to examine the machine. Attach `nbkit info --json` to a bug report.",
+    message(
+        "Run {} to examine the machine. Attach {} to a bug report.",
+        command("doctor"),
+        command("info --json"),
+    ),
 )
 
 
@@ -46,7 +51,11 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     if options.error is not None:
         text = read_log(options.error) if options.error else last_error()
         if not text:
-            raise error("bad-option", "There is no last error here.", "Give --error a file, or -.")
+            raise error(
+                "bad-option",
+                "There is no last error here.",
+                message("Give {} a file, or -.", option("error")),
+            )
         finding = vetted(explain(text, machine) or UNKNOWN, machine)
         return {"findings": [asdict(finding)]}, Report(finding)
 

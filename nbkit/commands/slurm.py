@@ -7,6 +7,7 @@ from pathlib import Path
 
 from nbkit.commands.options import Result, add_arch, add_device
 from nbkit.display.console import Console
+from nbkit.display.message import command, message, option
 from nbkit.display.report import Code, Report
 from nbkit.errors import error
 from nbkit.host import Host
@@ -42,7 +43,9 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     machine = survey(host)
     selection = select(machine, options.device, device_needed=False, arch=options.arch)
     if any(n is not None and n < 1 for n in (options.nodes, options.nproc, options.cpus)):
-        wrong = "--nodes, --nproc and --cpus must be 1 or more."
+        wrong = message(
+            "{}, {} and {} must be 1 or more.", option("nodes"), option("nproc"), option("cpus")
+        )
         raise error("bad-option", wrong, "Give a larger number.")
     nproc = _ranks_a_node(options)
     gres = selection.vendor.gres
@@ -61,11 +64,15 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     path = Path(options.out).absolute()
     slurm.write(host, path, script)
     job = slurm.submit(host, path) if options.submit else None
-    ending = f"Submitted as job {job}." if job else "Submit it with sbatch, or add --submit."
+    ending = (
+        f"Submitted as job {job}."
+        if job
+        else message("Submit it with sbatch, or add {}.", option("submit"))
+    )
     if selection.kind == "cpu" and options.device.kind == "auto":
-        ending += " It sets up no accelerator; for one, add --device."
+        ending += message(" It sets up no accelerator; for one, add {}.", option("device"))
     summary = {"device": selection.kind, "path": str(path), "script": script, "job": job}
-    return summary, Report(Code(script.rstrip()), f"Written to {path}. {ending}")
+    return summary, Report(Code(script.rstrip()), message("Written to {}. {}", path, ending))
 
 
 def _ranks_a_node(options: argparse.Namespace) -> int | None:
@@ -74,7 +81,11 @@ def _ranks_a_node(options: argparse.Namespace) -> int | None:
         return nproc
     if any(word.partition("=")[0] == "--nproc" for word in options.job):
         summary = "In a job, the script starts the ranks and asks for their devices."
-        raise error("bad-option", summary, "Move --nproc before the --; it counts for each node.")
+        raise error(
+            "bad-option",
+            summary,
+            message("Move {} before the --; it counts for each node.", option("nproc")),
+        )
     return nproc or (1 if options.nodes > 1 else None)
 
 
@@ -85,11 +96,16 @@ def _command(options: argparse.Namespace, machine: Machine) -> list[str]:
     if not Path(first).is_file():
         raise error("bad-option", f"There is no notebook {first}.", "Check the path.")
     if options.nodes != 1:
-        raise error("bad-option", "A notebook runs on one node.", "Leave out --nodes.")
+        raise error(
+            "bad-option", "A notebook runs on one node.", message("Leave out {}.", option("nodes"))
+        )
     if options.nproc:
-        remedy = "Leave out --nproc, ask for devices with --gres, and give nproc to its `train`."
+        remedy = message(
+            "Leave out {}, ask for devices with --gres, and give nproc to its `train`.",
+            option("nproc"),
+        )
         raise error("bad-option", "A notebook starts its own ranks.", remedy)
     if missing := [name for name in ("papermill", "ipykernel") if name not in machine.packages]:
-        remedy = f"Run `pip install {' '.join(missing)}`."
+        remedy = message("Run {}.", command(f"install {' '.join(missing)}", "pip"))
         raise error("not-installed", f"Running a notebook needs {' and '.join(missing)}.", remedy)
     return slurm.notebook_command(machine.python.executable, first, rest)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TextIO
 
-from nbkit.display.markup import ipython
+from nbkit.display.markup import for_a_page, ipython, localized
 from nbkit.display.report import Block, Callout, Report
 
 _BAR = "{percentage:3.0f}%|{bar:20}| {n_fmt}/{total_fmt} {unit}, {remaining} left"
@@ -47,7 +47,8 @@ class Console:
             return self.show(Callout(line))
         if self._bar is not None:
             self._bar.clear()
-        self._write(self._stream, line)
+        spelt = for_a_page if isinstance(self._stream, Pane) else localized
+        self._write(self._stream, spelt(line))
         self.has_spoken = True
         if self._bar is not None:
             self._bar.refresh()

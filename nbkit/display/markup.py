@@ -1,16 +1,18 @@
-"""Messages are written once, for a terminal, with commands in backticks. Here they get their form
-in a notebook: `nbkit install` reads `%accel install`, and is set as code.
+"""Messages as text, ANSI and HTML. Their commands are spelt for where this process runs.
 
-Text in quotes is the user's own, and an indented line is evidence. Both stay as they are.
+Fields are set as code, and so is other text in backticks, unless it stands in quotes, which mark
+the user's own text, or on an indented line, which is evidence.
 """
 
 from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
 from html import escape
 from typing import Any, Literal
+
+from nbkit.display.message import Command, Option, excerpt, parts_of, with_magics
 
 Tone = Literal["notice", "success", "warning", "failure"]
 
@@ -21,11 +23,6 @@ _TINT = "background-color:rgba(128,128,128,0.14);color:inherit;border-radius:3px
 _SPAN = re.compile(r"""(?m)^  .*|(?<!\w)(?:'[^'\n]*'|"[^"\n]*")|`(?P<code>[^`\n]+)`""")
 # Indented lines, or the shell commands that follow a colon at the end of a line.
 _BLOCK = re.compile(r"((?:^  .*\n?)+|(?<=:\n)(?s:.+))", re.MULTILINE)
-_MAGICS = {
-    r"nbkit (?!.*[>|])": "%accel ",  # a magic cannot be redirected
-    r"pip uninstall (?!-y)": "%pip uninstall -y ",  # nor answer a question
-    r"(pip|conda) (?=\w+ |check)": r"%\1 ",
-}
 
 
 def ipython() -> Any:
@@ -43,41 +40,36 @@ def localized(text: str) -> str:
     shell = ipython()
     if shell and shell.find_line_magic("accel"):
         return with_magics(text)
-    if in_kernel() and (magical := with_magics(text)) != text:
-        return magical.replace("`%accel ", "`%load_ext nbkit` and then `%accel ", 1)
-    return text
+    return with_magics(text, is_loaded=False) if in_kernel() else text
 
 
-def with_magics(text: str) -> str:
-    def magic(command: str) -> str:
-        for shell_form, notebook_form in _MAGICS.items():
-            command = re.sub(f"^{shell_form}", notebook_form, command)
-        return f"`{command}`"
-
-    return _with_code(text, magic)
+def for_a_page(text: str) -> str:
+    """HTML is only ever read in a notebook, whichever process wrote it."""
+    return with_magics(localized(text))
 
 
 def ansi(text: str) -> str:
     """For a traceback, which a notebook shows as a terminal would."""
-    return _with_code(text, "\x1b[1m{}\x1b[0m".format)
+    return "".join(f"\x1b[1m{run}\x1b[0m" if is_code else run for run, is_code in _runs(text))
 
 
 def inline_html(text: str) -> str:
-    text, parts, done = with_magics(localized(text)), [], 0
-    for span in _SPAN.finditer(text):
-        if span["code"]:
-            parts += [escape(text[done : span.start()]), code_html(span["code"])]
-            done = span.end()
-    return "".join([*parts, escape(text[done:])])
+    runs = _runs(for_a_page(text))
+    return "".join(code_html(run) if is_code else escape(run) for run, is_code in runs)
 
 
 def prose_html(text: str) -> str:
-    paragraph = '<p style="white-space:pre-wrap;margin:0.4em 0">{}</p>'.format
-    return "".join(
-        pre_html(re.sub(r"(?m)^  ", "", part)) if n % 2 else paragraph(inline_html(part.rstrip()))
-        for n, part in enumerate(_BLOCK.split(text))
-        if part.strip()
-    )
+    def paragraph(start: int, stop: int) -> str:
+        inner = inline_html(excerpt(text, start, start + len(text[start:stop].rstrip())))
+        return f'<p style="white-space:pre-wrap;margin:0.4em 0">{inner}</p>' if inner else ""
+
+    text, parts, done = for_a_page(text), [], 0
+    for block in _BLOCK.finditer(text):
+        parts.append(paragraph(done, block.start()))
+        if block[0].strip():
+            parts.append(pre_html(re.sub(r"(?m)^  ", "", block[0])))
+        done = block.end()
+    return "".join([*parts, paragraph(done, len(text))])
 
 
 def code_html(code: str) -> str:
@@ -117,5 +109,15 @@ def without_math(inner: str) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{inner}</div>'
 
 
-def _with_code(text: str, form: Callable[[str], str]) -> str:
-    return _SPAN.sub(lambda span: form(span["code"]) if span["code"] else span[0], text)
+def _runs(text: str) -> Iterator[tuple[str, bool]]:
+    """Each stretch of `text`, and whether it is code."""
+    for part in parts_of(text):
+        if isinstance(part, (Command, Option)):
+            yield part.line if isinstance(part, Command) else str(part), True
+            continue
+        done = 0
+        for span in _SPAN.finditer(part):
+            if span["code"]:
+                yield from [(part[done : span.start()], False), (span["code"], True)]
+                done = span.end()
+        yield part[done:], False

@@ -10,6 +10,7 @@ from html import escape
 from typing import TYPE_CHECKING, Any
 
 from nbkit.display.markup import prose_html
+from nbkit.display.message import command, message
 
 if TYPE_CHECKING:
     import numpy as np
@@ -52,7 +53,9 @@ class Plot:
             from matplotlib import rc_context
             from matplotlib.figure import Figure
         except ImportError:
-            return prose_html(f"{self.title}: the plot needs matplotlib. Run `nbkit install`.")
+            return prose_html(
+                message("{}: the plot needs matplotlib. Run {}.", self.title, command("install"))
+            )
         with rc_context(_THEME):
             figure, image = Figure(figsize=self.inches, constrained_layout=True), io.BytesIO()
             self.draw(figure)

@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from nbkit.display import markup
 from nbkit.display.console import Console
+from nbkit.display.message import joined, message
 from nbkit.display.report import Block, Report
 
 State = Literal["running", "done", "failed"]
@@ -39,7 +40,7 @@ class Steps:
             self._draw("failed" if failure else "done")
 
     def begin(self, number: int, title: str) -> None:
-        self._steps.append((f"[{number}/{self.total}] {title}", deque(maxlen=_LOG_LINES)))
+        self._steps.append((f"[{number}/{self.total}] " + title, deque(maxlen=_LOG_LINES)))
         self._tell(self._steps[-1][0])
 
     def log(self, line: str, is_news: bool = False) -> None:
@@ -58,8 +59,10 @@ class Steps:
     def _draw(self, state: State) -> None:
         from IPython.display import display
 
-        whole = "\n".join(line for title, log in self._steps for line in (title, *log))
-        titles = "\n".join(title for title, _ in self._steps)
+        whole = markup.for_a_page(
+            joined("\n", (line for title, log in self._steps for line in (title, *log)))
+        )
+        titles = joined("\n", (title for title, _ in self._steps))
         forms = {"text/plain": markup.localized(titles), "text/html": steps_html(whole, state)}
         if self._display is None:
             self._display = display(forms, raw=True, display_id=True)
@@ -96,7 +99,7 @@ class Conclusion(Report):
 
     def __str__(self) -> str:
         *details, result = self.blocks
-        return str(Report(*details, f"{'=' * 60}\n{result}"))
+        return str(Report(*details, message("{}\n{}", "=" * 60, result)))
 
     def _repr_html_(self) -> str:
         *details, result = self.blocks

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from nbkit.display.message import command, message
 from nbkit.display.report import Table
 from nbkit.doctor import compute
 from nbkit.doctor.explain import explain
@@ -72,14 +73,20 @@ def _failure(machine: Machine, selection: Selection, outcome: Outcome) -> Findin
     unknown = Finding(
         "check-failed",
         f"Nothing can be computed on {selection}.",
-        "Run `nbkit install` for a build that fits. If the error remains, attach it and the output "
-        "of `nbkit info --json` to a bug report.",
+        message(
+            "Run {} for a build that fits. If the error remains, attach it and "
+            "the output of {} to a bug report.",
+            command("install"),
+            command("info --json"),
+        ),
         evidence,
     )
     known = explain(outcome.output, machine)
     if known is None or (known.code == "toolkit-not-loaded" and selection.activation):
         return unknown  # the toolkit was loaded, so that explanation cannot hold
-    return replace(unknown, summary=f"{unknown.summary} {known.summary}", remedy=known.remedy)
+    return replace(
+        unknown, summary=message("{} {}", unknown.summary, known.summary), remedy=known.remedy
+    )
 
 
 def needs_new_kernel(selection: Selection) -> Finding:
@@ -87,7 +94,7 @@ def needs_new_kernel(selection: Selection) -> Finding:
     return Finding(
         "toolkit-not-loaded",
         f"The {selection.kind} works, but not in this process: it was started without {toolkit}.",
-        f"{NEW_KERNEL} In a shell, run:\n{selection.activation}",
+        message("{} In a shell, run:\n{}", NEW_KERNEL, selection.activation),
         {"toolkit": f"{toolkit} in {toolkit and toolkit.root}"},
     )
 

@@ -6,6 +6,7 @@ import sys
 import traceback
 from pathlib import Path
 
+from nbkit.display.message import message, option
 from nbkit.doctor import symptoms
 from nbkit.doctor.known_errors import recognise
 from nbkit.errors import FallbackWarning, Finding, NbkitError, error
@@ -23,7 +24,9 @@ def explain(text: str, machine: Machine) -> Finding | None:
         return None
     known, evidence = recognised
     if known.asks_for_gpu and (lack := _lack_of_a_gpu(machine)):
-        return Finding(known.code, f"{lack.summary} {known.cause}", lack.remedy, evidence)
+        return Finding(
+            known.code, message("{} {}", lack.summary, known.cause), lack.remedy, evidence
+        )
     for fault in symptoms.of(machine):
         if fault.code in known.settled_by:
             return Finding(known.code, fault.summary, fault.remedy, {**evidence, **fault.evidence})
@@ -42,7 +45,9 @@ def _lack_of_a_gpu(machine: Machine) -> Finding | None:
         vendor = VENDORS[machine.devices[0].kind]
         remedy = f'To use the {vendor.name}, write `nbkit.choose_device()` in place of "cuda".'
     else:
-        remedy = f'{how_to_get_a_gpu(machine.runtime)} Without one, write "cpu" in place of "cuda".'
+        remedy = message(
+            '{} Without one, write "cpu" in place of "cuda".', how_to_get_a_gpu(machine.runtime)
+        )
     return Finding("no-device", "There is no GPU here.", remedy)
 
 
@@ -65,7 +70,9 @@ def read_log(source: str) -> str:
         raw = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
     except (OSError, AttributeError) as failure:  # a notebook's stdin has no bytes
         summary = f"{source} cannot be read: {failure}."
-        raise error("bad-option", summary, "Give --error a file that holds the error.") from None
+        raise error(
+            "bad-option", summary, message("Give {} a file that holds the error.", option("error"))
+        ) from None
     if not raw.strip():
         remedy = "Errors go to stderr: capture it with 2>&1."
         raise error("bad-option", f"{source} is empty.", remedy)

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import nbkit
+from nbkit.display.message import message
 from nbkit.doctor.check import CHECK_SECONDS
 from nbkit.doctor.explain import explain
 from nbkit.doctor.known_errors.extensions import PYG
@@ -46,7 +47,7 @@ def _failure(module: str, outcome: Outcome, machine: Machine) -> Finding:
     package, known = module.partition(".")[0], explain(outcome.output, machine)
     summary, evidence = f"`import {module}` fails.", {"error": outcome.last_error_line[:400]}
     if known:
-        summary, evidence = f"{summary} {known.summary}", {**known.evidence, **evidence}
+        summary, evidence = message("{} {}", summary, known.summary), {**known.evidence, **evidence}
         return Finding(known.code, summary, known.remedy, evidence)
     remedy = f"Install {package} again, in a release that is made for this torch and this Python."
     return Finding("import-failed", summary, remedy, evidence)

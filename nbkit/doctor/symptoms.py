@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from nbkit.display.message import command, message
 from nbkit.doctor.known_errors import dgl, paddle
 from nbkit.errors import Finding
 from nbkit.machine import Machine, numbers
@@ -27,7 +28,9 @@ def _numpy(machine: Machine) -> Iterator[Finding]:
     torch, numpy = machine.packages.get("torch"), machine.packages.get("numpy")
     if torch and numpy and numbers(torch) < TAKES_NUMPY_2 and numbers(numpy) >= (2,):
         summary = f"torch {torch} cannot use NumPy 2."
-        yield Finding("built-for-numpy-1", summary, "Run `nbkit install`.", {"numpy": numpy})
+        yield Finding(
+            "built-for-numpy-1", summary, message("Run {}.", command("install")), {"numpy": numpy}
+        )
 
 
 def _name_clash(machine: Machine) -> Iterator[Finding]:
@@ -35,5 +38,8 @@ def _name_clash(machine: Machine) -> Iterator[Finding]:
         yield Finding(
             "name-clash",
             "PyPI's nbkit, someone else's package, is installed over this one's files.",
-            "Run `pip uninstall nbkit`, then install nbkit-accel again from its source.",
+            message(
+                "Run {}, then install nbkit-accel again from its source.",
+                command("uninstall nbkit", "pip"),
+            ),
         )

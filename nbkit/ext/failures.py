@@ -6,6 +6,7 @@ import re
 import signal
 from dataclasses import replace
 
+from nbkit.display.message import command, message
 from nbkit.errors import NbkitError, error
 from nbkit.ext.cache import Entry
 from nbkit.ext.recipe import Recipe
@@ -40,8 +41,11 @@ def record(entry: Entry, recipe: Recipe, outcome: Outcome) -> NbkitError:
         failure = error(
             "self-check-failed",
             f"The {kind} kernels compiled, but failed their self-check and are not used.",
-            f"Run `nbkit check --device {kind}`. If that passes, try another compiler "
-            "(CXX, CUDA_HOME, ROCM_PATH) and attach the log to a bug report.",
+            message(
+                "Run {}. If that passes, try another compiler (CXX, CUDA_HOME, ROCM_PATH) "
+                "and attach the log to a bug report.",
+                command(f"check --device {kind}"),
+            ),
             error=outcome.last_error_line,
             compiler=compiler,
             log=log,
@@ -72,5 +76,5 @@ def would_recur(outcome: Outcome) -> bool:
 def raise_remembered(entry: Entry) -> None:
     if finding := entry.failure():
         evidence = {**finding.evidence, "remembered": "from an earlier attempt"}
-        remedy = f"{finding.remedy} Then `nbkit build` tries again."
+        remedy = message("{} Then {} tries again.", finding.remedy, command("build"))
         raise NbkitError(replace(finding, remedy=remedy, evidence=evidence))

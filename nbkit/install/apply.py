@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 
+from nbkit.display.message import command, message, option
 from nbkit.errors import error
 from nbkit.install.fetch import fetch
 from nbkit.install.journal import Journal
@@ -20,8 +21,12 @@ def apply(plan: Plan, machine: Machine, pip: Pip, break_system: bool) -> list[Ch
         raise error(
             "externally-managed",
             f"{machine.python.executable} belongs to the system's package manager (PEP 668).",
-            "Nothing was changed. Make an environment with `python3 -m venv .venv` and use that, "
-            "or add --break-system-packages; `nbkit undo` can reverse it.",
+            message(
+                "Nothing was changed. Make an environment with `python3 -m venv .venv` and "
+                "use that, or add {}; {} can reverse it.",
+                option("break_system_packages"),
+                command("undo"),
+            ),
         )
     journal, wheels, installed = Journal(pip.host), pip.scratch / "wheels", pip.host.packages()
     wheels.mkdir()
@@ -43,7 +48,7 @@ def apply(plan: Plan, machine: Machine, pip: Pip, break_system: bool) -> list[Ch
         # Only what was put aside may be installed, whatever else pip's configuration offers.
         env = {**consent, "PIP_FIND_LINKS": wheels.as_uri()}
 
-        title = "Installing (if this is cut short, run `nbkit undo`)"
+        title = message("Installing (if this is cut short, run {})", command("undo"))
         pip.steps.begin(len(plan.steps) + 1, title)
         new = (w for w in got.values() if w in named or installed.get(w.name) != w.version)
         journal.begin(new, replaced)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from nbkit.display.message import command, message
 from nbkit.display.report import plural
 from nbkit.errors import NbkitError, error
 from nbkit.install import record as records
@@ -83,7 +84,9 @@ class Present:
                     f"{package.name} {package.version} was installed since, and undoing would "
                     "remove it or mix two versions."
                 )
-                raise self._refusal(summary, f"Run `pip uninstall {package.name}`")
+                raise self._refusal(
+                    summary, message("Run {}", command(f"uninstall {package.name}", "pip"))
+                )
 
     def _require_unshared_files(self) -> None:
         for package in self.newcomers:
@@ -92,7 +95,9 @@ class Present:
                     f"{package.name} {package.version} was installed since, and undoing would "
                     f"remove or overwrite its file {min(shared)}."
                 )
-                raise self._refusal(summary, f"Run `pip uninstall {package.name}`")
+                raise self._refusal(
+                    summary, message("Run {}", command(f"uninstall {package.name}", "pip"))
+                )
 
     def _require_no_unknown_code(self) -> None:
         """Another pip that was killed leaves files of a third version, and no list of them."""
@@ -128,7 +133,9 @@ class Present:
                         f"{package.name} {package.version} was installed since and needs {wanted}, "
                         "which undoing would take away."
                     )
-                    raise self._refusal(summary, f"Run `pip uninstall {package.name}`")
+                    raise self._refusal(
+                        summary, message("Run {}", command(f"uninstall {package.name}", "pip"))
+                    )
         then = {Package(info).name: version for info, version in self.record.packages.items()}
         now = {package.name: package.version for package in self.newcomers}
         for path, copy in self.record.saved.items():
@@ -141,12 +148,17 @@ class Present:
                             f"{old.version} needs {wanted}."
                         )
                         pin = shlex.quote(f"{name}=={then[name]}")
-                        raise self._refusal(summary, f"Run `pip install {pin}`")
+                        raise self._refusal(
+                            summary, message("Run {}", command(f"install {pin}", "pip"))
+                        )
 
     def _refusal(self, summary: str, fix: str) -> NbkitError:
-        remedy = (
-            f"Nothing was changed. {fix}, then run `nbkit undo` again. To keep the environment as "
-            f"it is and give up that undo, delete {self.folder}."
+        remedy = message(
+            "Nothing was changed. {}, then run {} again. To keep the environment as it "
+            "is and give up that undo, delete {}.",
+            fix,
+            command("undo"),
+            self.folder,
         )
         return error("changed-since", summary, remedy)
 

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from packaging.version import VERSION_PATTERN
 
+from nbkit.display.message import message, option
 from nbkit.errors import Finding, NbkitError, error, fall_back, without_secrets
 from nbkit.files import replacing
 from nbkit.install import sources
@@ -35,7 +36,9 @@ def download_for(plan: Plan, other: Machine | None, pip: Pip, folder: Path) -> l
     """Fill `folder` so that the plan can be applied offline. Returns the files' names."""
     if other and any(step.source for step in plan.steps):
         raise error(
-            "bad-option", "A build from source is for this machine.", "Leave out --machine."
+            "bad-option",
+            "A build from source is for this machine.",
+            message("Leave out {}.", option("machine")),
         )
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -43,7 +46,9 @@ def download_for(plan: Plan, other: Machine | None, pip: Pip, folder: Path) -> l
     except OSError as failure:
         summary = f"{folder} cannot be written: {failure.strerror}."
         raise error(
-            "read-only", summary, "Free some space, or give --download another folder."
+            "cannot-write",
+            summary,
+            message("Free some space, or give {} another folder.", option("download")),
         ) from None
     if other and (missing := _needed_only_on(other, got)):
         fall_back(
@@ -119,7 +124,7 @@ def fetch(
 def go_on_without(what: str, failure: NbkitError) -> None:
     remedy = failure.finding.remedy.removeprefix(f"{UNCHANGED} ")
     if "DGL" in what:
-        remedy += " `--dgl none` leaves DGL out."
+        remedy += message(" {} leaves DGL out.", option("dgl", "none"))
     fall_back(replace(failure.finding, remedy=remedy), f"Going on without {what}.")
 
 

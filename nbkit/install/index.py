@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from nbkit.display.message import message, option
 from nbkit.errors import error, without_secrets
 from nbkit.machine import numbers
 
@@ -83,7 +84,11 @@ def parse_index(text: str) -> Index:
     raise error(
         "bad-option",
         f"The index {without_secrets(text)!r} is not a known name, a URL or a folder.",
-        f"Give --index (or NBKIT_INDEX) one of {', '.join(NAMED)}, a URL, or a folder of wheels.",
+        message(
+            "Give {} (or NBKIT_INDEX) one of {}, a URL, or a folder of wheels.",
+            option("index"),
+            ", ".join(NAMED),
+        ),
     )
 
 
@@ -95,7 +100,9 @@ def parse_dgl_index(text: str) -> str:
     """A URL, or the absolute path of a folder that exists."""
     folder = os.path.abspath(os.path.expanduser(text))
     if not is_url(text) and not os.path.isdir(folder):
-        summary = f"--dgl-index {without_secrets(text)!r} is not a URL or a folder."
+        summary = message(
+            "{} {!r} is not a URL or a folder.", option("dgl_index"), without_secrets(text)
+        )
         remedy = "Give one like https://data.dgl.ai/wheels, or a folder of wheels."
         raise error("bad-option", summary, remedy)
     return text if is_url(text) else folder

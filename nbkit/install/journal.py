@@ -18,6 +18,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from nbkit.display.message import command, message
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
 from nbkit.install import record as records
@@ -30,7 +31,7 @@ from nbkit.install.wheels import Wheel
 INTERRUPTED = Finding(
     "install-interrupted",
     "An install in this environment was cut short, or is still running.",
-    "Run `nbkit undo`, which puts the earlier packages back. Then install again.",
+    message("Run {}, which puts the earlier packages back. Then install again.", command("undo")),
 )
 PIP_EXIT_SECONDS = 30  # how long the pip of a killed install may take to end
 
@@ -61,7 +62,7 @@ class Journal:
             except OSError as failure:
                 summary = f"{self.layout.site} cannot be written: {failure.strerror}."
                 remedy = "Free some space, or use an environment of your own."
-                raise error("read-only", summary, remedy) from None
+                raise error("cannot-write", summary, remedy) from None
             yield for_pip
 
     def begin(self, wheels: Iterable[Wheel], removed: Iterable[str] = ()) -> None:
@@ -86,7 +87,7 @@ class Journal:
             _discard(self.pending)
             cause = failure.finding.summary if isinstance(failure, NbkitError) else f"{failure}."
             summary = f"The present packages could not be put aside: {cause}"
-            raise error("read-only", summary, "Nothing was changed. Is the disk full?") from None
+            raise error("cannot-write", summary, "Nothing was changed. Is the disk full?") from None
 
     def _put_aside(self, name: str, paths: set[Path]) -> dict[Path, Copy]:
         saved = {}
@@ -141,7 +142,10 @@ class Journal:
             raise error(
                 "cannot-write",
                 f"The earlier packages could not be put back: {failure}.",
-                "Their copies are safe. Free some space or fix that cause, then run `nbkit undo`.",
+                message(
+                    "Their copies are safe. Free some space or fix that cause, then run {}.",
+                    command("undo"),
+                ),
             ) from None
         return present.record.changes
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from nbkit.display.message import message, option
 from nbkit.display.steps import Steps
 from nbkit.errors import error, without_secrets
 from nbkit.host import Host
@@ -70,13 +71,13 @@ class Pip:
         said = {"pip": errors[0] if errors else outcome.last_error_line}
         if conflict:
             said["conflict"] = "; ".join(map(str.strip, conflict[1].splitlines()))
-        fix = "Fix the cause or choose another --index"
+        fix: str = message("Fix the cause or choose another {}", option("index"))
         if re.search(_DISK_FULL, outcome.output):
             fix = f"The disk is full. Free some space for {sys.prefix} and {self.scratch.parent}"
         raise error(
             "install-failed",
             without_secrets(f"pip could not {doing}."),
-            f"{state} {fix}, then install again.",
+            message("{} {}, then install again.", state, fix),
             **{name: without_secrets(text)[:400] for name, text in said.items()},
         )
 

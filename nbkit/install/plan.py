@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from nbkit.display.message import joined, message, option
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.install.index import UNVERIFIED
 from nbkit.install.stacks import dgl, planner_for
@@ -51,7 +52,7 @@ def plan_install(machine: Machine, request: Request) -> Plan:
     changes_stack = bool(stack.steps)
     changes_stack |= _hold_numpy_for_old_torch(machine, request, stack)
     if selection.devices and (unread := machine.failed_probe(selection.kind)):
-        stack.notes.append(f"{unread.summary} Going by --device.")
+        stack.notes.append(message("{} Going by {}.", unread.summary, option("device")))
     steps = [*stack.steps, *_other_steps(machine, request, stack)]
     coming = replace(machine, packages={**dict.fromkeys(_named(steps), ""), **machine.packages})
     for_dgl = dgl.stack(coming, selection, request, stack, planner_for(selection.kind).native_dgl)
@@ -92,28 +93,33 @@ def _select(machine: Machine, request: Request) -> Selection:
 LOGIN_NODE = Finding(
     "login-node",
     "This is a cluster's login node, so its lack of a GPU says nothing about the jobs.",
-    "Say what they will have, as in `--device cuda --arch sm_80` or `--device cpu`.",
+    message(
+        "Say what they will have, as in {} {} or {}.",
+        option("device", "cuda"),
+        option("arch", "sm_80"),
+        option("device", "cpu"),
+    ),
 )
 
 
 def _refuse_other_vendors_options(selection: Selection, request: Request) -> None:
     takes = planner_for(selection.kind).options
     given = {
-        "--paddle": request.paddle,
-        "--from-source": request.source,
-        "--dgl-index": request.dgl_index,
+        option("paddle"): request.paddle,
+        option("from_source"): request.source,
+        option("dgl_index"): request.dgl_index,
     }
-    for option in filter(given.get, given):
-        if option in takes or f"--dgl {request.dgl} {option}" in takes:
+    for asked in filter(given.get, given):
+        if asked in takes or message("{} {}", option("dgl", request.dgl), asked) in takes:
             continue
         uses = [
-            f"`--device {kind} {use}`"
+            message("{} {}", option("device", kind), use)
             for kind in VENDORS
             for use in planner_for(kind).options
-            if use.endswith(option)
+            if use.endswith(asked)
         ]
-        summary = f"{option} does not apply to this install for {selection.kind}."
-        raise error("bad-option", summary, f"It is used as in {' or '.join(uses)}.")
+        summary = message("{} does not apply to this install for {}.", asked, selection.kind)
+        raise error("bad-option", summary, message("It is used as in {}.", joined(" or ", uses)))
 
 
 def _for_arch(selection: Selection, request: Request) -> Selection:
@@ -181,5 +187,7 @@ def _protect_vendor_torch(machine: Machine, selection: Selection, moving: set[st
                 "vendor-torch",
                 f"The {kind} depends on the installed torch {machine.packages.get('torch')}, and "
                 f"a build for {selection.kind} would break it.",
-                f"Nothing was changed. Use --device {kind}, or another environment.",
+                message(
+                    "Nothing was changed. Use {}, or another environment.", option("device", kind)
+                ),
             )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from dataclasses import replace
 
+from nbkit.display.message import message, option
 from nbkit.errors import Finding, NbkitError, fall_back, without_secrets
 from nbkit.install.index import PIP
 from nbkit.install.pip import Pip
@@ -24,9 +25,16 @@ def reachable_plan(plan: Plan, machine: Machine, request: Request, pip: Pip) -> 
             break
     else:
         return plan
-    remedy = "Choose another with --index: a mirror such as aliyun, a URL or a folder of wheels."
+    remedy = message(
+        "Choose another with {}: a mirror such as aliyun, a URL or a folder of wheels.",
+        option("index"),
+    )
     if request.dgl_index and url.startswith(request.dgl_index.rstrip("/")):
-        remedy = "Give --dgl-index another address, or leave out both it and `--dgl native`."
+        remedy = message(
+            "Give {} another address, or leave out both it and {}.",
+            option("dgl_index"),
+            option("dgl", "native"),
+        )
     cause = Finding(
         "index-unreachable",
         "The index cannot be reached.",
@@ -42,7 +50,7 @@ def reachable_plan(plan: Plan, machine: Machine, request: Request, pip: Pip) -> 
     except NbkitError as misfit:
         reasons = [misfit.finding.summary, *misfit.finding.evidence.values()]
         why = {} if misfit.finding.code == cause.code else {"PyPI": " ".join(reasons)}
-        remedy = f"Nothing was changed. {cause.remedy}"
+        remedy = message("Nothing was changed. {}", cause.remedy)
         raise NbkitError(
             replace(cause, evidence={**cause.evidence, **why}, remedy=remedy)
         ) from None

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
+from nbkit.display.message import message, option
 from nbkit.errors import error
 from nbkit.machine import Machine, numbers
 
@@ -90,7 +91,10 @@ def named(version: str) -> Release:
         raise error(
             "bad-option",
             f"{version!r} is not a torch release that nbkit can install.",
-            "Give 2.1 or later without a build tag, such as 2.13.0; the build follows --device.",
+            message(
+                "Give 2.1 or later without a build tag, such as 2.13.0; the build follows {}.",
+                option("device"),
+            ),
         )
     for release in RELEASES:
         if release.line == line:

@@ -10,6 +10,7 @@ import json
 import re
 from pathlib import Path
 
+from nbkit.display.message import command, message, option
 from nbkit.errors import error
 from nbkit.host import Host, after_activation
 from nbkit.launch.writing import write_own
@@ -29,7 +30,11 @@ def toolkit_to_load(machine: Machine, choice: DeviceChoice) -> Toolkit:
             "If one is installed somewhere unusual, set ASCEND_HOME_PATH or ROCM_PATH to it.",
         )
     if "ipykernel" not in machine.packages:
-        raise error("not-installed", "ipykernel is not installed.", "Run `pip install ipykernel`.")
+        raise error(
+            "not-installed",
+            "ipykernel is not installed.",
+            message("Run {}.", command("install ipykernel", "pip")),
+        )
     return toolkit
 
 
@@ -43,7 +48,11 @@ def register(host: Host, name: str, title: str, python: str, activation: str) ->
     present = host.read(str(folder / "kernel.json"))
     if present is not None and '"nbkit"' not in present:
         summary = f"There is already a kernel called {name}, and nbkit did not make it."
-        raise error("exists", summary, "Nothing was changed. Choose another --name.")
+        raise error(
+            "file-exists",
+            summary,
+            message("Nothing was changed. Choose another {}.", option("name")),
+        )
     ipykernel = [python, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     spec = {
         "argv": ["bash", str(folder / "start.sh"), *ipykernel],

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from nbkit.display.message import message, option
 from nbkit.errors import error
 from nbkit.host import Host
 from nbkit.launch.writing import write_own
@@ -41,13 +42,13 @@ def job_script(
     With `nproc`, torchrun starts the command so many times on each node, as the ranks of one job.
     """
     lines = ["#!/bin/bash"]
-    for option, value in directives.items():
+    for directive, value in directives.items():
         if value is None:
             continue
         if not re.fullmatch(r"[\w.,:=+@-]+", str(value)):  # sbatch has quoting rules of its own
-            summary = f"{value!r} cannot be a job's {option}."
+            summary = f"{value!r} cannot be a job's {directive}."
             raise error("bad-option", summary, "Use letters, digits and . , : = + @ - _ only.")
-        lines.append(f"#SBATCH --{option}={value}")
+        lines.append(f"#SBATCH --{directive}={value}")
     lines += [MARK, ""]
     if selection.activation:
         lines.append(selection.activation)
@@ -84,8 +85,12 @@ def write(host: Host, path: Path, script: str) -> None:
     present = host.read(str(path))
     if present and MARK not in present:
         summary = f"{path} exists, and nbkit did not write it."
-        raise error("exists", summary, "Nothing was changed. Choose another --out.")
-    write_own(path, script, "Choose another --out.")
+        raise error(
+            "file-exists",
+            summary,
+            message("Nothing was changed. Choose another {}.", option("out")),
+        )
+    write_own(path, script, message("Choose another {}.", option("out")))
 
 
 def submit(host: Host, path: Path) -> str:

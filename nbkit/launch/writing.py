@@ -15,4 +15,4 @@ def write_own(path: Path, text: str, remedy: str) -> None:
         with replacing(path) as file:
             file.write(os.fsencode(text))  # it holds paths and arguments as the system gave them
     except NbkitError as failure:
-        raise NbkitError(replace(failure.finding, code="read-only", remedy=remedy)) from None
+        raise NbkitError(replace(failure.finding, remedy=remedy)) from None

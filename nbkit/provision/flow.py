@@ -10,6 +10,7 @@ from typing import Any
 
 from nbkit.display.console import Console
 from nbkit.display.markup import in_kernel
+from nbkit.display.message import command, message
 from nbkit.display.plan import PlanTable
 from nbkit.display.report import Block, Callout, Report, Table, plural
 from nbkit.display.steps import Conclusion, Steps
@@ -82,9 +83,10 @@ class Install:
             pip = Pip(self.host, steps, scratch)
             self._announce(pip, more_steps=0)
             wheels = download_for(self.plan, self.other, pip, Path(folder).absolute())
-        advice = (
-            f"Downloaded {plural(len(wheels), 'wheel')}. "
-            f"On the other machine, run `nbkit install --index {shlex.quote(folder)}`."
+        advice = message(
+            "Downloaded {}. On the other machine, run {}.",
+            plural(len(wheels), "wheel"),
+            command(f"install --index {shlex.quote(folder)}"),
         )
         return Ending(None, advice, downloaded=wheels)
 
@@ -126,7 +128,7 @@ class Install:
         steps.begin(steps.total, f"Checking {choice}")
         if wanted.kind != "cpu" and not select(machine, choice, device_needed=False).devices:
             advice = f"There is no {wanted.vendor.name} here to check it on. "
-            advice += "Run `nbkit slurm --submit -- nbkit check`."
+            advice += message("Run {}.", command("slurm --submit -- nbkit check"))
             return Ending("check-in-job", advice, _restart_warning())
         selection = select(machine, choice)
         check = verify_device(machine, selection, self.host, bool(changed))
@@ -139,7 +141,7 @@ class Install:
         if is_bridged and (changed or self.request.dgl_autoload or not in_kernel()):
             remarks.append(autoload.advice(self.host.packages()))
         if check["needs_activation"]:
-            return Ending("new-kernel", str(needs_new_kernel(selection)), remarks, check)
+            return Ending("new-kernel", needs_new_kernel(selection).text(), remarks, check)
         return replace(_ready_or_restart(), remarks=remarks, check=check)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from nbkit.dgl_bridge import probe
+from nbkit.display.message import command, message
 from nbkit.doctor.check import CHECK_SECONDS, check_device
 from nbkit.errors import NbkitError, error, fall_back
 from nbkit.host import Host, Outcome
@@ -31,7 +32,9 @@ def verify_device(
     except NbkitError as failure:
         remedy = failure.finding.remedy
         if changed:
-            remedy += "\nThe packages are installed; `nbkit undo` puts the earlier ones back."
+            remedy += message(
+                "\nThe packages are installed; {} puts the earlier ones back.", command("undo")
+            )
         raise NbkitError(replace(failure.finding, remedy=remedy)) from None
 
 
@@ -43,7 +46,11 @@ def verify_dgl(machine: Machine, selection: Selection, request: Request, host: H
     failure = error(
         "dgl-check-failed",
         f"DGL is installed, but does not compute on {selection}.",
-        "`nbkit doctor` may say why, and `nbkit undo` puts the earlier packages back.",
+        message(
+            "{} may say why, and {} puts the earlier packages back.",
+            command("doctor"),
+            command("undo"),
+        ),
         error=outcome.last_error_line[:400],
     )
     if request.dgl:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import nbkit
 from nbkit.display.console import Console
+from nbkit.display.message import message, option
 from nbkit.display.report import Table
 from nbkit.errors import error
 from nbkit.files import check_writable, replacing
@@ -74,7 +75,10 @@ def _run(name: str, job: Job, seconds: float, selection: Selection, host: Host) 
     if answer := outcome.answer:
         return Verdict(**{**answer, "tables": [Table(**table) for table in answer["tables"]]})
     if outcome.status is None:
-        return Verdict(TIMED_OUT, "Built kernels are kept, so run it again, or raise --minutes.")
+        return Verdict(
+            TIMED_OUT,
+            message("Built kernels are kept, so run it again, or raise {}.", option("minutes")),
+        )
     log = Table(
         "The end of its output", [[line] for line in outcome.output.splitlines()[-30:]], [""]
     )
@@ -87,4 +91,8 @@ def _refuse_other_files(out: Path) -> None:
         with out.open("rb") as file:
             if file.read(len(HEADING)) not in (b"", HEADING.encode()):
                 summary = f"{out} exists and is not a validation report."
-                raise error("file-exists", summary, "It was left as it is. Give another --out.")
+                raise error(
+                    "file-exists",
+                    summary,
+                    message("It was left as it is. Give another {}.", option("out")),
+                )

@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from nbkit.display.message import command, message
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
 from nbkit.machine import Device, Machine, Toolkit, numbers
@@ -156,7 +157,9 @@ def symptoms(machine: Machine) -> Iterator[Finding]:
         yield lack
     if torch and (why := misfit(build, numbers(torch), gpus, machine.system.arch)):
         summary = f"torch does not fit the GPU: {why}."
-        yield Finding("torch-does-not-fit", summary, "Run `nbkit install`.", {"torch": torch})
+        yield Finding(
+            "torch-does-not-fit", summary, message("Run {}.", command("install")), {"torch": torch}
+        )
 
 
 def _offer_an_override(finding: Finding, machine: Machine) -> Finding:
@@ -164,15 +167,18 @@ def _offer_an_override(finding: Finding, machine: Machine) -> Finding:
     if override is None or machine.devices_of("dcu"):
         return finding
     borrow = f"A close relative's kernels may work: `export HSA_OVERRIDE_GFX_VERSION={override}`."
-    return replace(finding, remedy=f"{finding.remedy} {borrow}")
+    return replace(finding, remedy=message("{} {}", finding.remedy, borrow))
 
 
 NO_ROCBLAS_KERNELS = KnownError(
     "rocblas-no-kernels",
     r"rocBLAS error: (Cannot read|Could not).*Tensile(.*GPU arch ?: *(?P<arch>gfx\w+))?",
     "This build's rocBLAS has no kernels for the GPU.",
-    "Use a build of torch that has them: for gfx900 and gfx906, one for ROCm 6.3 or older. Run "
-    "`nbkit install`.",
+    message(
+        "Use a build of torch that has them: for gfx900 and gfx906, one for ROCm 6.3 or older. "
+        "Run {}.",
+        command("install"),
+    ),
     ("torch",),
     settled_by=("upstream-torch-on-dcu",),
     refine=_offer_an_override,

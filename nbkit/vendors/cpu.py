@@ -6,6 +6,7 @@ import platform
 import re
 from collections.abc import Iterator
 
+from nbkit.display.message import command, message
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
 from nbkit.machine import Machine, Toolkit
@@ -22,8 +23,11 @@ def compiler(host: Host) -> str:
     raise error(
         "no-compiler",
         "No C++ compiler was found.",
-        "Install g++ (`apt-get install g++`, `yum install gcc-c++` or `conda install "
-        "cxx-compiler`), or set CXX to the path of one.",
+        message(
+            "Install g++ (`apt-get install g++`, `yum install gcc-c++` or {}), or set CXX to "
+            "the path of one.",
+            command("install cxx-compiler", "conda"),
+        ),
         tried=f"CXX={chosen}" if chosen else f"{', '.join(COMPILERS)} on PATH",
     )
 

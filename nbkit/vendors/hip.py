@@ -8,6 +8,7 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Any
 
+from nbkit.display.message import command, filled, message
 from nbkit.errors import Finding
 from nbkit.machine import Machine, Toolkit, numbers
 from nbkit.vendors.known import UNLOADED, KnownError, toolkit_not_loaded
@@ -77,7 +78,9 @@ def _toolkit(machine: Machine) -> Toolkit | None:
 def _fill_in(finding: Finding, machine: Machine) -> Finding:
     arch = next((gpu.arch for kind in KINDS for gpu in machine.devices_of(kind)), None)
     root = toolkit.root if (toolkit := _toolkit(machine)) else None
-    remedy = finding.remedy.format(arch=arch or "gfxNNN", root=shlex.quote(root or "TOOLKIT"))
+    remedy = filled(
+        finding.remedy, {"arch": arch or "gfxNNN", "root": shlex.quote(root or "TOOLKIT")}
+    )
     return replace(finding, remedy=remedy)
 
 
@@ -108,8 +111,11 @@ ERRORS = (
         r"no ROCm-capable device|hipErrorNoDevice|No HIP GPUs are available",
         "HIP sees no GPU: the program is AMD's build on a Hygon DCU, a variable hides the GPU, "
         "or you may not open /dev/kfd.",
-        "On a DCU use only builds made with DTK. Unset HSA_OVERRIDE_GFX_VERSION, keep one "
-        "*_VISIBLE_DEVICES, and run `nbkit doctor`.",
+        message(
+            "On a DCU use only builds made with DTK. Unset HSA_OVERRIDE_GFX_VERSION, keep "
+            "one *_VISIBLE_DEVICES, and run {}.",
+            command("doctor"),
+        ),
         ("torch",),
         settled_by=("bad-gfx-override", "two-masks", "cards-hidden", "upstream-torch-on-dcu"),
         asks_for_gpu=True,

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from nbkit.display.message import command, message
 from nbkit.errors import Finding, error
 from nbkit.host import Host
 from nbkit.machine import Device, Machine, Toolkit, numbers
@@ -120,7 +121,7 @@ def symptoms(machine: Machine) -> Iterator[Finding]:
         return
     toolkit = best_for(machine.toolkits_of("dcu"), build)
     evidence = {"torch": f"{torch}, built for {build}", "toolkit": str(toolkit or "not found")}
-    remedy = "Run `nbkit install --device dcu`."
+    remedy = message("Run {}.", command("install --device dcu"))
     if not build.startswith("dtk"):
         summary = "This torch is not Hygon's build, and no other works on a DCU."
         yield Finding("upstream-torch-on-dcu", summary, remedy, evidence)

@@ -9,12 +9,15 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from nbkit.display.message import command, filled, message
 from nbkit.errors import Finding
 from nbkit.machine import Machine, Toolkit
 
 LIBRARY = r"""(?<![^\s'"(])(?P<library>[^\s'"(]+\.so[\w.]*)"""
 UNLOADED = r"\.so[\w.]*: cannot open shared object"
-NEW_KERNEL = "Run `nbkit kernel` and choose the kernel that it adds; a restart is not enough."
+NEW_KERNEL = message(
+    "Run {} and choose the kernel that it adds; a restart is not enough.", command("kernel")
+)
 
 Refine = Callable[[Finding, Machine], Finding]
 
@@ -35,14 +38,16 @@ class KnownError:
 def filled_in(finding: Finding, machine: Machine) -> Finding:
     """Puts the evidence into the remedy's {fields}, each as one word of the shell."""
     words = {name: shlex.quote(value) for name, value in finding.evidence.items()}
-    return replace(finding, remedy=finding.remedy.format_map(words))
+    return replace(finding, remedy=filled(finding.remedy, words))
 
 
 def doubted(finding: Finding, fact: str) -> Finding:
     """For a cause that `fact`, of this machine, rules out here."""
-    summary = f"{finding.summary} But here {fact}, so the error is from another Python or machine."
+    summary = message(
+        "{} But here {}, so the error is from another Python or machine.", finding.summary, fact
+    )
     return replace(
-        finding, summary=summary, remedy=f"What follows is for that one. {finding.remedy}"
+        finding, summary=summary, remedy=message("What follows is for that one. {}", finding.remedy)
     )
 
 
@@ -75,5 +80,5 @@ def toolkit_not_loaded(finding: Finding, machine: Machine, toolkit: Toolkit | No
     )
     remedy = f"In a shell, run this before Python starts:\n{line}"
     if toolkit.activation() and "ipykernel" in machine.packages:
-        remedy = f"{NEW_KERNEL} {remedy}"
+        remedy = message("{} {}", NEW_KERNEL, remedy)
     return replace(finding, remedy=remedy, evidence=evidence)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
+from nbkit.display.message import message, option
 from nbkit.errors import NbkitError, error
 from nbkit.host import Host, Outcome
 
@@ -36,9 +37,12 @@ def tool_failure(
         _, code, remedy = matches[0]
     elif outcome.status == 0 and outcome.output.strip() and not understood:
         code, summary = UNREADABLE, f"nbkit cannot read what {tool} prints."
-        remedy = (
-            "If it lists your device, name that with `--device`, and its architecture with "
-            f"`--arch`. Attach the output of {tool} to a bug report."
+        remedy = message(
+            "If it lists your device, name that with {}, and its architecture with {}. "
+            "Attach the output of {} to a bug report.",
+            option("device"),
+            option("arch"),
+            tool,
         )
     said = " ".join(outcome.output.split()) if outcome.status is not None else ""
     # Some tools print serial numbers and UUIDs, and this text ends up in bug reports.

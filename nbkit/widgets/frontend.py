@@ -10,6 +10,7 @@ from importlib import metadata
 from typing import Any
 
 from nbkit.display.console import is_watched
+from nbkit.display.message import command, message
 from nbkit.display.report import Report
 
 _VIEW = "application/vnd.jupyter.widget-view+json"
@@ -37,7 +38,9 @@ def show(plain: Report, controls: Callable[[], list[Any]]) -> None:
     if not is_watched():
         display(plain)
     elif package := lacking():
-        advice = f'For the buttons, run `%pip install "{package}"` and reload this page.'
+        advice = message(
+            "For the buttons, run {} and reload this page.", command(f'install "{package}"', "pip")
+        )
         display(Report(*plain.blocks, advice))
     else:
         import ipywidgets

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TextIO
 
 from nbkit.display.console import Pane
+from nbkit.display.message import command, message
 from nbkit.display.report import Callout, Folded, Report
 from nbkit.display.steps import State, steps_html
 from nbkit.errors import NbkitError
@@ -70,11 +71,11 @@ class Panel:
         try:
             self._command([*self._words(), "--dry-run"], reports.append, warnings)
         except NbkitError as refusal:
-            self.plan.value, self.button.disabled = _failure(str(refusal)), True
+            self.plan.value, self.button.disabled = _failure(refusal.finding.text()), True
             return
         plan = reports[0].blocks[:-1]  # the last says that it was a dry run
         warned = [Callout(warnings.getvalue(), "warning")] if warnings.getvalue() else []
-        line = f"The button runs `%accel {' '.join(self._words())}`."
+        line = message("The button runs {}.", command(" ".join(self._words())))
         self.plan.value, self.button.disabled = html_of(Report(*plan, *warned, line)), False
 
     def _install(self) -> None:
@@ -87,12 +88,14 @@ class Panel:
             self.outcome.value = html_of(reports[0])
             self.info.value = html_of(_overview(machine, reports[1]))
         except NbkitError as failure:
-            self.outcome.value = _failure(str(failure))
+            self.outcome.value = _failure(failure.finding.text())
         except KeyboardInterrupt:
             self.outcome.value = _failure("Interrupted. Press the button to start again.")
         except Exception as failure:  # a callback's traceback goes where nobody looks
-            advice = f"`%accel {' '.join(self._words())}` in a cell shows the traceback."
-            self.outcome.value = _failure(f"{type(failure).__name__}: {failure}\n{advice}")
+            advice = command(" ".join(self._words())) + " in a cell shows the traceback."
+            self.outcome.value = _failure(
+                message("{}: {}\n{}", type(failure).__name__, failure, advice)
+            )
             raise
         finally:
             log.draw("done" if reports else "failed")
@@ -122,7 +125,7 @@ class _Log(Pane):
 
 
 def _overview(machine: dict[str, Any], info: Report) -> Report:
-    reasons = (f"`{kind}`: {reason}" for kind, reason in machine["absent"].items())
+    reasons = (message("`{}`: {}", kind, reason) for kind, reason in machine["absent"].items())
     return Report(*info.blocks, Folded("Why is my accelerator not listed?", Report(*reasons)))
 
 

@@ -26,7 +26,7 @@ def test_bench_times_contenders_that_agree(native):
         *["pyg"] * bool(find_spec("torch_geometric")),
         "dgl",
     ]
-    assert all(entry["update_error"] < 1e-4 and entry["median_ms"] > 0 for entry in result["step"])
+    assert all(entry["error"] < 1e-4 and entry["median_ms"] > 0 for entry in result["step"])
     assert len(result["operators"]) == 5
     assert "GATConv" in result["layers"]
     for timings in (*result["operators"].values(), *result["layers"].values()):
@@ -40,7 +40,7 @@ def test_a_step_on_a_data_set_smaller_than_a_batch(native, tmp_path):
     step = here("bench", "--dataset", folder, "--rounds", 1, "--batch", 8, "--only", "step")["step"]
 
     assert {entry["name"] for entry in step} >= {"nbkit", "tuned-torch", "authors-coo"}
-    assert all(entry["update_error"] < 1e-4 and entry["median_ms"] > 0 for entry in step)
+    assert all(entry["error"] < 1e-4 and entry["median_ms"] > 0 for entry in step)
 
 
 def test_the_table_reads_plainly_and_has_a_chart():

@@ -10,12 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbkit
-from nbkit.commands import COMMANDS
-from nbkit.display.markup import with_magics
+from nbkit.display.message import command, message, option
 from nbkit.display.plan import PlanTable
 from nbkit.display.report import Callout, Code, Report, Table
 from nbkit.errors import Finding, not_installed
-from support import ROOT
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -36,32 +34,6 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self.texts.setdefault(self.tags[-1], []).append(data)
-
-
-@pytest.mark.parametrize(
-    ("in_a_shell", "in_a_notebook"),
-    [
-        ("Run `nbkit install`, or `nbkit undo`.", "Run `%accel install`, or `%accel undo`."),
-        ("DGL's `nbkit run x.py` isn't", "DGL's `%accel run x.py` isn't"),
-        ("`nbkit slurm --submit -- nbkit check`", "`%accel slurm --submit -- nbkit check`"),
-        ('`pip install "numpy<2"`', '`%pip install "numpy<2"`'),
-        ("`pip uninstall dgl`", "`%pip uninstall -y dgl`"),
-        ("`conda install libstdcxx-ng`", "`%conda install libstdcxx-ng`"),
-        ("`nbkit info --json > machine.json`", None),
-        ("`nbkit.evaluate` and `uv pip install pip`", None),
-        ("So nbkit install cannot help.", None),
-        ("There is no user '`nbkit install`'.", None),
-        ("It failed.\n  error  see `nbkit install`", None),
-    ],
-)
-def test_a_command_becomes_its_magic(in_a_shell, in_a_notebook):
-    assert with_magics(in_a_shell) == (in_a_notebook or in_a_shell)
-
-
-def test_every_command_that_a_message_names_exists():
-    source = "".join(path.read_text() for path in (ROOT / "nbkit").rglob("*.py"))
-
-    assert set(re.findall(r"`(?:nbkit|%accel) ([a-z]+)", source)) <= {*COMMANDS, "help"}
 
 
 @pytest.mark.parametrize(
@@ -98,11 +70,15 @@ def test_a_python_call_is_told_of_the_device_keyword(demo, call):
 
 def test_a_finding_has_aligned_evidence_and_its_commands_as_code():
     evidence = {"error": "no `main'\nin a.cpp", "compiler": "g++"}
-    remedy = "Run `nbkit kernel`. In a shell, run:\nsource `which env.sh`\nexport A=1"
+    remedy = message(
+        "Run {} with {}. In a shell, run:\nsource `which env.sh`\nexport A=1",
+        command("kernel"),
+        option("name", "it's `x`"),
+    )
 
     page = Page(Finding("code", "It failed.", remedy, evidence))
 
-    assert page.texts["code"] == ["%accel kernel"]
+    assert page.texts["code"] == ["%accel kernel", str(option("name", "it's `x`"))]
     assert page.texts["pre"] == [
         "error     no `main'\n          in a.cpp\ncompiler  g++",
         "source `which env.sh`\nexport A=1",

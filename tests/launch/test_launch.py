@@ -138,7 +138,7 @@ def test_srun_is_told_the_cores_again(tmp_path):
 def test_a_script_that_cannot_be_written_gets_a_message(tmp_path):
     with pytest.raises(NbkitError, match="Choose another --out") as refusal:
         here("slurm", "--device", "cpu", "--out", tmp_path, "--", "true")
-    assert refusal.value.finding.code == "read-only"
+    assert refusal.value.finding.code == "cannot-write"
 
 
 def test_a_training_job_asks_for_a_device_and_a_core_a_rank(cann):

@@ -5,21 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from nbkit.display.message import command, message, option
 from nbkit.errors import Finding
 from nbkit.machine import Machine
 from nbkit.vendors.known import UNLOADED, KnownError, unless_installed
 
-USE_THE_BRIDGE = (
-    "Run `nbkit install --dgl bridge`. The bridge runs DGL on any device and beside any torch: "
-    "turn it on before `import dgl`, with `%load_ext nbkit` or `nbkit.enable_dgl()`, or use "
-    "`nbkit run script.py`."
+USE_THE_BRIDGE = message(
+    "Run {}. The bridge runs DGL on any device and beside any torch: turn it on before "
+    "`import dgl`, with `%load_ext nbkit` or `nbkit.enable_dgl()`, or use {}.",
+    command("install --dgl bridge"),
+    command("run script.py"),
 )
 GRAPHBOLT_TORCHES = ("2.0.0", "2.0.1", "2.1.0", "2.1.1", "2.1.2", "2.2.0", "2.2.1")  # of DGL 2.1.0
 _DGL = ("dgl", "torch")
 _NO_CUDA = "This DGL is a CUDA build, and the CUDA libraries that it needs cannot be found."
-_FIND_CUDA = (
-    f"{USE_THE_BRIDGE} To keep this build, give torch the same CUDA tag, and before Python "
-    "starts `export LD_LIBRARY_PATH=$CUDA_HOME/lib64:$LD_LIBRARY_PATH`."
+_FIND_CUDA = message(
+    "{} To keep this build, give torch the same CUDA tag, and before Python starts "
+    "`export LD_LIBRARY_PATH=$CUDA_HOME/lib64:$LD_LIBRARY_PATH`.",
+    USE_THE_BRIDGE,
 )
 
 
@@ -37,7 +40,11 @@ def symptoms(machine: Machine) -> Iterator[Finding]:
         yield Finding("dgl-missing-packages", summary, USE_THE_BRIDGE, {"missing": evidence})
     if dgl and "dgl-ascend" in packages:
         summary = "dgl and dgl-ascend install the same files over each other."
-        yield Finding("dgl-twice", summary, "Run `pip uninstall dgl dgl-ascend`, and install one.")
+        yield Finding(
+            "dgl-twice",
+            summary,
+            message("Run {}, and install one.", command("uninstall dgl dgl-ascend", "pip")),
+        )
 
 
 def _by_its_build(finding: Finding, machine: Machine) -> Finding:
@@ -88,14 +95,22 @@ ERRORS = (
         "dgl-torchdata-too-new",
         r"No module named 'torchdata(\.(datapipes|dataloader2))?'",
         "torchdata's datapipes are missing: 0.10 removed them, and DGL 2.1 to 2.3 import them.",
-        f'{USE_THE_BRIDGE} For any other program, run `pip install "torchdata<0.10"`.',
+        message(
+            "{} For any other program, run {}.",
+            USE_THE_BRIDGE,
+            command('install "torchdata<0.10"', "pip"),
+        ),
         (*_DGL, "torchdata"),
     ),
     KnownError(
         "dgl-torchdata-too-old",
         r"cannot import name '\w+' from 'torch\.utils\.data\.datapipes",
         "This torchdata imports a name that torch has dropped.",
-        f"{USE_THE_BRIDGE} To keep this DGL, run `pip install torchdata==0.9.0`.",
+        message(
+            "{} To keep this DGL, run {}.",
+            USE_THE_BRIDGE,
+            command("install torchdata==0.9.0", "pip"),
+        ),
         (*_DGL, "torchdata"),
     ),
     KnownError(
@@ -117,7 +132,7 @@ ERRORS = (
         r"(HTTP error|Client Error|Could not fetch|NameResolution|Max retries).*data\.dgl\.ai"
         r"|data\.dgl\.ai.*(403|Forbidden|Max retries)",
         "DGL's wheel host refuses, and its domain is reported to have lapsed.",
-        f"{USE_THE_BRIDGE} That needs only PyPI.",
+        message("{} That needs only PyPI.", USE_THE_BRIDGE),
     ),
     KnownError(
         "dgl-cpu-build",
@@ -140,6 +155,8 @@ ERRORS = (
         r"(distribution found for|satisfies the requirement) dgl\S*\+cu",
         "pip found no such CUDA build: -f needs the page of links for that CUDA, not a wheel's "
         "address, and there are builds for Python 3.12 and older only.",
-        f"{USE_THE_BRIDGE} `--dgl native` finds the page, where there is one.",
+        message(
+            "{} {} finds the page, where there is one.", USE_THE_BRIDGE, option("dgl", "native")
+        ),
     ),
 )

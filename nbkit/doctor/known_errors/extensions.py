@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from nbkit.display.message import command, message
 from nbkit.errors import Finding
 from nbkit.machine import Machine, numbers
 from nbkit.survey import TAKES_NUMPY_2
@@ -22,8 +23,12 @@ def _rebuild(finding: Finding, machine: Machine) -> Finding:
         wheel = f"Take {package} from this torch's page at https://data.pyg.org/whl, if it has one"
         if page:
             options = f"--force-reinstall --no-deps --no-index -f https://data.pyg.org/whl{page}"
-            wheel += f": `pip install {package} {options}`"
-        remedy = f"{wheel}. Otherwise run `pip uninstall {package}`: PyG itself runs without it."
+            wheel += message(": {}", command(f"install {package} {options}", "pip"))
+        remedy = message(
+            "{}. Otherwise run {}: PyG itself runs without it.",
+            wheel,
+            command(f"uninstall {package}", "pip"),
+        )
         return replace(finding, remedy=remedy)
     inside = re.search(r"-packages/(\w+)", finding.evidence.get("library", ""))
     return (
@@ -34,7 +39,9 @@ def _rebuild(finding: Finding, machine: Machine) -> Finding:
 def _torch_first(finding: Finding, machine: Machine) -> Finding:
     if "torch" in machine.packages:
         return finding
-    return replace(finding, remedy=f"Run `nbkit install` first, for torch. {finding.remedy}")
+    return replace(
+        finding, remedy=message("Run {} first, for torch. {}", command("install"), finding.remedy)
+    )
 
 
 def _against_this_build(finding: Finding, machine: Machine) -> Finding:
@@ -48,7 +55,9 @@ def _against_this_numpy(finding: Finding, machine: Machine) -> Finding:
     numpy, torch = machine.packages.get("numpy"), machine.packages.get("torch")
     if numpy is None:
         return replace(
-            finding, summary="NumPy is not installed.", remedy="Run `pip install numpy`."
+            finding,
+            summary="NumPy is not installed.",
+            remedy=message("Run {}.", command("install numpy", "pip")),
         )
     if numbers(numpy) < (2,):
         return doubted(finding, f"NumPy is {numpy}")
@@ -60,7 +69,9 @@ def _against_this_numpy(finding: Finding, machine: Machine) -> Finding:
 def _ninja(finding: Finding, machine: Machine) -> Finding:
     if "ninja" in machine.packages:
         return finding
-    return replace(finding, remedy=f"Run `pip install ninja`. {finding.remedy}")
+    return replace(
+        finding, remedy=message("Run {}. {}", command("install ninja", "pip"), finding.remedy)
+    )
 
 
 ERRORS = (
@@ -68,7 +79,7 @@ ERRORS = (
         "torch-cpu-build",
         r"Torch not compiled with CUDA enabled",
         "The program asked for a GPU, and torch is a CPU build.",
-        "Run `nbkit install`.",
+        message("Run {}.", command("install")),
         ("torch",),
         refine=_against_this_build,
         asks_for_gpu=True,
@@ -87,8 +98,14 @@ ERRORS = (
         r"_Z[A-Z]*(2at|3c10|5torch|6caffe2)"
         r"|PyTorch and \w+ were compiled with different CUDA",
         "A compiled extension was built for another torch.",
-        "Install its wheel for this torch, or build it again: `pip install --force-reinstall "
-        "--no-deps --no-cache-dir --no-build-isolation --no-binary NAME NAME`.",
+        message(
+            "Install its wheel for this torch, or build it again: {}.",
+            command(
+                "install --force-reinstall --no-deps --no-cache-dir --no-build-isolation "
+                "--no-binary NAME NAME",
+                "pip",
+            ),
+        ),
         ("torch",),
         refine=_rebuild,
     ),
@@ -106,14 +123,17 @@ ERRORS = (
         "torch-not-installed",
         r"No module named 'torch'",
         "torch is not installed in the Python that ran this.",
-        "Run `nbkit install`.",
+        message("Run {}.", command("install")),
         refine=unless_installed("torch"),
     ),
     KnownError(
         "built-for-numpy-1",
         r"compiled using NumPy 1\.x|Numpy is not available|_ARRAY_API not found",
         "A package that was compiled for NumPy 1, as torch before 2.3 is, cannot use NumPy 2.",
-        'Upgrade that package, or run `pip install "numpy<2"`. Then restart Python.',
+        message(
+            "Upgrade that package, or run {}. Then restart Python.",
+            command('install "numpy<2"', "pip"),
+        ),
         ("numpy", "torch"),
         refine=_against_this_numpy,
     ),

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from nbkit.display.message import command, message
 from nbkit.errors import Finding
 from nbkit.machine import Machine, numbers
 from nbkit.vendors.known import LIBRARY, KnownError, doubted, filled_in
 
-_FROM_SOURCE = (
-    "build it from source (`pip install --force-reinstall --no-deps --no-binary NAME NAME`)"
+_FROM_SOURCE = message(
+    "build it from source ({})",
+    command("install --force-reinstall --no-deps --no-binary NAME NAME", "pip"),
 )
 
 
@@ -23,10 +25,12 @@ def _against_this_glibc(finding: Finding, machine: Machine) -> Finding:
 def _against_this_path(finding: Finding, machine: Machine) -> Finding:
     if path := machine.variables.get("LD_LIBRARY_PATH"):
         return replace(finding, evidence={**finding.evidence, "LD_LIBRARY_PATH": path})
-    remedy = (
+    remedy = message(
         "LD_LIBRARY_PATH is not set here, so the copy may be another wheel's or conda's: "
-        "`pip check` lists wheels of the wrong version, and importing torch first loads its own. "
-        f"If it was set where the error arose: {finding.remedy}"
+        "{} lists wheels of the wrong version, and importing torch first loads its own. "
+        "If it was set where the error arose: {}",
+        command("check", "pip"),
+        finding.remedy,
     )
     return replace(finding, remedy=remedy)
 
@@ -44,17 +48,24 @@ CAUSES = (
         "glibc-too-old",
         r"version .(?P<needs>GLIBC_[\d.]+)' not found( \(required by (?P<library>[^\s)]+))?",
         "A wheel needs a newer C library, glibc, than the system has.",
-        f"Install an older release of that package, or {_FROM_SOURCE}. If it is optional, as PyG's "
-        "extensions are, uninstall it. Or use a newer system or container.",
+        message(
+            "Install an older release of that package, or {}. If it is optional, as PyG's "
+            "extensions are, uninstall it. Or use a newer system or container.",
+            _FROM_SOURCE,
+        ),
         refine=_against_this_glibc,
     ),
     KnownError(
         "libstdcxx-too-old",
         rf"({LIBRARY}: )?version .(?P<needs>(GLIBCXX|CXXABI)_[\d.]+)' not found",
         "The libstdc++ that was loaded is older than a package needs.",
-        "In conda, run `conda install -c conda-forge libstdcxx-ng`. Before Python starts, put the "
-        "folder of the newer one (conda's lib, or a newer GCC's lib64) first on LD_LIBRARY_PATH. "
-        f"Or take the package and {_FROM_SOURCE}.",
+        message(
+            "In conda, run {}. Before Python starts, put the folder of the newer one "
+            "(conda's lib, or a newer GCC's lib64) first on LD_LIBRARY_PATH. Or take the "
+            "package and {}.",
+            command("install -c conda-forge libstdcxx-ng", "conda"),
+            _FROM_SOURCE,
+        ),
     ),
 )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from nbkit.display.message import command, message
 from nbkit.errors import Finding
 from nbkit.machine import Machine, release_of
 from nbkit.vendors import VENDORS
@@ -30,7 +31,7 @@ def _with_the_plugin(finding: Finding, machine: Machine) -> Finding:
     plugins, remedy = _plugins(machine), finding.remedy
     for kind, vendor in VENDORS.items():
         if vendor.paddle_plugin in plugins:  # those are the ones that nbkit installs
-            remedy += f" `nbkit install --device {kind}` installs such a pair."
+            remedy += message(" {} installs such a pair.", command(f"install --device {kind}"))
     return replace(finding, remedy=remedy, evidence={**finding.evidence, **plugins})
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
+from nbkit.display.message import command, message
 from nbkit.errors import error
 from nbkit.ext.sources import Variant, sources_of
 from nbkit.ext.toolchains.contract import Driver, Recipe, Toolchain, rpath, run
@@ -55,7 +56,11 @@ def _offload_arch(target: Target) -> str:
     """Without this flag hipcc succeeds, for a GPU of its own choosing."""
     if not target.arch:
         summary = "The GPU does not say what its architecture is."
-        raise error("no-device", summary, "Run `nbkit doctor`; rocminfo should list a gfx name.")
+        raise error(
+            "no-device",
+            summary,
+            message("Run {}; rocminfo should list a gfx name.", command("doctor")),
+        )
     return f"--offload-arch={target.arch}"
 
 

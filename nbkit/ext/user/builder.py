@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nbkit.display.console import Console
+from nbkit.display.message import message, option
 from nbkit.errors import NbkitError, error
 from nbkit.ext.builder import BUILD_SECONDS, place_to_build, unusable
 from nbkit.ext.cache import workspace_in
@@ -145,7 +146,11 @@ def _keep(result: Path, root: Path, name: str) -> Path:
 def check_out(out: Path) -> None:
     """Refuse an --out that would cost the user a file, before any time is spent."""
     if not out.parent.is_dir():
-        raise error("bad-option", f"There is no folder {out.parent}.", "Choose another --out.")
+        raise error(
+            "bad-option",
+            f"There is no folder {out.parent}.",
+            message("Choose another {}.", option("out")),
+        )
     with contextlib.suppress(OSError):
         if not os.path.lexists(out):
             return
@@ -154,7 +159,9 @@ def check_out(out: Path) -> None:
                 if present.read(4) == b"\x7fELF":
                     return
     summary = f"{out} exists, and is neither a program nor a library."
-    raise error("exists", summary, "Nothing was changed. Choose another --out.")
+    raise error(
+        "file-exists", summary, message("Nothing was changed. Choose another {}.", option("out"))
+    )
 
 
 def copy_out(built: Path, out: Path) -> None:
@@ -164,7 +171,10 @@ def copy_out(built: Path, out: Path) -> None:
             file.write(built.read_bytes())
     except NbkitError as failure:
         raise error(
-            "read-only", failure.finding.summary, "Choose another --out.", built=built
+            "cannot-write",
+            failure.finding.summary,
+            message("Choose another {}.", option("out")),
+            built=built,
         ) from None
     with contextlib.suppress(OSError):  # the file that it replaces may not have been executable
         shutil.copymode(built, out)

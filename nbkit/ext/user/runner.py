@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from nbkit.display.console import Console
+from nbkit.display.message import command, message
 from nbkit.errors import error
 from nbkit.ext.user import functions
 from nbkit.host import Host, Outcome
@@ -31,7 +32,7 @@ def run_program(
     outcome = host.stream(argv, lambda line: console.say(line.rstrip("\n")), variables, activation)
     if outcome.status != 0:
         summary = f"The program failed: {Outcome(outcome.status, '').last_error_line}."
-        remedy = "What it printed is above. If it finds no GPU, run `nbkit doctor`."
+        remedy = message("What it printed is above. If it finds no GPU, run {}.", command("doctor"))
         said = (
             {"said": Outcome(0, outcome.output).last_error_line} if outcome.output.strip() else {}
         )

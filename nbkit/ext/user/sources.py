@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from nbkit.display.message import any_of, message
 from nbkit.errors import error
 from nbkit.ext.recipe import cpu_target
 from nbkit.ext.toolchains import DRIVERS, TOOLCHAINS, cuda, hip
@@ -71,14 +72,17 @@ def target_by_language(
     selection = select(machine, choice, device_needed=False, arch=arch)
     if selection.kind not in DRIVERS:
         summary = f"nbkit builds HIP, CUDA and C++, and none of those runs on {selection.kind}."
-        raise error("bad-option", summary, f"Use --device {' or '.join(DRIVERS)}.")
+        raise error("bad-option", summary, message("Use {}.", any_of("device", DRIVERS)))
     if selection.kind not in kinds:
         misfit = next(source for source in written if selection.kind not in source.kinds)
         language = "HIP" if HIP[0] in misfit.kinds else "CUDA"
         raise error(
             "bad-option",
             f"{misfit.path.name} is {language}, which does not run on {selection.kind}.",
-            f"Use --device {' or '.join(kinds)}. HIP is known by `#include <hip/hip_runtime.h>`.",
+            message(
+                "Use {}. HIP is known by `#include <hip/hip_runtime.h>`.",
+                any_of("device", kinds),
+            ),
         )
     target = target_for(machine, selection, arch)
     return target, any(gpu.arch in (target.arch, None) for gpu in selection.devices)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from nbkit.display.message import option
 from nbkit.install.stacks import ascend, dgl, enflame, hygon, supplied, upstream
 from nbkit.install.steps import Request, Stack
 from nbkit.machine import Machine
@@ -17,13 +18,14 @@ class Planner(NamedTuple):
     options: tuple[str, ...] = ()  # those of `install` that only some vendors take
 
 
+_NATIVE = option("dgl", "native") + " "
 _PLANNERS = {
     "cpu": Planner(upstream.stack),
-    "cuda": Planner(upstream.stack, dgl.for_cuda, ("--dgl native --dgl-index",)),
+    "cuda": Planner(upstream.stack, dgl.for_cuda, (_NATIVE + option("dgl_index"),)),
     "rocm": Planner(upstream.stack),
     "dcu": Planner(hygon.stack, dgl.for_hygon),
-    "npu": Planner(ascend.stack, dgl.for_ascend, ("--dgl native --from-source",)),
-    "gcu": Planner(enflame.stack, options=("--paddle", "--from-source")),
+    "npu": Planner(ascend.stack, dgl.for_ascend, (_NATIVE + option("from_source"),)),
+    "gcu": Planner(enflame.stack, options=(option("paddle"), option("from_source"))),
 }
 
 

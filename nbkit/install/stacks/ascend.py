@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nbkit.display.message import message, option
 from nbkit.errors import error
 from nbkit.install import releases
 from nbkit.install.stacks.supplied import add_cpu_torch
@@ -65,7 +66,11 @@ def _plugin_for(machine: Machine, cann: str, request: Request, notes: list[str])
             "no-fitting-torch",
             f"No torch_npu{f' {request.torch}' if request.torch else ''} is known for CANN {cann} "
             f"on Python {machine.python.version} and this system.",
-            "Nothing was changed. Use another Python or --torch, or supply one with --wheel.",
+            message(
+                "Nothing was changed. Use another Python or {}, or supply one with {}.",
+                option("torch"),
+                option("wheel"),
+            ),
             known=", ".join(known) or "none for a CANN this old",
         )
     # The less that moves the better: the installed plug-in, then one for the installed torch.
@@ -79,5 +84,10 @@ def _plugin_for(machine: Machine, cann: str, request: Request, notes: list[str])
     if chosen in torch_npu.NEWER_THAN_THE_TABLE:
         notes.append(f"torch_npu {chosen} is newer than Huawei's table, so the pair is unverified.")
     if (row, chosen) == torch_npu.FROM_THE_GUIDE:
-        notes.append("That pair is from Huawei's DGL guide; its table prefers --torch 2.12.0.")
+        notes.append(
+            message(
+                "That pair is from Huawei's DGL guide; its table prefers {}.",
+                option("torch", "2.12.0"),
+            )
+        )
     return chosen

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+from nbkit.display.message import message, option
 from nbkit.errors import error
 from nbkit.install.index import is_url
 from nbkit.install.stacks import enflame
@@ -45,7 +46,9 @@ _CUDA_WHEELS = {
 FORK = "https://github.com/BUPT-GAMMA/dgl-ascend.git"
 ASCEND_WHEEL = "dgl-ascend==0.0.3"
 _ASCEND_WHEEL_FITS = ((3, 11), "aarch64", "2.8.0.post2")  # Python, processor and torch_npu
-_USE_THE_BRIDGE = "Nothing was changed. Leave out `--dgl native`: the bridge works with any torch."
+_USE_THE_BRIDGE = message(
+    "Nothing was changed. Leave out {}: the bridge works with any torch.", option("dgl", "native")
+)
 
 
 def installed(machine: Machine) -> str | None:
@@ -64,10 +67,14 @@ def stack(
         return _beside_supplied(machine, request) if request.dgl == "native" else Stack()
     if not (base.torch or request.wheel("torch") or "torch" in machine.packages):
         if request.dgl:
-            raise error("bad-option", "DGL needs torch, and none is planned.", "Leave out --dgl.")
+            raise error(
+                "bad-option",
+                "DGL needs torch, and none is planned.",
+                message("Leave out {}.", option("dgl")),
+            )
         return Stack()
     if why := _why_it_stays(machine, request, base):
-        return Stack(notes=[f"{installed(machine)} stays: {why}."])
+        return Stack(notes=[message("{} stays: {}.", installed(machine), why)])
     if request.dgl != "native":
         return _for_the_bridge(machine, request)
     if native:
@@ -83,7 +90,9 @@ def _why_it_stays(machine: Machine, request: Request, base: Stack) -> str | None
         return "it works on the device"
     untried = request.dgl_works is None or (base.steps and re.search(r"\+|ascend", found))
     if untried and not request.dgl:
-        return "it cannot be tried on the device yet; `--dgl bridge` replaces it"
+        return message(
+            "it cannot be tried on the device yet; {} replaces it", option("dgl", "bridge")
+        )
     return None
 
 
@@ -94,7 +103,11 @@ def _for_the_bridge(machine: Machine, request: Request) -> Stack:
         if system.os == "Windows" or system.arch not in ("x86_64", "aarch64", "arm64"):
             lack = f"DGL {BRIDGED} has no wheel for {system.os} on {system.arch}."
             if request.dgl:
-                raise error("no-fitting-dgl", lack, "Nothing was changed. Use `--dgl none`.")
+                raise error(
+                    "no-fitting-dgl",
+                    lack,
+                    message("Nothing was changed. Use {}.", option("dgl", "none")),
+                )
             return Stack(notes=[lack])
         reason = "nbkit's bridge runs DGL's CPU wheel on any device, beside any torch."
         options = ["--no-deps"]
@@ -124,15 +137,21 @@ def for_cuda(machine: Machine, request: Request, base: Stack) -> Stack:
             "no-fitting-dgl",
             f"DGL has no CUDA wheel for torch {torch} ({build}) on Python "
             f"{machine.python.version} and {arch}.",
-            f"{_USE_THE_BRIDGE} DGL's own need x86_64, Python 3.12 or older, and an old torch, as "
-            "from `--torch 2.4.0`.",
+            message(
+                "{} DGL's own need x86_64, Python 3.12 or older, and an old torch, as from {}.",
+                _USE_THE_BRIDGE,
+                option("torch", "2.4.0"),
+            ),
         )
     if request.dgl_index is None:
         raise error(
             "consent-needed",
             f"DGL's CUDA wheels are served only by {HOST}. {DOUBT}",
-            f"Nothing was changed. To take that risk, add `--dgl-index {HOST}`. That option also "
-            "takes a copy that you trust, or a folder of wheels. The bridge needs neither.",
+            message(
+                "Nothing was changed. To take that risk, add {}. That option also takes a "
+                "copy that you trust, or a folder of wheels. The bridge needs neither.",
+                option("dgl_index", HOST),
+            ),
         )
     folder = f"torch-{line[0]}.{line[1]}/{build}" if line >= (2, 1) else build
     where = ("--no-index", "--find-links", _page(request.dgl_index, folder))
@@ -159,8 +178,12 @@ def for_hygon(machine: Machine, request: Request, base: Stack) -> Stack:
     raise error(
         "wheel-needed",
         "Hygon's own build of DGL is on no index.",
-        f"Nothing was changed. Give --wheel one for this DTK, from dgl at {hygon.DOWNLOADS}, "
-        "or leave out `--dgl native`.",
+        message(
+            "Nothing was changed. Give {} one for this DTK, from dgl at {}, or leave out {}.",
+            option("wheel"),
+            hygon.DOWNLOADS,
+            option("dgl", "native"),
+        ),
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from nbkit.display.message import command, message, option
 from nbkit.errors import error
 from nbkit.install.stacks.supplied import add_cpu_torch
 from nbkit.install.steps import Request, Stack, Step
@@ -22,7 +23,11 @@ def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
     torch_gcu = request.wheel("torch-gcu")
     if request.torch and not torch_gcu:
         summary = "On a GCU the release of torch is decided by torch_gcu."
-        raise error("bad-option", summary, "Supply TopsRider's torch_gcu with --wheel instead.")
+        raise error(
+            "bad-option",
+            summary,
+            message("Supply TopsRider's torch_gcu with {} instead.", option("wheel")),
+        )
     if version := (torch_gcu.version if torch_gcu else packages.get("torch-gcu")):
         if torch_gcu or not request.works:
             add_cpu_torch(result, machine, request, release_of(version), f"torch_gcu {version}")
@@ -40,7 +45,9 @@ def _add_paddle(result: Stack, machine: Machine, request: Request) -> None:
     if "paddlepaddle-gpu" in packages:
         summary = "paddlepaddle-gpu is installed, and the GCU plug-in needs the CPU build."
         raise error(
-            "conflict", summary, "Nothing was changed. Run `pip uninstall paddlepaddle-gpu`."
+            "conflict",
+            summary,
+            message("Nothing was changed. Run {}.", command("uninstall paddlepaddle-gpu", "pip")),
         )
     have = packages.get(PADDLE)
     paired = PLUGIN in packages and (packages[PLUGIN] == have or request.works)
@@ -63,8 +70,13 @@ def _add_paddle(result: Stack, machine: Machine, request: Request) -> None:
             raise error(
                 "vendor-only",
                 f"{PLUGIN} is not on PyPI, so whatever has that name there is a stranger's.",
-                "Nothing was changed. Use `--index pytorch` for the makers' own indexes, a folder "
-                "or a mirror that has it, --wheel or --from-source.",
+                message(
+                    "Nothing was changed. Use {} for the makers' own indexes, a folder or a "
+                    "mirror that has it, {} or {}.",
+                    option("index", "pytorch"),
+                    option("wheel"),
+                    option("from_source"),
+                ),
             )
         if options is None:
             return Step((requirement,), reason, request.index.general)
@@ -89,5 +101,9 @@ def _add_paddle(result: Stack, machine: Machine, request: Request) -> None:
         result.notes.append(f"Paddle {version} is unverified; {DOCUMENTED[0]} is documented.")
     elif version == DOCUMENTED[0]:
         result.notes.append(
-            f"Paddle {version} is documented with TopsRider 3.5; --paddle picks another."
+            message(
+                "Paddle {} is documented with TopsRider 3.5; {} picks another.",
+                version,
+                option("paddle"),
+            )
         )

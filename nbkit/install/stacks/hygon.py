@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from nbkit.display.message import command, message, option
 from nbkit.errors import error
 from nbkit.install.stacks.upstream import is_as_asked
 from nbkit.install.steps import Request, Stack, Step, Wheel
@@ -41,9 +42,14 @@ def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
         raise error(
             "wheel-needed",
             "A DCU needs Hygon's own build of torch, which no index serves.",
-            f"Nothing was changed. Under pytorch at {DOWNLOADS} find a wheel with {tag} and "
-            f"cp3{numbers(machine.python.version)[1]} in its name, then run "
-            "`nbkit install --device dcu --wheel URL_OR_PATH`.",
+            message(
+                "Nothing was changed. Under pytorch at {} find a wheel with {} and cp3{} in "
+                "its name, then run {}.",
+                DOWNLOADS,
+                tag,
+                numbers(machine.python.version)[1],
+                command("install --device dcu --wheel URL_OR_PATH"),
+            ),
             toolkit=f"{toolkit} in {toolkit.root}",
             torch=installed or "not installed",
         )
@@ -74,5 +80,7 @@ def _compare(name: str, version: str, dtk: str | None) -> list[str]:
     raise error(
         "wheel-does-not-fit",
         f"{name} {version} is built with DTK {built_with}, and this machine has DTK {dtk}.",
-        f"Nothing was changed. Give --wheel one for DTK {dtk}, from {DOWNLOADS}.",
+        message(
+            "Nothing was changed. Give {} one for DTK {}, from {}.", option("wheel"), dtk, DOWNLOADS
+        ),
     )

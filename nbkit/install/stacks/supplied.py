@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nbkit.display.message import command, message, option
 from nbkit.errors import error
 from nbkit.install import releases
 from nbkit.install.stacks.upstream import torch_step
@@ -18,8 +19,11 @@ def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
         raise error(
             "wheel-needed",
             f"The {vendor.name} needs its vendor's {vendor.package}.",
-            f"Nothing was changed. Get the wheel from {vendor.downloads or 'the vendor'}, and run "
-            f"`nbkit install --device {vendor.kind} --wheel URL_OR_PATH`.",
+            message(
+                "Nothing was changed. Get the wheel from {}, and run {}.",
+                vendor.downloads or "the vendor",
+                command(f"install --device {vendor.kind} --wheel URL_OR_PATH"),
+            ),
         )
     if vendor.plugin and (wheel or not request.works):
         version = wheel.version if wheel else machine.packages[vendor.package]
@@ -45,7 +49,7 @@ def add_cpu_torch(
         raise error(
             "no-fitting-torch",
             f"{plugin} needs torch {version} for the CPU, which is unavailable.",
-            "Nothing was changed. Try another --torch or --index.",
+            message("Nothing was changed. Try another {} or {}.", option("torch"), option("index")),
             **{f"torch {version}": refusal},
         )
     why = f"{plugin} needs exactly this torch, built for the CPU."

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nbkit.display.message import command, message, option
 from nbkit.errors import Finding, error
 from nbkit.install import releases
 from nbkit.install.index import Index
@@ -37,8 +38,13 @@ def stack(machine: Machine, selection: Selection, request: Request) -> Stack:
         raise error(
             "wheel-needed",
             "This is a Jetson, and PyTorch's own builds have no kernels for its GPU.",
-            f"Nothing was changed. Get NVIDIA's wheel for your JetPack ({builds.JETSON_WHEELS}) "
-            "and run `nbkit install --wheel URL_OR_PATH`. To do without it, use `--device cpu`.",
+            message(
+                "Nothing was changed. Get NVIDIA's wheel for your JetPack ({}) and run {}. "
+                "To do without it, use {}.",
+                builds.JETSON_WHEELS,
+                command("install --wheel URL_OR_PATH"),
+                option("device", "cpu"),
+            ),
         )
     release, build, passed_over = _choose(machine, selection, request, asked)
     step = torch_step(machine, release, build, request.index, f"{problem} {_fit(selection, build)}")
@@ -81,11 +87,13 @@ def _supported(gpus: Sequence[Device], machine: Machine, notes: list[str]) -> tu
     others = ", ".join(f"{gpu.name} ({gpu.arch})" for gpu in gpus if gpu not in usable)
     if others and not usable:
         override = hip.override_for(gpus[0].arch or "", amd.FIRST_ROCM)
-        remedy = "Use `--device cpu`."
+        remedy = message("Use {}.", option("device", "cpu"))
         if override:
-            remedy = (
-                f"A close relative's may work: `export HSA_OVERRIDE_GFX_VERSION={override}` and "
-                "install again. Otherwise use `--device cpu`."
+            remedy = message(
+                "A close relative's may work: `export HSA_OVERRIDE_GFX_VERSION={}` and "
+                "install again. Otherwise use {}.",
+                override,
+                option("device", "cpu"),
             )
         raise error("unsupported-card", f"No build of torch has kernels for the {others}.", remedy)
     if others:
@@ -135,8 +143,12 @@ def _choose(
         f"{f'torch {first} does not fit' if asked else 'No torch release fits'} this machine"
         f"{', as PyPI has it' if request.index.like_pypi else ''}.",
         "Nothing was changed. "
-        + ("Leave out --torch to get the newest that fits" if asked else "Update what is too old")
-        + ", or try another --index or --device.",
+        + (
+            message("Leave out {} to get the newest that fits", option("torch"))
+            if asked
+            else "Update what is too old"
+        )
+        + message(", or try another {} or {}.", option("index"), option("device")),
         **{f"torch {first}": refusal},
     )
 
@@ -181,8 +193,11 @@ def _caveats(selection: Selection, release: Release, build: str, index: Index) -
         or any(gpu.arch in {*amd.FIRST_TORCH, *amd.LAST_ROCM} for gpu in selection.devices),
         "This may bring a CUDA build of several GB. It runs on the CPU too.": not on_gpu
         and build != "cpu",
-        f"The GPU's architecture is unknown, so {build} is a guess; --arch settles it.": on_gpu
-        and not (selection.devices and all(gpu.arch for gpu in selection.devices)),
+        message(
+            "The GPU's architecture is unknown, so {} is a guess; {} settles it.",
+            build,
+            option("arch"),
+        ): on_gpu and not (selection.devices and all(gpu.arch for gpu in selection.devices)),
         f"That index must hold a {build} build.": on_gpu
         and not index.has_builds
         and (selection.kind == "rocm" or not index.like_pypi),
@@ -207,4 +222,4 @@ def _compiler_notes(machine: Machine, selection: Selection, coming: str | None) 
             notes.append(f"nbkit's kernels will be compiled by {kit}, {origin}.")
     if selection.kind != "cpu":
         lack = lack or next(cpu.symptoms(machine), None)  # each route needs a C++ compiler too
-    return [f"{lack.summary} {lack.remedy}"] if lack else notes
+    return [message("{} {}", lack.summary, lack.remedy)] if lack else notes

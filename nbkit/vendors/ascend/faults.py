@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from nbkit.display.message import command, message
 from nbkit.errors import Finding
 from nbkit.machine import Machine, Toolkit, numbers, release_of
 from nbkit.vendors.ascend import torch_npu
@@ -22,7 +23,7 @@ def symptoms(machine: Machine) -> Iterator[Finding]:
     plugin, torch = packages.get("torch-npu"), packages.get("torch", "not installed")
     if plugin is None:
         return
-    remedy = "Run `nbkit install --device npu`."
+    remedy = message("Run {}.", command("install --device npu"))
     evidence = {"torch": torch, "torch_npu": plugin, "toolkit": str(toolkit or "not found")}
     if release_of(plugin) != release_of(torch):
         yield Finding("plugin-mismatch", "torch_npu is for another torch.", remedy, evidence)
@@ -31,7 +32,10 @@ def symptoms(machine: Machine) -> Iterator[Finding]:
     if toolkit is None or toolkit.version is None:
         summary = "torch_npu is installed without CANN, so even `import torch` may fail."
         yield Finding(
-            "no-toolkit", summary, "Install CANN, or `pip uninstall torch_npu`.", evidence
+            "no-toolkit",
+            summary,
+            message("Install CANN, or {}.", command("uninstall torch_npu", "pip")),
+            evidence,
         )
         return
     pairings = torch_npu.pairings_for(toolkit.version)
@@ -124,14 +128,14 @@ ERRORS = (
         "plugin-mismatch",
         r"torch_npu\S*: undefined symbol",
         "torch_npu was built for another release of torch.",
-        "The two must be of one release. Run `nbkit install --device npu`.",
+        message("The two must be of one release. Run {}.", command("install --device npu")),
         ("torch", "torch-npu"),
     ),
     KnownError(
         "two-accelerators",
         r"Two accelerators cannot be used at the same time",
         "torch_npu needs torch's CPU build, and this is a CUDA build.",
-        "Run `nbkit install --device npu`.",
+        message("Run {}.", command("install --device npu")),
         ("torch", "torch-npu"),
     ),
     KnownError(
@@ -148,7 +152,7 @@ ERRORS = (
         "cann-numpy-2",
         r"`?np\.float_`? was removed|'numpy' has no attribute 'float_'",
         "CANN, or whatever raised this, uses names that NumPy 2 removed.",
-        'Run `pip install "numpy<2"` and restart Python.',
+        message("Run {} and restart Python.", command('install "numpy<2"', "pip")),
         ("numpy",),
         refine=_against_this_numpy,
     ),
@@ -156,7 +160,7 @@ ERRORS = (
         "cann-numpy-2",
         r"AclSetCompileopt.*500001",
         "CANN's operator compiler did not start: most often, because of NumPy 2.",
-        'Run `pip install "numpy<2"` and restart Python.',
+        message("Run {} and restart Python.", command('install "numpy<2"', "pip")),
         ("numpy",),
         settled_by=("cann-numpy-2", "cann-missing-packages"),
         refine=_against_this_numpy,
@@ -172,7 +176,7 @@ ERRORS = (
         "cann-missing-packages",
         r"init env failed|build op model failed|\bE[HC]\d{4}.*import",
         "CANN's operator compiler lacks a Python package that it does not declare.",
-        "Run `nbkit install --device npu`, which adds them.",
+        message("Run {}, which adds them.", command("install --device npu")),
         ("decorator", "sympy", "attrs", "psutil"),
         settled_by=("cann-numpy-2", "cann-missing-packages"),
     ),

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 
+from nbkit.display.message import command, message
 from nbkit.errors import error
 from nbkit.host import Host
 from nbkit.machine import Toolkit, numbers
@@ -109,4 +110,8 @@ def _remedy(level: int, driver: str | None) -> str:
         oldest = f"sm_{OLDEST_LEVEL[11]} or newer, and driver {OLDEST_DRIVER[11]} or newer"
         return f"They need a GPU of {oldest}."
     best = max(fitting, key=lambda version: _has_machine_code(version, level))
-    return f"Run `pip install {WHEELS[best]}`, or set CUDA_HOME to a CUDA {best[:2]} toolkit."
+    return message(
+        "Run {}, or set CUDA_HOME to a CUDA {} toolkit.",
+        command(f"install {WHEELS[best]}", "pip"),
+        best[:2],
+    )

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from nbkit.display.message import command, message
 from nbkit.errors import Finding, NbkitError
 from nbkit.machine import Device, Machine, Toolkit, numbers
 from nbkit.vendors.known import UNLOADED, KnownError, filled_in
@@ -20,7 +21,7 @@ def kernel_compilers(
         best = [choice.ranked(toolkits, g.arch, g.driver, torch_build)[0] for g in gpus if g.arch]
     except NbkitError as failure:
         slower = "So training runs on the slower reference kernels."
-        return replace(failure.finding, summary=f"{failure.finding.summary} {slower}")
+        return replace(failure.finding, summary=message("{} {}", failure.finding.summary, slower))
     return list(dict.fromkeys(best))
 
 
@@ -32,7 +33,9 @@ def symptoms(machine: Machine) -> Iterator[Finding]:
     is_nvidias = builds.is_from_jetpack(torch)  # the tables know only PyTorch's builds
     if not is_nvidias and (why := builds.misfit(build, numbers(torch), gpus, machine.system.arch)):
         summary = f"torch does not fit the GPU: {why}."
-        yield Finding("torch-does-not-fit", summary, "Run `nbkit install`.", {"torch": torch})
+        yield Finding(
+            "torch-does-not-fit", summary, message("Run {}.", command("install")), {"torch": torch}
+        )
         return
     compilers = kernel_compilers(gpus, toolkits, build)
     if isinstance(compilers, Finding):
@@ -118,7 +121,10 @@ ERRORS = (
         "no-kernel-image",
         r"no kernel image is available|NoKernelImageForDevice|capability sm_\d+ is not compatible",
         "torch or an extension has no kernels for this GPU, though is_available() is True.",
-        "P100 and V100 need cu126; Blackwell, cu128 or later. Run `nbkit install --device cuda`.",
+        message(
+            "P100 and V100 need cu126; Blackwell, cu128 or later. Run {}.",
+            command("install --device cuda"),
+        ),
         ("torch",),
         settled_by=("torch-does-not-fit",),
         refine=_torch_or_an_extension,
@@ -127,7 +133,10 @@ ERRORS = (
         "driver-too-old",
         r"driver on your system is too old|driver version is insufficient",
         "torch or an extension was built for a newer NVIDIA driver.",
-        "Update the driver, or use builds for an older CUDA. Run `nbkit install --device cuda`.",
+        message(
+            "Update the driver, or use builds for an older CUDA. Run {}.",
+            command("install --device cuda"),
+        ),
         ("torch",),
         settled_by=("torch-does-not-fit",),
     ),

@@ -16,7 +16,7 @@ from typing import Any
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.display import display
 
-from nbkit import dgl_bridge
+from nbkit import bridges
 from nbkit.commands import COMMANDS, make_parser, run
 from nbkit.display.console import Console, notify
 from nbkit.doctor.explain import text_of
@@ -39,7 +39,7 @@ def register(shell: InteractiveShell) -> None:
     if point_to_doctor not in shell.events.callbacks["post_run_cell"]:
         shell.events.register("post_run_cell", point_to_doctor)
         warnings.showwarning = partial(show_warning, warnings.showwarning)
-    dgl_bridge.enable_dgl_by_default()
+    bridges.enable_by_default()
 
 
 def complete(line: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Run a DGL script on nbkit's kernels, as `python` would, with the bridge on in every process."""
+"""Run a script as `python` would, with nbkit's bridges on in every process that it starts."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ import os
 import sys
 from functools import partial
 
+from nbkit.bridges import LIBRARIES
 from nbkit.commands.options import Result
-from nbkit.dgl_bridge import children, importing, notices
 from nbkit.display.console import Console
 from nbkit.display.report import Callout, Report
 from nbkit.errors import error
+from nbkit.hooks import children, cuda, notices
+from nbkit.hooks.cuda.variable import DEVICE
 from nbkit.host import Host
 from nbkit.survey import parse_device
 
@@ -35,11 +37,11 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     if not options.m and not os.path.exists(script):
         remedy = f"Give a path from {os.getcwd()}, or `-m` and a module."
         raise error("bad-option", f"There is no script {script}.", remedy)
-    importing.expect_known()
     argv = [sys.executable, "-m" if options.m else "--", script, *arguments]
-    env = {**children.variables(), "NBKIT_DGL": "1", notices.ANNOUNCED: ""}
+    env = {**children.variables(LIBRARIES), children.AT_ONCE: "1", notices.ANNOUNCED: ""}
+    env[cuda.LIBRARY.variable] = "1"  # to run a script this way is to ask for the mapping and DGL
     if options.device:
-        env[children.DEVICE] = str(options.device)
+        env[DEVICE] = str(options.device)
     if options.in_shell and not options.json:  # the script gets our pid, signals and exit status
         os.execve(sys.executable, argv, {**os.environ, **env})
     status = Host().stream(argv, partial(_relay, console), env).status or 0

@@ -6,14 +6,13 @@ device. Turning the bridge on only installs an import hook: torch and DGL load w
 
 from __future__ import annotations
 
-import importlib
-import os
-import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from nbkit.dgl_bridge import children, importing
-from nbkit.dgl_bridge.patches import PATCHES
+from nbkit.dgl_bridge.library import LIBRARY
+from nbkit.dgl_bridge.patcher import PATCHER
+from nbkit.dgl_bridge.version import expect_known
+from nbkit.hooks import cuda, registry
 
 
 def enable_dgl(device: object = None) -> None:
@@ -22,68 +21,38 @@ def enable_dgl(device: object = None) -> None:
     What the program calls "cuda" runs on `device`, which is anything that `--device` takes. By
     default that is the machine's NPU or GCU, and where there is none, nothing is mapped.
     """
-    importing.expect_known()
+    expect_known()
     if device is not None:
-        importlib.import_module("torch")  # first, because the hook then imports the mapping
-        from nbkit.dgl_bridge import cuda_mapping
-
-        cuda_mapping.choose(str(device))
-    start(insist=True)
+        cuda.choose(str(device))
+    registry.enable(cuda.LIBRARY, LIBRARY)
 
 
 def enable_dgl_by_default() -> None:
-    """The same when nobody asked, and also for `!python`. Another DGL is left alone.
-
-    NBKIT_DGL=0 keeps it off. Installed .pth files call this by name.
-    """
-    if os.environ.get("NBKIT_DGL") != "0":
-        os.environ.update(children.variables())
-        if not importing.is_hooked():
-            start(insist=False)
+    """Autoload files of format 1 call this by name."""
+    registry.enable_by_default(cuda.LIBRARY, LIBRARY)
 
 
 def disable_dgl() -> None:
     """Give DGL and torch their own code back. Move graphs to the CPU first."""
-    importing.unhook()
-    children.stop_inheriting()
-    PATCHES.switch(on=False)
-    if cuda_mapping := sys.modules.get("nbkit.dgl_bridge.cuda_mapping"):
-        cuda_mapping.stop()
+    registry.disable(cuda.LIBRARY, LIBRARY)
 
 
 @contextmanager
 def rerouting(on: bool) -> Iterator[None]:
     """Within an enabled bridge: nbkit's code for a while, or DGL's own to compare with."""
-    was_on = PATCHES.on
-    PATCHES.switch(on)
+    was_on = PATCHER.on
+    PATCHER.switch(on)
     try:
         yield
     finally:
-        PATCHES.switch(was_on)
+        PATCHER.switch(was_on)
 
 
 def unbridged() -> AbstractContextManager[None]:
     return rerouting(on=False)
 
 
-@contextmanager
-def enabled() -> Iterator[None]:
+def enabled() -> AbstractContextManager[None]:
     """Enable the bridge for code that names its devices, and then leave it as it was found."""
-    was_enabled = importing.is_hooked()
-    importing.expect_known()
-    if not was_enabled:
-        start(insist=True, maps_cuda=False)
-    try:
-        yield
-    finally:
-        if not was_enabled:
-            disable_dgl()
-
-
-def start(insist: bool, maps_cuda: bool = True) -> None:
-    importing.hook(insist, maps_cuda)
-    children.inherit()
-    if "torch" in sys.modules:
-        importing.after_torch()
-    if "dgl" in sys.modules and importing.refusal() is None:
-        importing.attach()
+    expect_known()
+    return registry.enabled(LIBRARY)

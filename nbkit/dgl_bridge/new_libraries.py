@@ -12,7 +12,9 @@ import networkx as nx
 import numpy as np
 import scipy.sparse as sp
 
-from nbkit.dgl_bridge.patches import PATCHES
+from nbkit.hooks.patches import Patches
+
+PATCHES = Patches("Work with today's networkx, NumPy and SciPy.")
 
 
 def _node_link_graph(data: dict[str, Any]) -> Any:

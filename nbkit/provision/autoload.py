@@ -11,8 +11,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from nbkit.dgl_bridge.autoload import pth_text
+from nbkit.bridges import LIBRARIES
 from nbkit.errors import error
+from nbkit.hooks.autoload import pth_text
 from nbkit.install.plan import Plan
 from nbkit.install.steps import Request, Step
 
@@ -55,7 +56,7 @@ def write_wheel(folder: Path) -> None:
     stem = f"{NAME.replace('-', '_')}-{_version()}"
     metadata = f"Metadata-Version: 2.1\nName: {NAME}\nVersion: {_version()}\n"
     files = {
-        f"{NAME}.pth": pth_text(),
+        f"{NAME}.pth": pth_text(LIBRARIES),
         f"{stem}.dist-info/METADATA": metadata,
         f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
@@ -68,4 +69,4 @@ def write_wheel(folder: Path) -> None:
 
 def _version() -> str:
     """It follows the hook's text, so that a later nbkit replaces an outdated hook."""
-    return f"1+{zlib.crc32(pth_text().encode())}"
+    return f"1+{zlib.crc32(pth_text(LIBRARIES).encode())}"

@@ -25,7 +25,7 @@ def programs(dgl):
 
 @pytest.fixture(scope="module")
 def routing(dgl, native):
-    return importlib.import_module("nbkit.dgl_bridge.routing")
+    return importlib.import_module("nbkit.dgl_bridge.message_passing.routing")
 
 
 @pytest.fixture(scope="session")

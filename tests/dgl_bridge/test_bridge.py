@@ -41,11 +41,9 @@ def test_turning_it_off_gives_dgl_all_its_own_code_back(dgl, programs):
         owners = [*modules, *(v for m in modules for v in vars(m).values() if isinstance(v, type))]
         values = (getattr(v, "fget", v) for owner in owners for v in vars(owner).values())
         codes = (v.__code__ for v in values if type(v) is type(patched))
-        ours = [code for code in codes if "dgl_bridge" in code.co_filename]
+        ours = [code for code in codes if code.co_filename.startswith(nbkit.__path__[0])]
         return [
-            code
-            for code in ours
-            if not code.co_filename.endswith(("uncovered.py", "sparse/__init__.py"))
+            code for code in ours if not code.co_filename.endswith(("uncovered.py", "sparse.py"))
         ]
 
     nbkit.disable_dgl()

@@ -7,7 +7,8 @@ import torch
 
 import nbkit
 from nbkit import NbkitError
-from nbkit.dgl_bridge import cuda_mapping, notices, target
+from nbkit.hooks import notices
+from nbkit.hooks.cuda import mapping, target
 from nbkit.machine import Device
 from support import ROOT, mock_cuda, mock_device, nbkit_command, shell
 from support.dgl_cases import agree, need_dgl
@@ -84,7 +85,7 @@ def enabled(dgl, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     nbkit.enable_dgl()
     yield
-    cuda_mapping.stop()
+    mapping.stop()
 
 
 @without_a_gpu
@@ -100,7 +101,7 @@ def test_a_device_that_is_not_there_is_refused_and_changes_nothing(enabled, name
     with pytest.raises(NbkitError, match=reason):
         nbkit.enable_dgl(device=name)
 
-    assert cuda_mapping.mapped("cuda") == "cuda"
+    assert mapping.mapped("cuda") == "cuda"
 
 
 def test_one_process_of_an_nccl_job_runs_on_the_cpu(enabled, tmp_path):
@@ -137,7 +138,7 @@ def test_torch_compile_knows_torchs_own_functions_after_the_mapping(enabled):
     nbkit.enable_dgl(device="cpu")
     rules.get_torch_obj_rule_map.cache_clear()  # as if this were the process's first compilation
     assert compiled() == [2, 2]
-    cuda_mapping.stop()
+    mapping.stop()
     assert compiled() == [2, 2]
 
 
@@ -147,7 +148,7 @@ def test_a_plugins_later_patch_of_torch_survives_the_mapping(enabled):
     torch.nn.Module.to = theirs = lambda module: module
     try:
         nbkit.enable_dgl()
-        cuda_mapping.stop()
+        mapping.stop()
         assert torch.nn.Module.to is theirs
     finally:
         torch.nn.Module.to = original

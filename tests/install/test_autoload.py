@@ -10,7 +10,7 @@ LOOK = """
 import importlib.util, sys
 print("nbkit" in sys.modules)
 importlib.util.find_spec("dgl")
-print("nbkit" in sys.modules and sys.modules["nbkit.dgl_bridge.importing"].is_hooked())
+print("nbkit" in sys.modules and type(sys.meta_path[0]).__module__ == "nbkit.hooks.finder")
 """
 
 

@@ -1,0 +1,14 @@
+"""Every library that nbkit changes at import. To add one, put its `Library` in this list."""
+
+from __future__ import annotations
+
+from nbkit.dgl_bridge import library as dgl
+from nbkit.hooks import cuda, registry
+from nbkit.hooks.library import Library
+
+LIBRARIES: tuple[Library, ...] = (cuda.LIBRARY, dgl.LIBRARY)
+
+
+def enable_by_default() -> None:
+    """For `%load_ext nbkit`, `nbkit run` and autoload. Installed .pth files call this by name."""
+    registry.enable_by_default(*LIBRARIES)

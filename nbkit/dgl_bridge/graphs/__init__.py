@@ -1,0 +1,5 @@
+"""DGL's graphs on a device: where they claim to be, and what is cached about them."""
+
+from nbkit.dgl_bridge.graphs import default_device, geometry, placement, structure
+
+TABLES = (placement.PATCHES, structure.PATCHES, geometry.PATCHES, default_device.PATCHES)

@@ -1,0 +1,48 @@
+"""Inputs that the layers of DGL 0.5 to 0.7 took, and today's do not."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import dgl
+import torch
+from dgl.nn.pytorch import RelGraphConv
+from torch import Tensor
+
+from nbkit.dgl_bridge.legacy.restore import deprecated
+from nbkit.errors import bad_argument
+from nbkit.hooks.patches import Patches
+
+PATCHES = Patches("Take the inputs that this layer took in DGL 0.5 to 0.7.")
+
+
+@PATCHES.around(RelGraphConv, "forward")
+def _forward(
+    original: Any, layer: Any, g: Any, feat: Tensor, etypes: Any, norm: Any = None, **options: Any
+) -> Any:
+    if isinstance(etypes, list):
+        deprecated("RelGraphConv's list of edge counts", "a tensor of each edge's type")
+        counts = torch.tensor(etypes, dtype=torch.int64, device="cpu")
+        etypes = torch.repeat_interleave(counts).to(g.device)
+    if feat.dtype is not torch.int64 or feat.dim() != 1:
+        return original(layer, g, feat, etypes, norm, **options)
+    deprecated("RelGraphConv's input of node IDs", "an nn.Embedding before the layer")
+    return _on_one_hot(layer, g, feat, etypes, norm)
+
+
+def _on_one_hot(layer: Any, graph: Any, ids: Tensor, etypes: Tensor, norm: Tensor | None) -> Any:
+    """Each ID stands for a one-hot row, whose product with a matrix is that row of the matrix."""
+    if layer.linear_r.regularizer == "bdd":
+        raise bad_argument(
+            'RelGraphConv(regularizer="bdd") cannot take node IDs as its features.',
+            'Use regularizer="basis", or put an nn.Embedding before the layer.',
+        )
+    messages = layer.linear_r.get_weight()[etypes.long(), ids[graph.edges()[0].long()]]
+    hidden = dgl.ops.copy_e_sum(graph, messages if norm is None else messages * norm)
+    if layer.layer_norm:
+        hidden = layer.layer_norm_weight(hidden)
+    if layer.bias:
+        hidden = hidden + layer.h_bias
+    if layer.self_loop:
+        hidden = hidden + layer.loop_weight[ids[: graph.num_dst_nodes()]]
+    return layer.dropout(layer.activation(hidden) if layer.activation else hidden)

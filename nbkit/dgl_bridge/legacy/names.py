@@ -1,0 +1,192 @@
+"""The names of DGL 0.5 to 0.9 that 2.1 lacks, and what became of each. restore.py applies this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import networkx as nx
+import numpy as np
+import torch
+
+from nbkit.dgl_bridge.legacy import sampling
+
+
+class Old(NamedTuple):
+    """Without `get`, it has no exact equivalent, and `now` only goes into the error."""
+
+    now: str
+    get: Callable[[Any], Any] | None = None  # given the module or the instance
+    is_cached: bool = False
+
+
+def _renamed(now: str) -> Old:
+    return Old(now, lambda owner: getattr(owner, now))
+
+
+def _node_data(field: str, as_array: bool) -> Old:
+    def get(dataset: Any) -> Any:
+        data = dataset[0].ndata[field]
+        return data.cpu().numpy() if as_array else data
+
+    return Old(f'dataset[0].ndata["{field}"]', get)
+
+
+def _rdf_nodes(field: str, as_ids: bool) -> Old:
+    def get(dataset: Any) -> Any:
+        data = dataset[0].nodes[dataset.predict_category].data[field]
+        return data.nonzero()[:, 0] if as_ids else data
+
+    return Old(f'dataset[0].nodes[category].data["{field}"]', get)
+
+
+def _as_networkx(dataset: Any) -> Any:
+    graph = nx.DiGraph()
+    graph.add_nodes_from(range(dataset[0].num_nodes()))
+    graph.add_edges_from(torch.stack(dataset[0].edges(), dim=1).tolist())
+    return graph
+
+
+def _scipy_adjacency(graph: Any) -> Any:
+    def adjacency(transpose: bool = False, fmt: str = "csr", return_edge_ids: Any = None) -> Any:
+        return graph.adj_external(transpose, scipy_fmt=fmt)
+
+    return adjacency
+
+
+def _edge_id(graph: Any) -> Any:
+    def edge_id(u: Any, v: Any, force_multi: Any = None, *args: Any, **options: Any) -> Any:
+        return graph.edge_ids(u, v, *args, **{"force_multi": force_multi, **options})
+
+    return edge_id
+
+
+def _triples(split: str) -> Old:
+    return Old(
+        "dataset[0].edata's masks", lambda dataset: np.asarray(getattr(dataset, f"_{split}"))
+    )
+
+
+_MASKS = {f"{s}_mask": _node_data(f"{s}_mask", as_array=True) for s in ("train", "val", "test")}
+_ONE_GRAPH = Old("dataset[0]", lambda dataset: dataset[0])
+_AS_A_LIST = Old("dataset[0]", lambda dataset: [dataset[0]])
+_NODE_FLOW = Old("dgl.dataloading.NeighborSampler, whose blocks replace NodeFlow")
+
+NAMES: dict[str, dict[str, Old]] = {
+    "dgl": {
+        "as_heterograph": Old("the graph itself", lambda _: lambda g, *args, **options: g),
+        "as_immutable_graph": Old("the graph itself", lambda _: lambda g: g),
+        "batch_hetero": _renamed("batch"),
+        "unbatch_hetero": _renamed("unbatch"),
+        "to_hetero": _renamed("to_heterogeneous"),
+        "to_homo": _renamed("to_homogeneous"),
+        "transform": Old("dgl.transforms", lambda _: __import__("dgl.transform").transform),
+        "bipartite": Old("dgl.heterograph"),
+        "hetero_from_relations": Old("dgl.heterograph"),
+        "to_bidirected_stale": Old("dgl.to_bidirected"),
+        "DGLGraphStale": Old("dgl.graph"),
+        "BatchedDGLGraph": Old("dgl.DGLGraph, which dgl.batch returns"),
+        "NodeFlow": _NODE_FLOW,
+        "contrib": Old("dgl.dataloading for its samplers, and dgl.data for its data sets"),
+    },
+    "dgl.function": {
+        "copy_src": Old("copy_u", lambda fn: lambda src, out: fn.copy_u(src, out)),
+        "copy_edge": Old("copy_e", lambda fn: lambda edge, out: fn.copy_e(edge, out)),
+        "src_mul_edge": Old(
+            "u_mul_e", lambda fn: lambda src, edge, out: fn.u_mul_e(src, edge, out)
+        ),
+    },
+    "dgl.dataloading": {
+        "NodeDataLoader": Old("DataLoader", lambda _: sampling.NodeDataLoader),
+        "EdgeDataLoader": Old(
+            "DataLoader with as_edge_prediction_sampler", lambda _: sampling.EdgeDataLoader
+        ),
+        "AsyncTransferer": Old("tensor.to(device, non_blocking=True)"),
+        "ClusterGCNSubgraphIterator": Old("ClusterGCNSampler"),
+        "SubgraphIterator": Old("a subclass of dgl.dataloading.Sampler"),
+    },
+    "dgl.geometry": {"FarthestPointSampler": Old("farthest_point_sampler(pos, npoints)")},
+    "dgl.cuda.nccl": dict.fromkeys(("Communicator", "UniqueId"), Old("torch.distributed")),
+    "dgl.data.rdf": {name: _renamed(f"{name}Dataset") for name in ("AIFB", "AM", "BGS", "MUTAG")},
+    "dgl.DGLGraph": {
+        "add_edge": _renamed("add_edges"),
+        "adj_sparse": _renamed("adj_tensors"),
+        "adjacency_matrix_scipy": Old("adj_external(scipy_fmt=...)", _scipy_adjacency),
+        "edge_id": Old("edge_ids", _edge_id),
+        "has_edge_between": _renamed("has_edges_between"),
+        "has_node": _renamed("has_nodes"),
+        "in_degree": _renamed("in_degrees"),
+        "out_degree": _renamed("out_degrees"),
+        "is_readonly": Old("False: every graph can be edited", lambda _: False),
+        "readonly": Old("nothing: every graph can be edited", lambda _: lambda *a, **k: None),
+        "from_networkx": Old("dgl.from_networkx"),
+        "from_scipy_sparse_matrix": Old("dgl.from_scipy"),
+        "group_apply_edges": Old("apply_edges, or dgl.ops.edge_softmax"),
+        **dict.fromkeys(("send", "recv"), Old("send_and_recv or update_all")),
+        **dict.fromkeys(
+            ("multi_pull", "multi_recv", "multi_send_and_recv"), Old("multi_update_all")
+        ),
+        **{
+            f"register_{kind}_func": Old("an argument of update_all, apply_nodes or apply_edges")
+            for kind in ("message", "reduce", "apply_node", "apply_edge")
+        },
+    },
+    "dgl.nn.pytorch.NodeEmbedding": {
+        "emb_tensor": _renamed("weight"),
+        "comm": Old("torch.distributed"),
+    },
+    "dgl.data.CitationGraphDataset": {
+        **_MASKS,
+        "features": _node_data("feat", as_array=False),
+        "labels": _node_data("label", as_array=True),
+        "graph": Old("dataset[0]", _as_networkx, is_cached=True),  # programs edit it in place
+    },
+    "dgl.data.RedditDataset": {
+        **_MASKS,
+        "features": _node_data("feat", as_array=False),
+        "labels": _node_data("label", as_array=False),
+        "graph": _ONE_GRAPH,
+        "num_labels": _renamed("num_classes"),
+    },
+    "dgl.data.rdf.RDFGraphDataset": {
+        "graph": _ONE_GRAPH,
+        "labels": _rdf_nodes("label", as_ids=False),
+        "train_idx": _rdf_nodes("train_mask", as_ids=True),
+        "test_idx": _rdf_nodes("test_mask", as_ids=True),
+    },
+    "dgl.data.knowledge_graph.KnowledgeGraphDataset": {
+        split: _triples(split) for split in ("train", "valid", "test")
+    },
+    "dgl.data.PPIDataset": {
+        "features": Old('dataset[i].ndata["feat"]', lambda dataset: dataset._feats),
+        "labels": Old('dataset[i].ndata["label"]', lambda dataset: dataset._labels),
+    },
+    "dgl.data.SSTDataset": {
+        "trees": Old("list(dataset)", lambda dataset: dataset._trees),
+        "num_vocabs": _renamed("vocab_size"),
+    },
+    "dgl.data.KarateClubDataset": {"data": _AS_A_LIST},
+    "dgl.data.gnn_benchmark.GNNBenchmarkDataset": {"data": _AS_A_LIST},
+}
+
+# A module's old name, and the one that has its contents now.
+MODULES = {
+    "dgl.transform": "dgl.transforms",
+    "dgl.data.gnn_benckmark": "dgl.data.gnn_benchmark",
+    "dgl.dataloading.neighbor": "dgl.dataloading",
+    "dgl.dataloading.pytorch": "dgl.dataloading",
+}
+
+# A function's old keyword, and its new arguments for a given value.
+_DROPPED: Callable[[Any], dict[str, Any]] = lambda value: {}  # noqa: E731
+KEYWORDS: dict[str, dict[str, Callable[[Any], dict[str, Any]]]] = {
+    "dgl.batch": {"node_attrs": lambda v: {"ndata": v}, "edge_attrs": lambda v: {"edata": v}},
+    "dgl.edge_subgraph": {"preserve_nodes": lambda v: {"relabel_nodes": not v}},
+    "dgl.DGLGraph.edge_subgraph": {"preserve_nodes": lambda v: {"relabel_nodes": not v}},
+    "dgl.DGLGraph.edge_ids": {"force_multi": lambda v: {} if v is None else {"return_uv": v}},
+    "dgl.nn.pytorch.RelGraphConv.__init__": {"low_mem": _DROPPED},
+    "dgl.dataloading.NeighborSampler.__init__": {"return_eids": _DROPPED},  # blocks always do
+    "dgl.dataloading.MultiLayerFullNeighborSampler.__init__": {
+        "n_layers": lambda v: {"num_layers": v}
+    },
+}

@@ -1,0 +1,86 @@
+"""DGL's data loaders and samplers, which take any device not named "cuda" for the CPU."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any, NoReturn
+
+import dgl
+import torch
+from dgl.storages.pytorch_tensor import PyTorchTensorStorage
+from torch import Tensor
+
+from nbkit.dgl_bridge.sampling import uva
+from nbkit.dgl_bridge.uncovered import refusal
+from nbkit.errors import bad_argument
+from nbkit.hooks.cuda.mapping import mapped
+from nbkit.hooks.patches import Patches
+
+PATCHES = Patches("Load sampled batches onto any device.")
+
+_OPTIONS = list(inspect.signature(dgl.dataloading.DataLoader.__init__).parameters)[1:-1]
+
+
+@PATCHES.around(dgl.dataloading.DataLoader, "__init__")
+def _new_loader(original: Any, loader: Any, *args: Any, **options: Any) -> None:
+    options.update(zip(_OPTIONS, args))
+    options["device"] = mapped(options.get("device"))
+    graph = options.get("graph")
+    on_device = isinstance(graph, dgl.DGLGraph) and graph.device.type != "cpu"
+    if on_device and options.get("num_workers"):
+        raise bad_argument(
+            f"num_workers must be 0 for a graph on {options['graph'].device}.",
+            "To sample in workers, keep the graph on the CPU and give the DataLoader a device.",
+        )
+    if options.pop("gpu_cache", None):
+        uva.announce()
+    if options.get("use_uva") and not on_device:
+        uva.sample_on_the_host(options)
+    if options["device"] is not None and torch.device(options["device"]).type != "cuda":
+        options.update(use_prefetch_thread=None, pin_prefetcher=None)  # DGL has these for CUDA only
+    original(loader, **options)
+
+
+@PATCHES.around(PyTorchTensorStorage, "fetch")
+def _fetch(
+    original: Any,
+    feature: Any,
+    indices: Tensor,
+    device: Any,
+    pin_memory: bool = False,
+    **kwargs: Any,
+) -> Any:
+    if feature.storage.is_cpu:
+        return original(feature, indices.cpu(), device, pin_memory, **kwargs)
+    return feature.storage.index_select(0, indices.to(feature.storage.device)).to(device, **kwargs)
+
+
+# Samplers leave out edges with a Filter, which libdgl has only for CUDA.
+
+
+def _remember(edge_filter: Any, ids: Tensor) -> None:
+    edge_filter.ids = ids
+
+
+def _included(edge_filter: Any, test: Tensor) -> Tensor:
+    return torch.where(torch.isin(test, edge_filter.ids))[0].to(test.dtype)
+
+
+def _excluded(edge_filter: Any, test: Tensor) -> Tensor:
+    return torch.where(torch.isin(test, edge_filter.ids, invert=True))[0].to(test.dtype)
+
+
+PATCHES.set(dgl.utils.Filter, "__init__", _remember)
+PATCHES.set(dgl.utils.Filter, "find_included_indices", _included)
+PATCHES.set(dgl.utils.Filter, "find_excluded_indices", _excluded)
+
+
+def _refuse(owner: Any, name: str, part: str, used: str) -> None:
+    @PATCHES.around(owner, name)
+    def refuse(*args: object, **kwargs: object) -> NoReturn:
+        raise refusal(part, used)
+
+
+_refuse(dgl.distributed, "initialize", "DistDGL", "dgl.distributed.initialize")
+for _class in ("DistGraph", "DistGraphServer", "DistTensor"):
+    _refuse(getattr(dgl.distributed, _class), "__init__", "DistDGL", f"dgl.distributed.{_class}")

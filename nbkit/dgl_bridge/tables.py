@@ -1,0 +1,12 @@
+"""Every patch of DGL, in the order in which they are applied. Import DGL before this."""
+
+from nbkit.dgl_bridge import graphs, legacy, message_passing, new_libraries, sampling, sparse
+
+TABLES = (
+    *graphs.TABLES,
+    *message_passing.TABLES,
+    *sampling.TABLES,
+    sparse.PATCHES,
+    new_libraries.PATCHES,
+    *legacy.TABLES,
+)

@@ -1,0 +1,56 @@
+"""Whether the DGL that this Python imports is the one that the bridge knows."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from nbkit.errors import NbkitError, error, not_installed
+
+VERSION = "2.1.0"
+
+
+def expect_known() -> None:
+    importlib.invalidate_caches()  # it may have been installed a moment ago
+    if refused := refusal():
+        raise refused
+
+
+def refusal() -> NbkitError | None:
+    """Why the bridge cannot serve the DGL that this Python imports, if it cannot."""
+    loaded = sys.modules.get("dgl")
+    spec = loaded.__spec__ if loaded else importlib.util.find_spec("dgl")
+    if spec is None or spec.origin is None:
+        return not_installed("dgl")
+    version = _version_in(Path(spec.origin).parent)
+    if version != VERSION:
+        return error(
+            "dgl-version",
+            f"This is DGL {version}, and nbkit's bridge knows only the CPU wheel of {VERSION}.",
+            "`nbkit install` replaces it, unless it works on your device without the bridge.",
+            found=spec.origin,
+        )
+    backend = os.environ.get("DGLBACKEND", "pytorch")
+    if backend in ("mxnet", "tensorflow"):
+        return error(
+            "dgl-backend",
+            f"DGLBACKEND is {backend}, and nbkit's bridge works only with PyTorch.",
+            "Unset DGLBACKEND.",
+        )
+    return None
+
+
+def _version_in(package: Path) -> str:
+    """A vendor's label, as in 2.1.0+cu121, may be in the source or only in the metadata."""
+    for record in package.parent.glob("dgl*-*+*.dist-info"):
+        if labelled := re.fullmatch(r"dgl(?:_ascend|_cu\d+)?-(.+)", record.stem):
+            return labelled[1]
+    with suppress(OSError):
+        source = (package / "_ffi/libinfo.py").read_text(errors="replace")
+        if stated := re.search(r"""^__version__ = ["'](.+)["']""", source, re.MULTILINE):
+            return stated[1]
+    return "of no stated version"

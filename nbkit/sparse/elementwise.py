@@ -1,0 +1,85 @@
+"""Arithmetic between two sparse matrices of one shape, and reductions of one."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from nbkit import ops
+from nbkit.errors import bad_argument
+from nbkit.sparse.matrix import Matrix, expect_compatible, expect_no_duplicates, summed
+from nbkit.sparse.pattern import axis
+
+REDUCERS = {"sum": "sum", "smean": "mean", "smin": "amin", "smax": "amax", "sprod": "prod"}
+
+
+def spsp_add(a: Matrix, b: Matrix) -> Matrix:
+    _expect_alike(a, b)
+    if a.is_diag() and b.is_diag():
+        return Matrix(a.pattern, a.values + b.values)
+    positions = torch.cat([a.pattern.positions(), b.pattern.positions()])
+    return summed(a.pattern, positions, torch.cat([a.values, b.values]))
+
+
+def spsp_mul(a: Matrix, b: Matrix) -> Matrix:
+    _expect_alike(a, b)
+    if a.is_diag() and b.is_diag():
+        return Matrix(a.pattern, a.values * b.values)
+    positions, in_a, in_b = _intersection("A * B", a, b)
+    values = a.values.index_select(0, in_a) * b.values.index_select(0, in_b)
+    return Matrix(a.pattern.at(positions), values)
+
+
+def spsp_div(a: Matrix, b: Matrix) -> Matrix:
+    _expect_alike(a, b)
+    if a.is_diag() and b.is_diag():
+        return Matrix(a.pattern, a.values / b.values)
+    positions, in_a, in_b = _intersection("A / B", a, b)
+    if not len(positions) == a.nnz() == b.nnz():
+        raise bad_argument(
+            "A / B needs two sparse matrices with the same sparsity.",
+            "Divide by dgl.sparse.val_like(A, values).",
+        )
+    partner = torch.empty_like(in_b).index_copy_(0, in_a, in_b)
+    return Matrix(a.pattern, a.values / b.values.index_select(0, partner))
+
+
+def _intersection(operation: str, a: Matrix, b: Matrix) -> tuple[Tensor, Tensor, Tensor]:
+    """The positions that both have, ascending, and each matrix's entries there."""
+    expect_no_duplicates(operation, a, b)
+    positions, order = torch.cat([a.pattern.positions(), b.pattern.positions()]).sort(stable=True)
+    pairs = (positions[1:] == positions[:-1]).nonzero()[:, 0]
+    return (
+        positions[pairs],
+        order[pairs].to(a.device()),
+        (order[pairs + 1] - a.nnz()).to(a.device()),
+    )
+
+
+def _expect_alike(a: Matrix, b: Matrix) -> None:
+    fit = a.shape() == b.shape() and a.values.dim() == b.values.dim()
+    expect_compatible(a, b, fit, "Give two matrices of one shape")
+
+
+def reduce(matrix: Matrix, how: str, dim: int | None) -> Tensor:
+    """Over the stored entries only. A row or column without any gives 0."""
+    if how not in REDUCERS:
+        raise bad_argument(f"rtype cannot be {how!r}.", f"Use one of {', '.join(REDUCERS)}.")
+    how, values, pattern = REDUCERS[how], matrix.values, matrix.pattern
+    if dim is None:
+        whole: Tensor = getattr(values, how)(0)
+        return whole
+    if axis(dim) == 0:
+        pattern = pattern.transposed()
+    graph = pattern.graph()
+    if how in ("sum", "mean") and values.is_floating_point():
+        return ops.gspmm(graph, "copy_rhs", how, rhs=values)
+    # Unlike gspmm, DGL here keeps NaN and shares the gradient between equal entries.
+    row = graph.key[1].long().view(-1, *[1] * (values.dim() - 1)).expand_as(values)
+    zeros = values.new_zeros(graph.num_dst, *values.shape[1:])
+    return zeros.scatter_reduce(0, row, values, how, include_self=False)
+
+
+def softmax(matrix: Matrix, dim: int) -> Matrix:
+    norm_by = "dst" if axis(dim) == 1 else "src"
+    return Matrix(matrix.pattern, ops.edge_softmax(matrix.pattern.graph(), matrix.values, norm_by))

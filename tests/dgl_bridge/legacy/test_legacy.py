@@ -1,0 +1,198 @@
+"""Code written for DGL 0.5 to 0.9, and DGL's data sets beside today's networkx and NumPy."""
+
+import importlib
+import json
+import pickle
+
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+
+from nbkit.hooks import notices
+from support.dgl_cases import plain
+
+
+def triangle(dgl):
+    graph = dgl.graph(([0, 0, 1], [1, 2, 2]))
+    graph.ndata["x"], graph.edata["w"] = torch.tensor([1.0, 2, 4]), torch.tensor([10.0, 20, 30])
+    return graph
+
+
+def test_old_message_functions_work_with_one_notice(dgl, monkeypatch, capsys):
+    monkeypatch.setenv(notices.ANNOUNCED, "")
+    from dgl.function import copy_edge, copy_src, src_mul_edge
+
+    graph, sums = triangle(dgl), []
+    for message in (copy_src(src="x", out="m"), copy_edge("w", "m"), src_mul_edge("x", "w", "m")):
+        graph.update_all(message, dgl.function.sum("m", "h"))
+        sums.append(graph.ndata["h"].tolist())
+
+    assert sums == [[0, 1, 3], [0, 10, 50], [0, 10, 80]]
+    assert capsys.readouterr().err.count("is deprecated") == 1
+
+
+def test_old_graph_methods_modules_and_keywords(dgl):
+    from dgl.transform import add_self_loop
+
+    graph = triangle(dgl)
+    by_source = [[0, 1, 1], [0, 0, 1], [0, 0, 0]]
+
+    assert graph.adjacency_matrix_scipy().toarray().tolist() == by_source
+    assert graph.adj(scipy_fmt="coo").toarray().tolist() == by_source
+    assert graph.adjacency_matrix(transpose=True).to_dense().T.tolist() == by_source
+    assert graph.adj(False).is_sparse
+    assert graph.adjacency_matrix().to_dense().tolist() == by_source
+    assert graph.adj_sparse("csr")[0].tolist() == [0, 2, 3, 3]
+    assert (graph.in_degree(2), graph.out_degree(2), graph.edge_id(1, 2)) == (2, 0, 2)
+    assert (graph.has_node(3), graph.has_edge_between(0, 1)) == (False, True)
+    assert graph.edge_subgraph([0], preserve_nodes=True).num_nodes() == 3
+    assert not dgl.batch_hetero([graph, graph], node_attrs=None).ndata
+    assert add_self_loop is dgl.add_self_loop
+    assert dgl.transform.add_self_loop(graph).num_edges() == 6
+    graph.add_edge(2, 0)
+    assert graph.num_edges() == 4
+
+
+def test_old_loaders_and_samplers(dgl, device):
+    class Everyone(dgl.dataloading.BlockSampler):
+        def __init__(self):
+            super().__init__(2, return_eids=True)
+
+        def sample_frontier(self, block_id, g, seed_nodes):
+            return dgl.in_subgraph(g, seed_nodes)
+
+    loading = dgl.dataloading
+    samplers = [
+        Everyone(),
+        loading.MultiLayerNeighborSampler([None, None], return_eids=True),
+        loading.MultiLayerFullNeighborSampler(n_layers=2, return_eids=True),
+    ]
+    for sampler in samplers:
+        options = {"device": device, "batch_size": 1}
+        nodes = loading.NodeDataLoader(triangle(dgl), np.array([2]), sampler, **options)
+        negatives = loading.negative_sampler.Uniform(3)
+        edges = loading.EdgeDataLoader(
+            triangle(dgl), [2], sampler, exclude="self", negative_sampler=negatives, **options
+        )
+
+        ((inputs, outputs, blocks),) = nodes
+        ((_, positive, negative, hiding),) = edges
+
+        assert (sorted(inputs.tolist()), plain(outputs, device).tolist()) == ([0, 1, 2], [2])
+        assert sorted(blocks[1].edata["w"].tolist()) == [20, 30]
+        assert (positive.num_edges(), negative.num_edges()) == (1, 3)
+        assert sorted(hiding[1].edata[dgl.EID].tolist()) == [0, 1]
+
+
+@pytest.mark.parametrize("regularizer", [None, "basis"])
+@pytest.mark.parametrize("self_loop", [False, True])
+def test_relgraphconv_takes_node_ids_as_one_hot_features(dgl, device, regularizer, self_loop):
+    graph = triangle(dgl).to(device)
+    options = {"self_loop": self_loop, "layer_norm": True, "activation": torch.tanh}
+    layer = dgl.nn.RelGraphConv(5, 4, 3, regularizer, 2, **options).to(device)
+    ids, types = torch.tensor([4, 0, 2]).to(device), torch.tensor([1, 2, 2]).to(device)
+
+    def results(features, types):
+        hidden = layer(graph, features, types, graph.edata["w"][:, None])
+        return plain([hidden, *torch.autograd.grad(hidden[:, 0].sum(), layer.parameters())], device)
+
+    expected = results(torch.eye(5).to(device)[ids], types)
+    torch.testing.assert_close(results(ids, types), expected)
+    torch.testing.assert_close(results(ids, [0, 1, 2]), expected)  # the edges of each type
+
+
+def test_relgraphconv_refuses_node_ids_that_it_cannot_look_up(dgl):
+    graph, types = triangle(dgl), torch.tensor([0, 0, 1])
+
+    with pytest.raises(ValueError, match="bdd"):
+        dgl.nn.RelGraphConv(4, 4, 2, "bdd", 2)(graph, torch.arange(3), types)
+    with pytest.raises(IndexError):
+        dgl.nn.RelGraphConv(4, 4, 2, self_loop=False)(graph, torch.tensor([4, 0, 0]), types)
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "replacement"),
+    [
+        ("dgl.bipartite", AttributeError, "dgl.heterograph"),
+        ("from dgl import bipartite", ImportError, "dgl.heterograph"),
+        ("from dgl.contrib.data import load_data", ImportError, "dgl.data"),
+        ("dgl.rand_graph(2, 1).recv", AttributeError, "send_and_recv"),
+    ],
+)
+def test_a_name_with_no_equivalent_says_what_replaced_it(dgl, code, kind, replacement):
+    with pytest.raises(kind, match=f"(?s)was removed from DGL.*{replacement}"):
+        exec(code, {"dgl": dgl})
+
+
+def test_the_table_hides_nothing_that_dgl_has(dgl):
+    legacy = importlib.import_module("nbkit.dgl_bridge.legacy.restore")
+    from nbkit.dgl_bridge import unbridged
+
+    with unbridged():
+        names = [(path, name) for path, names in legacy.NAMES.items() for name in names]
+        there = [name for path, name in names if hasattr(legacy._find(path), name)]
+
+    assert set(there) <= {"transform"}  # a submodule, once it has been imported
+    assert not hasattr(dgl, "never_there")
+
+
+def test_the_citation_sets_have_their_old_attributes(dgl, tmp_path):
+    (raw := tmp_path / "cora_v2").mkdir()
+    x, y = sp.csr_matrix(np.ones((520, 3), np.float32)), np.eye(2)[np.arange(520) % 2]
+    ring = {n: [(n + 1) % 520] for n in range(520)}
+    parts = {"x": x[:8], "y": y[:8], "allx": x[:510], "ally": y[:510], "tx": x[510:], "ty": y[510:]}
+    for name, part in {**parts, "graph": ring}.items():
+        (raw / f"ind.cora_v2.{name}").write_bytes(pickle.dumps(part))
+    (raw / "ind.cora_v2.test.index").write_text("\n".join(map(str, range(510, 520))))
+
+    class Cora(dgl.data.CoraGraphDataset):
+        raw_path = str(raw)
+
+    data = Cora(raw_dir=str(tmp_path), verbose=False)
+
+    assert (data.features.shape, data.labels[:3].tolist()) == ((520, 3), [0, 1, 0])
+    assert [mask.sum() for mask in (data.train_mask, data.val_mask, data.test_mask)] == [8, 500, 10]
+    data.graph.add_edge(0, 0)
+    assert dgl.from_networkx(data.graph).num_edges() == 2 * 520 + 1
+
+
+def test_ppi_reads_the_files_of_an_older_networkx(dgl, tmp_path):
+    (raw := tmp_path / "ppi").mkdir()
+    graph = {"directed": True, "multigraph": False, "nodes": [{"id": n} for n in range(3)]}
+    (raw / "test_graph.json").write_text(
+        json.dumps({**graph, "links": [{"source": 0, "target": 1}]})
+    )
+    arrays = {"labels": np.ones((3, 121)), "feats": np.ones((3, 50)), "graph_id": [23, 23, 24]}
+    for name, array in arrays.items():
+        np.save(raw / f"test_{name}.npy", array)
+
+    class Ppi(dgl.data.PPIDataset):
+        raw_path = save_path = str(raw)
+
+    data = Ppi("test", raw_dir=str(tmp_path))
+
+    assert ([graph.num_edges() for graph in data], data.features.shape) == ([1, 0], (3, 50))
+
+
+def test_graphs_come_from_todays_networkx_and_scipy(dgl):
+    two_sides = nx.DiGraph()
+    two_sides.add_nodes_from([(0, {"bipartite": 0}), (1, {"bipartite": 1})])
+    two_sides.add_edge(0, 1, id=np.array([0]))
+
+    path = dgl.from_scipy(nx.to_scipy_sparse_array(nx.path_graph(3)))
+    pair = dgl.bipartite_from_networkx(two_sides, "u", "e", "v", edge_id_attr_name="id")
+
+    assert (path.in_degrees().tolist(), pair.num_edges()) == ([1, 2, 1], 1)
+
+
+def test_subgraphx_runs_on_todays_numpy(dgl):
+    class Sum(torch.nn.Module):
+        def forward(self, graph, x):
+            return torch.stack([x.sum(), -x.sum()])[None]
+
+    graph = dgl.to_bidirected(dgl.graph(([0, 1, 2], [1, 2, 3])))
+    explainer = dgl.nn.SubgraphX(Sum(), num_hops=1, num_rollouts=2, node_min=2, shapley_steps=2)
+
+    assert len(explainer.explain_graph(graph, torch.ones(4, 1), target_class=0)) == 2

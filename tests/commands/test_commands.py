@@ -37,6 +37,7 @@ def test_setting_up_imports_neither_torch_nor_numpy():
     assert "usage: %accel" in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ["%accel train --epochs many", "%accel fly", "%accel train 'a"])
 def test_a_mistake_fails_the_cell_without_a_traceback(line):
     output = in_ipython(line)
@@ -77,12 +78,14 @@ def test_train_prints_the_lines_of_the_dgl_example(native):
     assert "20/20 batches, 00:00 left" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_with_the_time_left(native):
     screen, terminal = pty.openpty()
     subprocess.run([sys.executable, "-m", "nbkit", "train", "--epochs", "1"], stderr=terminal)
     assert re.search(rb"\r +0%\|.*0/10 batches, \S+ left", os.read(screen, 4096))
 
 
+@pytest.mark.slow
 def test_train_json_is_one_object_and_follows_every_flag(native):
     flags = {"batch": 512, "recdim": 7, "layer": 1, "lr": 0.01, "decay": 0, "epochs": 2, "seed": 5}
     words = [word for name, value in flags.items() for word in (f"--{name}", value)]
@@ -100,6 +103,7 @@ def test_topks_is_read_however_it_is_spelt(native, words):
     assert here("train", "--epochs", 0, "--topks", *words)["settings"]["topks"] == (10, 20, 50)
 
 
+@pytest.mark.slow
 def test_ctrl_c_scores_the_model_so_far(native):
     command = [sys.executable, "-m", "nbkit", "train", "--epochs", "100000"]
     with interruptible(command, stdout=subprocess.PIPE, text=True) as process:
@@ -111,6 +115,7 @@ def test_ctrl_c_scores_the_model_so_far(native):
     assert re.search(r"(?s)Interrupted after.*recall@20", output)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that cannot use a GPU")
 def test_a_card_that_torch_cannot_use_is_never_passed_over_in_silence(
     native, tmp_path, monkeypatch
@@ -127,11 +132,13 @@ def test_a_card_that_torch_cannot_use_is_never_passed_over_in_silence(
         here("train", "--device", "cuda")
 
 
+@pytest.mark.slow
 def test_check_adds_vectors_through_torch_and_through_our_kernel(native):
     (device,) = nbkit_json("check", "--device", "cpu")["devices"]
     assert device["passed"] == ["addition", "matrix product", "addition on nbkit's kernel"]
 
 
+@pytest.mark.slow
 def test_with_torch_gcu_training_runs_on_reference_and_says_so(native, tmp_path, monkeypatch):
     registration = pytest.importorskip("torch.utils.backend_registration")
     if not hasattr(registration, "_setup_privateuseone_for_python_backend"):

@@ -207,6 +207,7 @@ def test_dgl_comes_without_its_list_replaces_a_broken_fork_and_is_undone(env, se
     assert env.files == before
 
 
+@pytest.mark.slow
 def test_a_dgl_that_is_unavailable_fails_the_install_only_if_it_was_asked_for(env, server):
     next((server.site / "simple/pandas").iterdir()).unlink()
 
@@ -222,6 +223,7 @@ def test_a_dgl_that_is_unavailable_fails_the_install_only_if_it_was_asked_for(en
     )
 
 
+@pytest.mark.slow
 def test_a_system_python_that_works_is_still_ready(env):
     program = """
 import sys, nbkit.__main__, nbkit.host, nbkit.machine
@@ -233,6 +235,7 @@ nbkit.__main__.main()
     assert (result["next"], result["warnings"][0]["code"]) == ("continue", "externally-managed")
 
 
+@pytest.mark.slow
 def test_a_wheel_for_an_older_python_is_downloaded_under_a_name_that_pip_takes(
     env, server, tmp_path
 ):
@@ -244,6 +247,7 @@ def test_a_wheel_for_an_older_python_is_downloaded_under_a_name_that_pip_takes(
     assert [name[:19] for name in result["downloaded"] if "dgl" in name] == ["dgl-2.1.0-py3-none-"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     sys.version_info >= (3, 13) or platform.machine() != "x86_64", reason="DGL has no such wheel"
 )

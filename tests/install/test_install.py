@@ -38,6 +38,7 @@ def test_a_fresh_install_is_verified_and_a_second_does_nothing(template, ready, 
     assert (second["steps"], second["next"], server.requests) == ([], "continue", [])
 
 
+@pytest.mark.slow
 def test_an_install_into_a_folder_that_python_had_not_seen_is_found(env):
     program = f"import sys, nbkit.__main__ as m; sys.path.remove({str(env.site)!r}); m.main()"
 
@@ -61,6 +62,7 @@ def test_a_dry_run_contacts_nothing(env, server):
     assert (result["applied"], env.versions, server.requests) == (False, {}, [])
 
 
+@pytest.mark.slow
 def test_what_the_notebook_has_does_not_move_even_if_no_index_has_it(env, tmp_path):
     env.unpack(wheel(tmp_path, "numpy", "1.5+vendor"))
     env.install()
@@ -87,6 +89,7 @@ def test_a_cpu_torch_is_replaced_when_a_gpu_appears_and_undo_restores_it(
     assert env.refusal("undo")["code"] == "nothing-to-undo"
 
 
+@pytest.mark.slow
 def test_another_build_under_the_same_version_is_really_replaced(env, tmp_path):
     env.unpack(wheel(tmp_path, "torch", NEW), *numeric(tmp_path))
     env.add_device("H100")
@@ -97,6 +100,7 @@ def test_another_build_under_the_same_version_is_really_replaced(env, tmp_path):
     assert env.files == before
 
 
+@pytest.mark.slow
 def test_a_conda_package_with_no_list_of_its_files_comes_back_too(env, tmp_path):
     env.unpack(wheel(tmp_path, "torch", "2.1.0", extra={"torch/a/b.so": "x"}), *numeric(tmp_path))
     info = next(env.site.glob("torch-*")).rename(env.site / "torch-2.1.0-py3.9.egg-info")
@@ -113,6 +117,7 @@ def test_a_conda_package_with_no_list_of_its_files_comes_back_too(env, tmp_path)
     assert env.files == before
 
 
+@pytest.mark.slow
 def test_a_torch_that_computes_is_kept_whatever_the_tables_say(env, server, tmp_path):
     env.unpack(*server.site.glob("simple/torch/*"), *numeric(tmp_path))
     env.add_device("P100")
@@ -130,6 +135,7 @@ print("setuptools", setuptools.distutils.__file__)
 """
 
 
+@pytest.mark.slow
 def test_a_kernel_is_told_to_restart_until_it_does_and_can_still_import_setuptools(ready):
     for name in ("setuptools", "_distutils_hack"):
         (ready.folder / "borrowed" / name).symlink_to(
@@ -164,6 +170,7 @@ def test_an_unreachable_index_gives_way_to_pips_sources_and_says_so(env):
     assert "s3cret" not in json.dumps(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gpu_model", "strict", "words"), [("P100", 0, "no kernels"), ("H100", 1, "STRICT")]
 )
@@ -184,6 +191,7 @@ def test_an_index_that_never_answers_is_given_up(monkeypatch):
         assert "no answer" in reach.why_unreachable(url, None)
 
 
+@pytest.mark.slow
 def test_pips_proxy_carries_both_the_probe_and_the_download(env, server):
     with dead_server(listening=False) as url, serving(server.site, Proxy) as proxy:
         direct = dict.fromkeys(("no_proxy", "NO_PROXY"))
@@ -218,6 +226,7 @@ def test_a_plain_download_is_whole_and_its_folder_says_which_torch(ready, server
     assert offline.versions == {**env.versions, "torch": f"{OLD}+cpu"}
 
 
+@pytest.mark.slow
 def test_an_installed_dependency_need_not_be_on_the_index_but_its_needs_are_met(
     env, server, tmp_path
 ):
@@ -229,6 +238,7 @@ def test_an_installed_dependency_need_not_be_on_the_index_but_its_needs_are_met(
     assert (env.versions["matplotlib"], env.versions["helper"]) == ("3.0", "1.0")
 
 
+@pytest.mark.slow
 def test_a_download_is_for_the_other_machines_python_and_processor(env, server, tmp_path):
     theirs = "cp310-cp310-manylinux_2_28_aarch64"
     for tag in (theirs, "cp310-cp310-manylinux_2_28_x86_64", "cp312-cp312-manylinux2014_aarch64"):
@@ -249,6 +259,7 @@ def test_a_download_is_for_the_other_machines_python_and_processor(env, server, 
     assert (tmp_path / "wheels/helper-1.0-py3-none-any.whl").exists()
 
 
+@pytest.mark.slow
 def test_an_environment_without_pip_works_and_stays_without(tmp_path, server):
     env = Environment(tmp_path / "env", server.url, with_pip=False)
     env.install()
@@ -266,6 +277,7 @@ def test_a_system_python_is_changed_only_with_consent(env):
     assert "Ready." in env.python(*program, "--break-system-packages").stdout
 
 
+@pytest.mark.slow
 def test_debians_python_is_seen_to_be_externally_managed(env):
     if not list(
         filter(os.path.exists, [f"/usr/lib/python3.{n}/EXTERNALLY-MANAGED" for n in range(20)])
@@ -275,6 +287,7 @@ def test_debians_python_is_seen_to_be_externally_managed(env):
     assert json.loads(done.stdout)["python"]["externally_managed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["check", "build", "train"])
 def test_before_the_install_other_commands_point_to_it(env, tmp_path, command):
     finding = env.refusal(
@@ -283,6 +296,7 @@ def test_before_the_install_other_commands_point_to_it(env, tmp_path, command):
     assert (finding["code"], "nbkit install" in finding["remedy"]) == ("not-installed", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
@@ -358,6 +372,7 @@ def gcu(env, server):
     return env
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "version"), [([], "3.3.0"), (["--paddle", "nightly"], "3.4.0.dev20261201")]
 )
@@ -400,6 +415,7 @@ def test_the_plug_in_is_built_from_source_against_the_downloaded_paddle(gcu, tmp
     assert gcu.versions["paddle-custom-gcu"] == "0.0.0"
 
 
+@pytest.mark.slow
 def test_a_supplied_torch_gcu_brings_its_torch(gcu, tmp_path):
     supplied = wheel(tmp_path, "torch_gcu", f"{OLD}+3.7.1.16", requires=[f"torch=={OLD}"])
 

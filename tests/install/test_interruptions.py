@@ -65,6 +65,7 @@ def test_an_install_killed_halfway_says_how_to_get_back(env, halfway):
     assert not list(env.tools.glob("nbkit-*")), "the downloads were left behind"
 
 
+@pytest.mark.slow
 def test_ctrl_c_halfway_puts_the_old_stack_back(env, halfway):
     before = env.files
     process, _ = halfway()
@@ -76,6 +77,7 @@ def test_ctrl_c_halfway_puts_the_old_stack_back(env, halfway):
     assert env.files == before
 
 
+@pytest.mark.slow
 def test_a_full_disk_halfway_puts_the_old_stack_back_and_keeps_the_last_undo(env, halfway):
     finding = env.refusal("install", "--torch", OLD, DISK_FULL=1, **env.hooked)
 

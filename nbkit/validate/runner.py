@@ -73,7 +73,7 @@ def validate(
 def _run(name: str, job: Job, seconds: float, selection: Selection, host: Host) -> Verdict:
     outcome = host.call(WORKER, max(seconds, 0), None, selection.activation, name=name, job=job)
     if answer := outcome.answer:
-        return Verdict(**{**answer, "tables": [Table(**table) for table in answer["tables"]]})
+        return Verdict.unpack(answer)
     if outcome.status is None:
         return Verdict(
             TIMED_OUT,

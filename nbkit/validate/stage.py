@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
+from nbkit.display.message import packed, unpacked
 from nbkit.display.report import Table
 
 PASSED, FAILED, SKIPPED, TIMED_OUT = "passed", "FAILED", "skipped", "TIMED OUT"
@@ -23,6 +24,17 @@ class Verdict:
     tables: list[Table] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # fallbacks, and what the stage left out
     seconds: float = 0
+
+    def pack(self) -> dict[str, Any]:
+        """JSON for the process that writes the report."""
+        notes = list(map(packed, self.notes))
+        return {**asdict(self), "detail": packed(self.detail), "notes": notes}
+
+    @classmethod
+    def unpack(cls, record: dict[str, Any]) -> Verdict:
+        tables = [Table(**table) for table in record["tables"]]
+        notes: list[str] = [unpacked(note) for note in record["notes"]]
+        return cls(record["status"], unpacked(record["detail"]), tables, notes)
 
 
 def within(tolerance: float, what: str, errors: dict[str, float]) -> Verdict:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -32,6 +31,7 @@ def run_stage(name: str, job: list[Any]) -> dict[str, Any]:
         try:
             verdict = STAGES[name](choose_device(Job(*job).device), Job(*job))
         except NbkitError as failure:
-            verdict = Verdict(FAILED, str(failure))
-    verdict.notes += [str(w.message) for w in caught if issubclass(w.category, FallbackWarning)]
-    return asdict(verdict)
+            verdict = Verdict(FAILED, failure.finding.text())
+    fallbacks = (each.message for each in caught if isinstance(each.message, FallbackWarning))
+    verdict.notes += [fallback.args[0].text() for fallback in fallbacks]
+    return verdict.pack()

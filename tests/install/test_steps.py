@@ -7,7 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from nbkit.display.console import Console
+from nbkit.display.console import Console, Pane
+from nbkit.display.message import command, message
 from nbkit.display.steps import LOG_PREFIX, Conclusion, Steps, steps_html
 from nbkit.install.record import Change
 from nbkit.provision import restart
@@ -57,7 +58,10 @@ def test_a_cell_redraws_one_output_and_opens_only_the_log_that_failed(monkeypatc
 
 @pytest.mark.parametrize("log", ["", f"\n{LOG_PREFIX}Installing torch"])
 def test_a_command_in_a_title_is_set_as_a_magic(log):
-    html = steps_html(f"[1/1] Installing (if this is cut short, run `nbkit undo`){log}")
+    pane = Pane()
+    Steps(Console(pane)).begin(1, message("Installing (or run {})", command("undo")))
+
+    html = steps_html(pane.getvalue().rstrip() + log)
 
     assert ">%accel undo</code>" in html
     assert "`" not in html

@@ -21,6 +21,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from nbkit.host import memory
+from nbkit.host.distributions import version_of
 from nbkit.host.processes import started
 from nbkit.machine import Python, System
 
@@ -103,10 +104,14 @@ class Host:
         timeout: float,
         env: Mapping[str, str] | None = None,
         activation: str = "",
+        is_probe: bool = False,
     ) -> Outcome:
-        """Run a program. On a timeout or an interrupt it is killed with all that it started."""
+        """Run a program. On a timeout or an interrupt it is killed with all that it started.
+
+        So it is if this process is killed, unless it `is_probe`, which changes nothing.
+        """
         try:
-            with started(_activated(argv, activation), env) as process:
+            with started(_activated(argv, activation), env, watched=not is_probe) as process:
                 output, _ = process.communicate(timeout=timeout)
         except subprocess.TimeoutExpired as late:
             return Outcome(None, (late.output or b"").decode(errors="replace"))
@@ -182,13 +187,9 @@ class Host:
     def packages(self) -> dict[str, str]:
         """Every installed distribution's version, by its normalised name."""
         found: dict[str, str] = {}
-        for folder in sys.path:  # their folders' names say it; parsing hundreds of files is slow
-            for info in self.glob("*.*-info", under=folder or "."):
-                name, _, version = Path(info).stem.partition("-")
-                if info.endswith(".egg-info") or not version or "_" in version:
-                    text = self.read(f"{info}/METADATA") or self.read(f"{info}/PKG-INFO")
-                    stated = re.search(r"^Version: (\S+)", text or self.read(info) or "", re.M)
-                    version = stated[1] if stated else ""
+        for folder in sys.path:
+            for info in map(Path, self.glob("*.*-info", under=folder or ".")):
+                name, version = info.stem.partition("-")[0], version_of(info, self.read)
                 if version and not name.startswith("~"):  # ~ marks what pip was about to remove
                     found.setdefault(canonicalize_name(name), version)
         return found

@@ -1,6 +1,6 @@
 """Start a program so that neither it nor anything that it starts outlives this process.
 
-A process that gets SIGKILL cannot clean up, so each program has a watchdog: a shell that waits on
+A process that gets SIGKILL cannot clean up, so a program has a watchdog: a shell that waits on
 a pipe from this process. If the pipe closes without a goodbye, it runs this file, which kills the
 program's session. A process group would not do, because ninja gives each compiler its own.
 
@@ -14,8 +14,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 _WATCHDOG = 'read session; read goodbye || exec "$@" $session'
@@ -24,24 +24,20 @@ _KILL_SECONDS = 2  # a tool that is stuck inside a driver cannot be killed
 
 @contextmanager
 def started(
-    argv: Sequence[str], env: Mapping[str, str] | None = None, locks: Sequence[int] = ()
+    argv: Sequence[str],
+    env: Mapping[str, str] | None = None,
+    locks: Sequence[int] = (),
+    watched: bool = True,
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Yields the running program, whose `stdout` also has its errors.
 
     If the block raises, the program is killed with all that it started. `locks` are file
-    descriptors that stay open for as long as any of that may be running.
+    descriptors that stay open for as long as any of that may be running. A program that only
+    reads, and soon ends, need not be `watched`.
     """
     reader, writer = os.pipe()
-    killer = [sys.executable, "-I", "-S", __file__, str(os.fstat(reader).st_ino)]
-    with open(reader, "rb") as output, open(writer, "wb") as input_end, subprocess.Popen(
-        ["/bin/sh", "-c", _WATCHDOG, "nbkit-watchdog", *killer],
-        bufsize=0,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        pass_fds=locks,
-        start_new_session=True,
-    ) as watchdog:  # fmt: skip
+    watchdog = _watchdog(reader, locks) if watched else nullcontext(lambda line: None)
+    with open(reader, "rb") as output, open(writer, "wb") as input_end, watchdog as tell:
         process = subprocess.Popen(
             argv,
             env={**os.environ, **(env or {})},
@@ -52,22 +48,38 @@ def started(
             start_new_session=True,
         )
         try:
-            _tell(watchdog, str(process.pid))
+            tell(str(process.pid))
             input_end.close()
             process.stdout = output
             yield process
         except BaseException:
             kill_session(process.pid)
             process.poll()
-            _tell(watchdog, "goodbye")
+            tell("goodbye")
             raise
-        _tell(watchdog, "goodbye")
+        tell("goodbye")
 
 
-def _tell(watchdog: subprocess.Popen[bytes], line: str) -> None:
-    assert watchdog.stdin
-    with suppress(BrokenPipeError):
-        watchdog.stdin.write(f"{line}\n".encode())
+@contextmanager
+def _watchdog(pipe: int, locks: Sequence[int]) -> Iterator[Callable[[str], None]]:
+    """Yields a function that sends the watchdog a line."""
+    killer = [sys.executable, "-I", "-S", __file__, str(os.fstat(pipe).st_ino)]
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _WATCHDOG, "nbkit-watchdog", *killer],
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        pass_fds=locks,
+        start_new_session=True,
+    ) as watchdog:
+
+        def tell(line: str) -> None:
+            assert watchdog.stdin
+            with suppress(BrokenPipeError):
+                watchdog.stdin.write(f"{line}\n".encode())
+
+        yield tell
 
 
 def kill_session(session: int) -> None:

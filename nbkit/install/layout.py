@@ -17,6 +17,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from nbkit.host.distributions import metadata_of, version_of
 from nbkit.install.wheels import Wheel
 
 
@@ -113,15 +114,12 @@ class Package:
 
     @property
     def version(self) -> str:
-        named = self.info.stem.partition("-")[2]
-        if self.info.suffix == ".dist-info" and "_" not in named:
-            return named
-        stated = re.search(r"(?m)^Version: (\S+)", self.metadata)
-        return stated[1] if stated else named.partition("-")[0]
+        named = self.info.stem.partition("-")[2].partition("-")[0]
+        return version_of(self.info, _read) or named
 
     @property
     def metadata(self) -> str:
-        return self.text("METADATA") or self.text("PKG-INFO") or self.text("")
+        return metadata_of(self.info, _read)
 
     @cached_property
     def listed(self) -> list[Path]:
@@ -140,10 +138,14 @@ class Package:
         return [row for row in csv.reader(self.text("RECORD").splitlines()) if row]
 
     def text(self, name: str) -> str:
-        try:
-            return (self.info / name).read_text(encoding="utf-8", errors="replace")
-        except OSError:
-            return ""
+        return _read(str(self.info / name))
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
 
 
 def packages_in(folders: Iterable[str | Path]) -> list[Package]:

@@ -74,3 +74,10 @@ def test_a_finished_program_leaves_no_process_or_open_file():
 
     assert (streamed.status, lines, missing.status) == (3, ["1\n"], 127)
     assert (set(children_of(os.getpid())), os.listdir("/proc/self/fd")) == before
+
+
+def test_a_probe_has_no_watchdog_and_is_still_cut_short(monkeypatch):
+    monkeypatch.delattr("nbkit.host.processes._watchdog")
+
+    assert Host().run(["echo", "T4"], 30, is_probe=True).output == "T4\n"
+    assert Host().run(["sleep", "600"], 0.05, is_probe=True).status is None

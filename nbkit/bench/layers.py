@@ -13,7 +13,7 @@ from torch import Tensor
 
 from nbkit import dgl_bridge
 from nbkit.bench.timing import Timing, difference, time_in_turns
-from nbkit.dgl_bridge.patches import PATCHES
+from nbkit.dgl_bridge.patcher import PATCHER
 
 HEADS = 4
 SMALL_NODES, SMALL_EDGES = 100, 1000
@@ -57,7 +57,7 @@ def time_steps(steps: dict[str, Step], device: torch.device, rounds: int) -> lis
         return run
 
     def switch(name: str) -> None:
-        PATCHES.switch(on=name == "nbkit")
+        PATCHER.switch(on=name == "nbkit")
 
     with dgl_bridge.unbridged():  # which puts back the state that it found
         answers = {}
@@ -90,7 +90,8 @@ def _step(layer: Any, x: Tensor, options: dict[str, Tensor], edges: Tensor, rene
     make = partial(importlib.import_module("dgl").graph, tuple(edges), num_nodes=len(x))
     graph = make()
     with dgl_bridge.rerouting(on=True):  # as it would be after its first few steps
-        settle = importlib.import_module("nbkit.dgl_bridge.routing").settle
+        from nbkit.dgl_bridge.message_passing.routing import settle  # needs DGL loaded
+
         settle(graph._graph.get_relation_graph(0))
 
     def step() -> Tensor:

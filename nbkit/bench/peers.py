@@ -15,8 +15,8 @@ from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from nbkit import dgl_bridge
-from nbkit.dgl_bridge.notices import ANNOUNCED
 from nbkit.errors import NbkitError
+from nbkit.hooks.notices import ANNOUNCED
 
 Made = TypeVar("Made")
 

@@ -42,7 +42,9 @@ def against_dgl(device: torch.device, job: Job) -> Verdict:
 
 
 def _error(layer: Any, graph: Any, x: Tensor) -> float:
-    from nbkit.dgl_bridge.routing import always_ours  # imports DGL, which may be missing
+    from nbkit.dgl_bridge.message_passing.routing import (
+        always_ours,  # imports DGL, which may be missing
+    )
 
     def answers(on: Any) -> Tensor:
         features = x.clone().to(on.device).requires_grad_()

@@ -67,6 +67,17 @@ def check_not_input(path: Path, inputs: Iterable[Path]) -> None:
             )
 
 
+def take_lock(file: BinaryIO) -> bool:
+    """False on a file system with no locks. Raises BlockingIOError if another holds it."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise
+    except OSError:
+        return False
+    return True
+
+
 @contextmanager
 def _draft(path: Path) -> Iterator[tuple[BinaryIO, Path]]:
     target = Path(os.path.realpath(path))  # a link stays a link
@@ -80,8 +91,8 @@ def _draft(path: Path) -> Iterator[tuple[BinaryIO, Path]]:
             _remove_if_abandoned(other)
         try:
             with draft.open("xb") as file:
-                with suppress(OSError):
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                with suppress(BlockingIOError):
+                    take_lock(file)
                 yield file, target
         finally:
             draft.unlink(missing_ok=True)
@@ -92,8 +103,8 @@ def _draft(path: Path) -> Iterator[tuple[BinaryIO, Path]]:
 def _remove_if_abandoned(draft: Path) -> None:
     """A writer holds a lock on its draft, and loses it when it is killed."""
     with suppress(OSError), draft.open("r+b") as file:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        draft.unlink()
+        if take_lock(file):
+            draft.unlink()
 
 
 def _unwritable(path: Path, cause: str) -> NbkitError:

@@ -15,7 +15,6 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 
 from nbkit.display.console import Console
@@ -55,12 +54,12 @@ class Entry:
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
             record = json.loads(self._failed.read_bytes())
             if record["format"] == FORMAT:
-                return Finding(**record["finding"])
+                return Finding.unpack(record["finding"])
         return None
 
     def remember(self, failure: Finding) -> None:
         with contextlib.suppress(NbkitError), replacing(self._failed) as file:
-            file.write(json.dumps({"format": FORMAT, "finding": asdict(failure)}).encode())
+            file.write(json.dumps({"format": FORMAT, "finding": failure.pack()}).encode())
 
     @contextlib.contextmanager
     def locked(self, console: Console) -> Iterator[None]:

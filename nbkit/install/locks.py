@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nbkit.errors import error
+from nbkit.files import take_lock
 
 _PREFIX = "nbkit-install-"
 
@@ -25,15 +26,12 @@ def lock(path: Path, seconds: float = 0) -> Iterator[int]:
     with path.open("ab") as file:
         while True:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                take_lock(file)
+                break
             except BlockingIOError:
                 if time.monotonic() >= deadline:
                     raise
                 time.sleep(0.05)
-                continue
-            except OSError:  # some cluster file systems have no locks
-                pass
-            break
         try:
             yield file.fileno()
         finally:
@@ -62,5 +60,5 @@ def remove_abandoned_scratch() -> None:
     with suppress(OSError):
         for held in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/lock"):
             with suppress(OSError), held.open("r+b") as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(held.parent)
+                if take_lock(file):
+                    shutil.rmtree(held.parent)

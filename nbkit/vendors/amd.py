@@ -105,7 +105,7 @@ def toolkits(host: Host) -> list[Toolkit]:
         return [Toolkit("rocm", "ROCm", version, hipcc, root)]
     if hipcc is None:
         return []
-    said = host.run([hipcc, "--version"], TOOL_SECONDS, HIPCC_VARIABLES).output
+    said = host.run([hipcc, "--version"], TOOL_SECONDS, HIPCC_VARIABLES, is_probe=True).output
     if version := search(r"\brocm?-([0-9]+(?:\.[0-9]+)+)", said):
         return [Toolkit("rocm", "ROCm", version, hipcc)]
     return [Toolkit("rocm", "HIP", search(r"^HIP version: ([0-9.]+)", said), hipcc)]

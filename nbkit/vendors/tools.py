@@ -18,7 +18,7 @@ def first_program(host: Host, places: Iterable[str]) -> str | None:
 
 
 def ask(host: Host, *argv: str, activation: str = "") -> Outcome:
-    return host.run(argv, TOOL_SECONDS, activation=activation)
+    return host.run(argv, TOOL_SECONDS, activation=activation, is_probe=True)
 
 
 def tool_failure(

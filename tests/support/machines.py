@@ -133,7 +133,7 @@ class SimulatedHost(Host):
     def read(self, path):
         return self.files.get(path)
 
-    def run(self, argv, timeout, env=None, activation=""):
+    def run(self, argv, timeout, env=None, activation="", is_probe=False):
         answer = self.programs[argv[0]]
         answer = answer(argv) if callable(answer) else answer
         return Outcome(0, answer) if isinstance(answer, str) else answer

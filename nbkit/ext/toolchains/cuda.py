@@ -80,14 +80,14 @@ def driver(target: Target, host: Host) -> Driver:
 
 
 def _gencode(arch: str, host: Host, nvcc: str) -> str:
-    listed = host.run([nvcc, "--list-gpu-arch"], ASK_SECONDS).output
+    listed = host.run([nvcc, "--list-gpu-arch"], ASK_SECONDS, is_probe=True).output
     code = nvrtc.code_for(arch, [int(level) for level in re.findall(r"compute_(\d+)\b", listed)])
     return f"-gencode=arch={code.replace('sm_', 'compute_')},code={code}"
 
 
 def _library_folders(host: Host, command: list[str]) -> list[str]:
     """Each way of installing CUDA keeps its libraries elsewhere, and nvcc knows where."""
-    said = host.run([*command, "--dryrun", "-c", "any.cu"], ASK_SECONDS).output
+    said = host.run([*command, "--dryrun", "-c", "any.cu"], ASK_SECONDS, is_probe=True).output
     settings = dict(re.findall(r"^#\$ (\w+)=(.*)$", said, re.MULTILINE))
     folders = [word[2:] for word in shlex.split(settings.get("LIBRARIES", "")) if word[:2] == "-L"]
     return folders + ([f"{settings['TOP']}/lib"] if "TOP" in settings else [])  # NVIDIA's wheels

@@ -98,7 +98,7 @@ def _check_format(path: Path, document: Mapping[str, Any]) -> None:
         raise ValueError(f"there is no format {version!r}")
     if version > FORMAT:
         raise error(
-            "newer-model",
+            "newer-format",
             f"{path} has format {version}, from a newer nbkit; this one reads up to {FORMAT}.",
             f"Upgrade nbkit to {document.get('nbkit', 'its latest release')} or later.",
         )

@@ -17,7 +17,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -106,7 +106,7 @@ def serve_parent(folder: str, rank: int, size: int) -> NoReturn:
     except NbkitError as failure:
         if failure.finding.code == "rank-lost":
             watcher.join()  # so that only a rank that is to blame is found dead
-        Path(folder, f"{rank}.json").write_text(json.dumps(asdict(failure.finding)))
+        Path(folder, f"{rank}.json").write_text(json.dumps(failure.finding.pack()))
         os._exit(1)
     watcher.join()
     os._exit(0)
@@ -200,8 +200,8 @@ def _first_failure(
             if child.poll() is None:
                 continue
             with suppress(OSError):
-                finding = Finding(**json.loads(Path(folder, f"{rank}.json").read_text()))
-                return NbkitError(replace(finding, summary=f"Rank {rank}: {finding.summary}"))
+                finding = Finding.unpack(json.loads(Path(folder, f"{rank}.json").read_text()))
+                return NbkitError(replace(finding, summary=f"Rank {rank}: " + finding.summary))
             summary = f"Rank {rank} has died: {Outcome(child.returncode, '').last_error_line}."
             if child.returncode == -signal.SIGKILL:
                 summary += " That often means too little memory."

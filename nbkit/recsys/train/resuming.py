@@ -93,7 +93,7 @@ def _same_pairs(one: csr_matrix | None, other: csr_matrix | None) -> bool:
 
 def _from_a_newer_release(sign: str) -> NbkitError:
     return error(
-        "newer-model",
+        "newer-format",
         f"The saved run was started by a newer nbkit. {sign}",
         "Upgrade nbkit to continue it. This one can still recommend from it.",
     )

@@ -21,7 +21,7 @@ from nbkit.recsys.serve.array_file import DOCUMENT
 from support import ROOT, here
 from support.models import contents, dataset, quick, shop
 
-REFUSALS = {"damaged-model", "not-a-model", "newer-model"}
+REFUSALS = {"damaged-model", "not-a-model", "newer-format"}
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers(-2, 99) | st.floats(0, 9) | st.text(max_size=3),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner),

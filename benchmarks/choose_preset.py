@@ -15,8 +15,8 @@ import torch
 
 import nbkit
 from nbkit.backends.chooser import backend_for
-from nbkit.backends.contract import Backend
 from nbkit.backends.devices import choose_device
+from nbkit.backends.families.training import Training
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.data.splits import hold_out
 from nbkit.recsys.evaluate.evaluator import Evaluator
@@ -46,7 +46,7 @@ def candidates(preset: Settings, variations: list[str]) -> Iterator[tuple[str, S
             )
 
 
-def recalls(data: Dataset, settings: Settings, backend: Backend) -> Iterator[float]:
+def recalls(data: Dataset, settings: Settings, backend: Training) -> Iterator[float]:
     trainer, evaluator = (
         trainer_for(data, settings, backend),
         Evaluator.of_validation(data, backend),

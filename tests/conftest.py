@@ -8,9 +8,8 @@ from hypothesis import HealthCheck, settings
 import nbkit
 from nbkit import errors
 from nbkit.backends.chooser import backend_for
+from nbkit.backends.families.training import Training
 from nbkit.backends.library import Library
-from nbkit.backends.native import Native
-from nbkit.backends.reference import Reference
 from support import need, need_processor
 from support.build_cache import CACHE
 from support.libraries import CPU, Emulated, UnderQemu, compile_cpu, compile_emulated
@@ -61,7 +60,7 @@ def demo():
 
 @pytest.fixture(scope="session")
 def reference():
-    return Reference(CPU)
+    return Training(CPU)
 
 
 @pytest.fixture(scope="session")
@@ -75,7 +74,9 @@ def native():
 def _for_x86(folder, feature, *more):
     need_processor(feature)
     flags = ["-shared", "-fPIC", f"-m{feature}", *more]
-    return Native(Library(compile_cpu(folder.mktemp(feature) / "kernels.so", *flags), "cpu", CPU))
+    return Training.on(
+        Library(compile_cpu(folder.mktemp(feature) / "kernels.so", *flags), "cpu", CPU)
+    )
 
 
 @pytest.fixture(scope="session")
@@ -94,7 +95,7 @@ def avx2(tmp_path_factory):
 def aarch64(tmp_path_factory):
     if platform.machine() == "aarch64":
         pytest.skip("the native build covers it")
-    return Native(UnderQemu(tmp_path_factory.mktemp("aarch64")))
+    return Training.on(UnderQemu(tmp_path_factory.mktemp("aarch64")))
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,10 @@ import torch
 from torch import Tensor
 
 from nbkit.backends import abi
+from nbkit.csr import Csr
+from nbkit.display.message import command, message
 from nbkit.errors import error
+from nbkit.graph import Rows
 
 
 class Library:
@@ -20,6 +23,12 @@ class Library:
         self._gpu = device.index if device.type == "cuda" else None
         self._library = ctypes.CDLL(str(path))
         self._library.nb_error.restype = ctypes.c_char_p
+        self._exports: dict[str, bool] = {}
+
+    def exports(self, primitive: str) -> bool:
+        if primitive not in self._exports:  # looking for a missing symbol is slow
+            self._exports[primitive] = hasattr(self._library, f"nb_{primitive}")
+        return self._exports[primitive]
 
     def address(self, tensor: Tensor | None) -> int | None:
         if tensor is None:
@@ -34,17 +43,42 @@ class Library:
         function = getattr(self._library, name)
         # The thread count and the stream are read at every call: the caller may have changed them.
         if self._gpu is None:
-            place = abi.Place(threads=torch.get_num_threads())
+            place = abi.PLACE(threads=torch.get_num_threads())
             status = function(ctypes.byref(arguments), ctypes.byref(place))
         else:
             with torch.cuda.device(self._gpu):
-                place = abi.Place(stream=torch.cuda.current_stream(self._gpu).cuda_stream)
+                place = abi.PLACE(stream=torch.cuda.current_stream(self._gpu).cuda_stream)
                 status = function(ctypes.byref(arguments), ctypes.byref(place))
         if status:
             raise error(
                 "launch-failed",
                 f"The kernel {name} could not be started on {self.device}.",
-                "Run `nbkit check`. If the driver is older than the compiler, point CUDA_HOME or "
-                "ROCM_PATH at an older toolkit.",
+                message(
+                    "Run {}. If the driver is older than the compiler, point CUDA_HOME or "
+                    "ROCM_PATH at an older toolkit.",
+                    command("check"),
+                ),
                 error=f"{self._library.nb_error(status).decode()} ({status})",
             )
+
+
+def csr_of(library: Library, graph: Csr, scheduled: bool = False) -> ctypes.Structure:
+    p = library.address
+    csr = abi.CSR(p(graph.offsets), p(graph.columns), p(graph.weights), rows=graph.rows)
+    return _with_schedule(library, csr, graph) if scheduled else csr
+
+
+def rows_of(library: Library, rows: Rows) -> ctypes.Structure:
+    p = library.address
+    return _with_schedule(
+        library, abi.ROWS(p(rows.offsets), p(rows.index("e")), count=rows.count), rows
+    )
+
+
+def _with_schedule(
+    library: Library, structure: ctypes.Structure, owner: Csr | Rows
+) -> ctypes.Structure:
+    if not library.is_for_cpu:
+        order, structure.heavy_rows = owner.schedule
+        structure.schedule = library.address(order)
+    return structure

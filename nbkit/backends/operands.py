@@ -111,3 +111,8 @@ def in_rows_of(values: Tensor, size: int) -> list[Tensor]:
     """A matrix of the whole batches and one of the short last batch, where there are any."""
     whole = len(values) // size * size
     return [part for part in (values[:whole].view(-1, size), values[None, whole:]) if part.numel()]
+
+
+def expect_searchable(seen: Csr) -> None:
+    if not seen.columns_rise:
+        raise ValueError("a renumbered graph cannot be searched for seen items")

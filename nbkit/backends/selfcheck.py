@@ -1,4 +1,4 @@
-"""Try a library in a subprocess, where a crash does no harm. cases.py has the cases.
+"""Try a library in a subprocess, where a crash does no harm. Each family has its own cases.
 
 Commands hand these functions to that subprocess, so torch is imported only inside them.
 """
@@ -21,7 +21,7 @@ _UNAVAILABLE = re.compile(r".*(out ?of ?memory|busy or unavailable).*", re.IGNOR
 
 
 def check_library(path: str, target: Target, variant: Variant, index: int | None) -> str | None:
-    """Raise unless the library agrees with Reference on the device numbered `index`.
+    """Raise unless the library agrees with its reference on the device numbered `index`.
 
     A device that is absent, busy or full says nothing about the library: the reason is returned.
     """
@@ -30,8 +30,8 @@ def check_library(path: str, target: Target, variant: Variant, index: int | None
     from nbkit.backends import cases
     from nbkit.backends.ascend import checks
     from nbkit.backends.devices import target_of
+    from nbkit.backends.families import FAMILIES
     from nbkit.backends.library import Library
-    from nbkit.backends.native import Native
 
     vendor, device = VENDORS[target.kind], torch.device("cpu")
     if target.kind == "cpu":
@@ -50,11 +50,11 @@ def check_library(path: str, target: Target, variant: Variant, index: int | None
         except RuntimeError as trouble:
             return _first_line(trouble)
     try:
-        if own := {ascend.VENDOR.kind: checks.check_library}.get(target.kind):
-            own(path, device, variant.family)
+        if vendor is ascend.VENDOR:
+            checks.check_library(path, device, variant.family)
         else:
-            backend = Native(Library(path, target.kind, device), getattr(torch, variant.dtype))
-            cases.compare(backend, cases.SUITES[variant.family])
+            library = Library(path, target.kind, device)
+            cases.compare(FAMILIES[variant.family].on(library, getattr(torch, variant.dtype)))
     except (RuntimeError, NbkitError) as trouble:
         if device.type != "cpu" and (found := _UNAVAILABLE.search(str(trouble))):
             return found[0].strip()
@@ -88,13 +88,13 @@ def add_vectors(path: str, kind: str, place: str) -> bool:
     import scipy.sparse as sp
     import torch
 
+    from nbkit.backends.families.training import Training
     from nbkit.backends.library import Library
-    from nbkit.backends.native import Native
     from nbkit.csr import Csr
 
     device = torch.device(place)
     x, z = torch.arange(2 * 4096.0).view(2, 1024, 4)
     out = torch.empty_like(x, device=device)
     identity = Csr(sp.identity(len(x)), device)
-    Native(Library(path, kind, device)).spmm(identity, x.to(device), out, z.to(device))
+    Training.on(Library(path, kind, device)).spmm(identity, x.to(device), out, z.to(device))
     return torch.equal(out.cpu(), x + z)

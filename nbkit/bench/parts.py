@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
-from nbkit.backends.contract import Backend
+from nbkit.backends.families.training import Training
 from nbkit.bench.layers import time_layers
 from nbkit.bench.operators import time_operators
 from nbkit.bench.peers import peers_on
@@ -22,7 +22,7 @@ from nbkit.recsys.train.config import Settings
 def benchmark(
     data: Dataset,
     settings: Settings,
-    backend: Backend,
+    backend: Training,
     parts: Collection[str],
     rounds: int,
     console: Console,

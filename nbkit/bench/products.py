@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from nbkit.backends.contract import Backend
+from nbkit.backends.families.training import Training
 from nbkit.backends.locality import arranged
 from nbkit.bench.peers import Peers, csr_peer, csr_product, csr_tensor
 from nbkit.bench.timing import Timing, time_functions
@@ -19,7 +19,7 @@ TURN_SECONDS = 0.05
 
 
 def time_products(
-    data: Dataset, backend: Backend, peers: Peers, widths: Sequence[int], rounds: int
+    data: Dataset, backend: Training, peers: Peers, widths: Sequence[int], rounds: int
 ) -> Iterator[tuple[int, list[Timing]]]:
     """nbkit has the nodes in the trainer's order, and the peer has them as they were given."""
     device, adjacency, peer = backend.device, data.adjacency(), csr_peer(backend.device)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
-from nbkit.backends.contract import Backend
+from nbkit.backends.families.training import Training
 from nbkit.backends.operands import Population
 from nbkit.bench.peers import Peers, csr_tensor
 from nbkit.bench.timing import Timing, difference, time_in_turns
@@ -34,7 +34,7 @@ class Contender(NamedTuple):
 
 
 def step_contenders(
-    data: Dataset, settings: Settings, backend: Backend, peers: Peers
+    data: Dataset, settings: Settings, backend: Training, peers: Peers
 ) -> dict[str, Callable[[], Contender]]:
     """How to make each contender that can run on this device."""
     device = backend.device
@@ -59,7 +59,7 @@ def step_contenders(
 
 
 def time_steps(
-    data: Dataset, settings: Settings, backend: Backend, peers: Peers, rounds: int
+    data: Dataset, settings: Settings, backend: Training, peers: Peers, rounds: int
 ) -> list[Timing]:
     """Only nbkit needs its batches sorted, so the sort is timed with it. Sampling is not timed."""
     device, population = backend.device, Population(Csr(data.train, backend.device))

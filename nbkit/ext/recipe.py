@@ -33,13 +33,19 @@ def choose_target(host: Host, choice: DeviceChoice, arch: str | None) -> tuple[T
 
 
 def operator_variants(target: Target, dtypes: Iterable[str]) -> list[Variant]:
-    families = toolchain_for(target.kind).families
-    return [Variant(family, dtype) for dtype in dict.fromkeys(dtypes) for family in families]
+    """The libraries of the graph operators for these dtypes, with those that serve every dtype."""
+    known = [variant for variant in toolchain_for(target.kind).variants() if variant != TRAINING]
+    wanted = []
+    for dtype in dtypes:
+        if not (typed := [variant for variant in known if variant.dtype == dtype]):
+            raise no_kernels(target.kind, f"{dtype} kernels")
+        wanted += [*typed, *(variant for variant in known if variant.is_built_once)]
+    return list(dict.fromkeys(wanted))
 
 
 def recipe_for(target: Target, host: Host, variant: Variant = TRAINING) -> Recipe:
     toolchain = toolchain_for(target.kind)
-    if not toolchain.supports(variant):
+    if variant not in toolchain.variants():
         raise no_kernels(target.kind, f"{variant} kernels")
     if platform.system() != "Linux":
         raise error(

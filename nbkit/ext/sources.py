@@ -1,26 +1,19 @@
-"""Which files of csrc/ make which library."""
+"""Which files of csrc/ make which library. A family's files are found by its name.
+
+On the CPU they are cpu/FAMILY.cpp and any cpu/FAMILY.PART.cpp, and on a GPU gpu/FAMILY.cu. A family
+with no file in a folder has no kernels for those devices.
+"""
 
 from __future__ import annotations
 
 import posixpath
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 SOURCES = Path(__file__).with_name("csrc")
 DTYPES = ("float32", "float16", "bfloat16")
-
-# The files to compile for each family of kernels, in each folder of csrc/.
-FAMILIES = {
-    "training": {
-        "cpu": ["bpr.cpp", "spmm.cpp", "top_k.cpp", "sampled_softmax.cpp", "sparse_products.cpp"],
-        "gpu": ["training.cu"],
-    },
-    "sum": {"cpu": ["aggregate.cpp"], "gpu": ["aggregate.cu"]},
-    "extreme": {"cpu": ["aggregate.cpp"], "gpu": ["aggregate.cu"]},
-    "edgewise": {"cpu": ["combine.cpp", "softmax.cpp"], "gpu": ["edgewise.cu"]},
-}
-OPERATOR_FAMILIES = tuple(family for family in FAMILIES if family != "training")
 
 
 @dataclass(frozen=True)
@@ -28,25 +21,33 @@ class Variant:
     """One library's worth of kernels. A program builds only those that it uses."""
 
     family: str
-    dtype: str = "float32"
+    dtype: str = "float32"  # a family that is built once has the default
 
     def __str__(self) -> str:
-        return self.family if self == TRAINING else f"{self.dtype} {self.family}"
+        return self.family if self.is_built_once else f"{self.dtype} {self.family}"
+
+    @property
+    def is_built_once(self) -> bool:
+        return self.family in _built_once()
 
     @property
     def defines(self) -> list[str]:
-        if self == TRAINING:
-            return []
-        return [
-            f"-DNB_VALUE={self.dtype.capitalize()}",
-            f"-DNB_EXTREME={self.family == 'extreme':d}",
-        ]
+        return [f"-DNB_VALUE={self.dtype.capitalize()}"]
 
     def units(self, folder: str) -> list[str]:
-        return [f"{folder}/{name}" for name in (*FAMILIES[self.family][folder], "host.cpp")]
+        return [*_units_in(folder)[self.family], f"{folder}/host.cpp"]
 
 
 TRAINING = Variant("training")
+
+
+def variants_in(folder: str) -> list[Variant]:
+    """Every library that the sources in this folder of csrc/ can make."""
+    return [
+        Variant(family, dtype)
+        for family in _units_in(folder)
+        for dtype in (DTYPES[:1] if family in _built_once() else DTYPES)
+    ]
 
 
 def sources_of(units: list[str]) -> dict[str, str]:
@@ -59,3 +60,19 @@ def sources_of(units: list[str]) -> dict[str, str]:
             for header in re.findall(r'^#include "(.+)"', sources[name], re.MULTILINE):
                 waiting.append(posixpath.normpath(posixpath.join(name, "..", header)))
     return sources
+
+
+@cache
+def _units_in(folder: str) -> dict[str, list[str]]:
+    units: dict[str, list[str]] = {}
+    for file in sorted((SOURCES / folder).iterdir()):
+        if file.suffix in (".cpp", ".cu") and file.name != "host.cpp":
+            units.setdefault(file.name.partition(".")[0], []).append(f"{folder}/{file.name}")
+    return units
+
+
+@cache
+def _built_once() -> set[str]:
+    """The families whose header has no `Value`, the type that varies from library to library."""
+    headers = SOURCES.glob("families/*.h")
+    return {h.stem for h in headers if not re.search(r"\bValue\*", h.read_text(encoding="utf-8"))}

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from nbkit.backends.contract import REDUCERS
+from nbkit.backends.families.aggregate import REDUCERS
 from nbkit.errors import bad_argument
 from nbkit.graph import Graph
 from nbkit.ops import autograd, dispatch

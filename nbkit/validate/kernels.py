@@ -1,4 +1,4 @@
-"""Every kernel on one device, against Reference on the CPU.
+"""Every kernel on one device, against its reference on the CPU.
 
 A group that fails does not stop the others, so one report says all that is wrong.
 """
@@ -17,8 +17,10 @@ from torch import Tensor
 from nbkit import ops
 from nbkit.backends import cases, chooser
 from nbkit.backends.cases import TOLERANCES
+from nbkit.backends.families import FAMILIES
+from nbkit.backends.families.aggregate import Sum
+from nbkit.backends.family import Backend
 from nbkit.errors import FallbackWarning
-from nbkit.ext.sources import FAMILIES, OPERATOR_FAMILIES
 from nbkit.graph import Graph
 from nbkit.validate.full import table_of
 from nbkit.validate.stage import FAILED, PASSED, SKIPPED, Job, Verdict, within
@@ -66,9 +68,10 @@ def replayed(device: torch.device, job: Job) -> Verdict:
 
 def _results(device: torch.device, dtypes: Collection[torch.dtype]) -> list[dict[str, Any]]:
     groups: list[tuple[str, torch.dtype, Callable[[], Measured]]] = [
-        (family, dtype, partial(_family, device, dtype, family))
+        (name, dtype, partial(_family, device, dtype, family))
         for dtype in dtypes
-        for family in (FAMILIES if dtype is torch.float32 else OPERATOR_FAMILIES)
+        for name, family in FAMILIES.items()
+        if dtype in (family.dtypes or [torch.float32])
     ]
     if torch.float32 in dtypes:
         groups.append(("gradients", torch.float32, partial(_gradients, device)))
@@ -95,9 +98,9 @@ def _evaluated(name: str, dtype: torch.dtype, run: Callable[[], Measured]) -> di
     return {**result, "passed": passed, "detail": detail}
 
 
-def _family(device: torch.device, dtype: torch.dtype, family: str) -> Measured:
+def _family(device: torch.device, dtype: torch.dtype, family: type[Backend]) -> Measured:
     backend = chooser.backend_for(device, family, dtype)
-    case, largest = max(cases.errors(backend, cases.SUITES[family]), key=lambda pair: pair[1])
+    case, largest = max(cases.errors(backend, family.suite()), key=lambda pair: pair[1])
     return backend.name, largest, case
 
 
@@ -106,7 +109,7 @@ def _gradients(device: torch.device) -> Measured:
         _layer(device, torch.float32)[0](), _layer(torch.device("cpu"), torch.float64)[0]()
     )
     errors = [cases.largest_error(actual, expected) for actual, expected in answers]
-    name = chooser.backend_for(device, "sum", torch.float32).name
+    name = chooser.backend_for(device, Sum, torch.float32).name
     return name, max(errors), "a layer made of all four operators"
 
 

@@ -8,6 +8,7 @@ import sys
 import torch
 
 from nbkit.backends import cases, chooser
+from nbkit.backends.families import FAMILIES
 from nbkit.display.report import Table
 from nbkit.host import Host
 from nbkit.validate.stage import FAILED, PASSED, SKIPPED, Job, Verdict
@@ -39,5 +40,5 @@ def under_the_sanitizer(device: torch.device, job: Job) -> Verdict:
 
 
 if __name__ == "__main__":
-    for family, suite in cases.SUITES.items():
-        cases.compare(chooser.backend_for(torch.device(sys.argv[1]), family), suite)
+    for family in FAMILIES.values():
+        cases.compare(chooser.backend_for(torch.device(sys.argv[1]), family))

@@ -7,7 +7,7 @@ import statistics
 import torch
 
 from nbkit.backends.chooser import backend_for
-from nbkit.backends.contract import Backend
+from nbkit.backends.families.training import Training
 from nbkit.bench import graphs
 from nbkit.bench.parts import benchmark
 from nbkit.bench.peers import Peers
@@ -66,7 +66,7 @@ def free_memory(device: torch.device) -> int:
     return min(free)
 
 
-def _epoch(data: Dataset, settings: Settings, backend: Backend) -> float:
+def _epoch(data: Dataset, settings: Settings, backend: Training) -> float:
     trainer = trainer_for(data, settings, backend)
     trainer.epoch()  # to warm up
     start = clock(backend.device)

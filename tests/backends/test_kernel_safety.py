@@ -16,8 +16,8 @@ def compare_under_asan(library, kind):
         for name in ("libasan.so", "libstdc++.so")
     ]
     program = (
-        "import sys, torch; from nbkit.backends import cases, library, native;"
-        "cases.compare(native.Native(library.Library(*sys.argv[1:], torch.device('cpu'))))"
+        "import sys, torch; from nbkit.backends import cases, library, families;"
+        "cases.compare(families.Training.on(library.Library(*sys.argv[1:], torch.device('cpu'))))"
     )
     settings = {"LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
     return shell(sys.executable, "-c", program, library, kind, **settings)
@@ -55,7 +55,7 @@ def test_the_gpu_kernels_do_not_depend_on_the_order_of_threads(emulated):
 @pytest.mark.parametrize(
     ("file", "right", "wrong", "caught"),
     [
-        ("gpu/spmm.h", "__syncthreads();", "", "differs from Reference"),
+        ("gpu/spmm.h", "__syncthreads();", "", "differs from the reference"),
         ("gpu/spmm.h", "edge < count - rest;", "edge < kLanes && has_edge;", "never comes"),
         ("gpu/lanes.h", "(kEveryLane << first(), value", "(kEveryLane, value", "outside the mask"),
         ("gpu/top_k.h", "__syncthreads();  //", "//", "differs|never comes"),

@@ -7,9 +7,8 @@ import torch
 
 from nbkit import NbkitError
 from nbkit.backends import cases, chooser
+from nbkit.backends.families import FAMILIES, Edgewise
 from nbkit.backends.library import Library
-from nbkit.backends.native import Native
-from nbkit.backends.reference import Reference
 from nbkit.ext.recipe import Variant
 from nbkit.validate import kernels
 from support import need, shell
@@ -18,13 +17,13 @@ from support.libraries import CPU, SANITIZE, compile_cpu, compile_emulated, with
 PROGRAM = """
 import sys, torch
 from nbkit.backends import library
-from nbkit.backends import native
+from nbkit.backends.families import FAMILIES
 from nbkit.backends import cases
 for path, kind, family, dtype in (word.split(",") for word in sys.argv[1:]):
     loaded = library.Library(path, kind, torch.device("cpu"))
     if kind == "cuda":
         loaded._library.emulator_reverse(1)  # and the threads in the other order
-    cases.compare(native.Native(loaded, getattr(torch, dtype)), cases.SUITES[family])
+    cases.compare(FAMILIES[family].on(loaded, getattr(torch, dtype)))
 """
 
 
@@ -50,25 +49,30 @@ def test_the_kernels_are_clean_under_the_sanitizers(tmp_path):
     ("family", "file", "right", "wrong", "caught"),
     [
         ("edgewise", "gpu/edgewise.cu", "__syncthreads();", "", "edge_softmax"),
-        ("extreme", "gpu/aggregate.cu", "edge < winner[i]", "false", "the winners"),
+        ("extreme", "gpu/aggregate.h", "edge < winner[i]", "false", "the winners"),
     ],
 )
 def test_the_suite_catches_a_planted_fault(tmp_path, family, file, right, wrong, caught):
     sources = with_fault(tmp_path, file, right, wrong)
     path = compile_emulated(tmp_path / "k.so", "-O0", sources=sources, variant=Variant(family))
-    operators = Native(Library(path, "cuda", CPU), torch.float32)
+    operators = FAMILIES[family].on(Library(path, "cuda", CPU), torch.float32)
     with pytest.raises((RuntimeError, NbkitError), match=caught):
-        cases.compare(operators, cases.SUITES[family])
+        cases.compare(operators)
 
 
 def test_the_full_check_names_each_group_that_is_wrong_and_goes_on(monkeypatch, native):
-    class Faulty(Reference):
+    class Faulty(Edgewise):
         def _softmax(self, rows, logits, out):
             if self.dtype is torch.bfloat16:
                 raise RuntimeError("no such operator")
             super()._softmax(rows, logits * (2 if self.dtype is torch.float16 else 1), out)
 
-    monkeypatch.setattr(chooser, "backend_for", lambda *given: Faulty(given[0], *given[2:]))
+    def choose(device, family, dtype):
+        return (Faulty if family in (Edgewise, "edgewise") else FAMILIES.get(family, family))(
+            device, dtype
+        )
+
+    monkeypatch.setattr(chooser, "backend_for", choose)
 
     results = kernels.run_all("cpu", None)["results"]
 

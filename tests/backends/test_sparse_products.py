@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbkit.backends import sparse_products
+from nbkit.backends.families.training import sparse_ranking
 from nbkit.csr import Csr
 
 
@@ -32,7 +32,7 @@ def test_the_best_columns_in_order(request, back_end, items, k, scaled, positive
     matrices = (Csr(sp.csr_matrix(matrix.astype(np.float32))) for matrix in (left, right, seen))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sparse_products, "PRODUCTS_AT_ONCE", 30)
+        patch.setattr(sparse_ranking, "PRODUCTS_AT_ONCE", 30)
         best, sums = request.getfixturevalue(back_end).top_sparse_products(
             *matrices,
             torch.tensor(users).int(),

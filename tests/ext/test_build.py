@@ -288,7 +288,7 @@ def test_strict_makes_the_fallback_an_error():
     ],
 )
 def test_a_library_that_is_wrong_or_crashes_is_never_published(cache, old, new, words):
-    recipe = edited(cpu_recipe(), "cpu/spmm.cpp", old, new)
+    recipe = edited(cpu_recipe(), "cpu/training.spmm.cpp", old, new)
 
     with pytest.raises(NbkitError, match=f"(?s)self-check.*{words}"):
         build(recipe, Host(), check=CHECK)

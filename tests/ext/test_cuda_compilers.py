@@ -9,12 +9,12 @@ import torch
 
 from nbkit import NbkitError
 from nbkit.backends.cases import compare
+from nbkit.backends.families.training import Training
 from nbkit.backends.library import Library
-from nbkit.backends.native import Native
 from nbkit.backends.selfcheck import check_library
 from nbkit.ext.builder import SelfCheck, build
 from nbkit.ext.recipe import recipe_for
-from nbkit.ext.sources import DTYPES, OPERATOR_FAMILIES, SOURCES, TRAINING, Variant
+from nbkit.ext.sources import SOURCES, TRAINING, Variant, variants_in
 from nbkit.ext.toolchains import nvrtc
 from nbkit.ext.toolchains.cuda import NVCC_FLAGS
 from nbkit.host import Host
@@ -26,7 +26,7 @@ from support.libraries import CPU
 
 pytestmark = pytest.mark.slow
 
-VARIANTS = [TRAINING, *(Variant(family, dtype) for family in OPERATOR_FAMILIES for dtype in DTYPES)]
+VARIANTS = variants_in("gpu")
 STRICT = ["-Werror=all-warnings", "-Xptxas=--warn-on-spills,--warning-as-error"]
 NVCCS = {"oldest": toolkits.oldest_nvcc, "newest": lambda: need("nvcc")}
 # Each variant takes the next architecture, so that every family meets most and each is met.
@@ -159,7 +159,7 @@ def test_nvcc_builds_the_library_with_no_gpu(age, arch, monkeypatch):
     assert (result["compiler"], result["checked"]) == (str(nvcc), False)
     assert toolkits.levels_in(Path(result["path"]).read_bytes()) == {int(arch[3:])}
     with pytest.raises(NbkitError, match=r"(?s)could not be started.*(driver|device)"):
-        compare(Native(Library(result["path"], "cuda", CPU)))
+        compare(Training.on(Library(result["path"], "cuda", CPU)))
     kept = build(recipe_for(Target("cuda", arch), Host()), Host(), check=SelfCheck(check_library))
     assert (kept.cached, kept.checked) == (True, False)
     assert f"sees no {arch} device" in kept.postponed

@@ -64,7 +64,7 @@ def test_an_unreadable_record_of_failure_is_no_failure(tmp_path, text):
         (1, "host_config.h:132:2: error: #error -- unsupported GNU version!", True),
         (1, "nvcc fatal   : Unsupported gpu architecture 'compute_70'", True),
         (1, "lanes.h(122): error #20: identifier is undefined", True),
-        (1, f"{COMPILED}\nRuntimeError: spmm differs from Reference", True),
+        (1, f"{COMPILED}\nRuntimeError: spmm differs from the reference", True),
         (-11, COMPILED, True),
         (1, "a.cpp:9:1: fatal error: error writing to /tmp/cc.s: No space left on device", False),
         (1, "ld: final link failed: Disk quota exceeded\ncollect2: error: ld returned 1", False),
@@ -102,4 +102,4 @@ def test_a_library_that_is_wrong_in_this_process_gives_way_to_its_fallback(cache
     library = build(recipe, Host(), check=check)
 
     assert (library.path.parent.name, library.checked) == (recipe.fallback.key, True)
-    assert "differs from Reference" in str(Entry(cache, recipe.key).failure())
+    assert "differs from the reference" in str(Entry(cache, recipe.key).failure())

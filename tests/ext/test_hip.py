@@ -11,11 +11,11 @@ import torch
 from nbkit import FallbackWarning, NbkitError
 from nbkit.backends import cases, devices
 from nbkit.backends.cases import compare
+from nbkit.backends.families import FAMILIES, Training
 from nbkit.backends.library import Library
-from nbkit.backends.native import Native
 from nbkit.commands import check
 from nbkit.ext.recipe import Variant, recipe_for
-from nbkit.ext.sources import OPERATOR_FAMILIES
+from nbkit.ext.sources import TRAINING, variants_in
 from nbkit.host import Host
 from nbkit.machine import DeviceChoice, Target
 from nbkit.survey import select
@@ -32,7 +32,7 @@ def targets_in(library):
 
 def assert_it_finds_no_gpu(library, kind):
     with pytest.raises(NbkitError, match=r"(?s)could not be started.*[Dd]evice"):
-        compare(Native(Library(library, kind, CPU)))
+        compare(Training.on(Library(library, kind, CPU)))
 
 
 @no_gpu
@@ -55,12 +55,12 @@ def test_the_operators_are_built_ahead_too():
     result = here("build", "--arch", "gfx90a", "--operators", "float16")
 
     built = {(part["family"], part["dtype"]): part["path"] for part in result["operators"]}
-    assert list(built) == [(family, "float16") for family in OPERATOR_FAMILIES]
-    for (family, _), path in built.items():
+    assert {(family, "float16") for family in ("sum", "extreme", "edgewise")} <= built.keys()
+    for (family, dtype), path in built.items():
         assert targets_in(path) == {b"gfx90a"}
-        operators = Native(Library(path, "rocm", CPU), torch.float16)
+        operators = FAMILIES[family].on(Library(path, "rocm", CPU), getattr(torch, dtype))
         with pytest.raises(NbkitError, match="could not be started"):
-            cases.compare(operators, cases.SUITES[family])
+            cases.compare(operators)
 
 
 @no_gpu
@@ -200,23 +200,23 @@ def test_the_training_kernels_are_right_in_both_orders(tmp_path, lanes):
         compare(kernels)  # raises if an answer differs
 
 
-@pytest.mark.parametrize("family", OPERATOR_FAMILIES)
+@pytest.mark.parametrize("family", sorted({v.family for v in variants_in("gpu") if v != TRAINING}))
 def test_the_operators_are_right_with_32_lanes(tmp_path, family):
     """test_operators.py runs them with 64."""
     path = compile_emulated(tmp_path / "k.so", "-O0", variant=Variant(family), lanes=32)
-    cases.compare(Native(Library(path, "rocm", CPU), torch.float32), cases.SUITES[family])
+    cases.compare(FAMILIES[family].on(Library(path, "rocm", CPU), torch.float32))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("right", "wrong", "caught"),
     [
-        ("threadIdx.x % warpSize", "threadIdx.x % 32", "differs from Reference"),
-        ("(__ballot(vote) >>", "((__ballot(vote) & 0xffffffffu) >>", "differs from Reference"),
+        ("threadIdx.x % warpSize", "threadIdx.x % 32", "differs from the reference"),
+        ("(__ballot(vote) >>", "((__ballot(vote) & 0xffffffffu) >>", "differs from the reference"),
         (
             "__shfl(value, source, kLanes)",
             "__shfl(value, threadIdx.x % 32 / kLanes * kLanes + source)",
-            "differs from Reference|takes no part",
+            "differs from the reference|takes no part",
         ),
     ],
 )

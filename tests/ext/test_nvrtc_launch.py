@@ -15,8 +15,8 @@ import torch
 
 from nbkit import NbkitError
 from nbkit.backends.cases import compare
+from nbkit.backends.families.training import Training
 from nbkit.backends.library import Library
-from nbkit.backends.native import Native
 from nbkit.ext.builder import build
 from nbkit.ext.sources import TRAINING, Variant
 from nbkit.ext.toolchains import nvrtc
@@ -64,7 +64,7 @@ PRELUDE = """
 import ctypes, json, os, sys, torch
 from nbkit.backends import cases
 from nbkit.backends.library import Library
-from nbkit.backends.native import Native
+from nbkit.backends.families import FAMILIES
 cuda = ctypes.CDLL("libcuda.so.1")
 state = (ctypes.c_int64 * 5).in_dll(cuda, "stand_in")
 FULL, LOADS, LAUNCHES, DEVICE, STREAM = range(5)
@@ -72,8 +72,8 @@ FULL, LOADS, LAUNCHES, DEVICE, STREAM = range(5)
 EVERY_FAMILY = f"""{PRELUDE}
 for path, emulated, family, dtype in json.loads(sys.argv[1]):
     os.environ["EMULATED_KERNELS"] = emulated
-    backend = Native(Library(path, "cuda", torch.device("cpu")), getattr(torch, dtype))
-    cases.compare(backend, cases.SUITES[family])
+    backend = FAMILIES[family].on(Library(path, "cuda", torch.device("cpu")), getattr(torch, dtype))
+    cases.compare(backend)
 print(list(state))
 """
 
@@ -98,14 +98,15 @@ def test_every_family_launches_its_own_kernels_from_one_process(driver):
 CONTEXTS = f"""{PRELUDE}
 from concurrent.futures import ThreadPoolExecutor
 from nbkit.backends import abi
+from nbkit.backends.families.training.bpr import BprLossArgs
 library, seen = ctypes.CDLL(sys.argv[1]), []
 library.nb_error.restype = ctypes.c_char_p
 x, triple = torch.ones(1), torch.zeros(3, dtype=torch.int32)
 pointers = dict.fromkeys(["output", "table", "margin", "squares"], x.data_ptr())
 
 def launch(stream=0):
-    args = abi.BprLossArgs(**pointers, triples=triple.data_ptr(), count=1, width=1)
-    status = library.nb_bpr_loss(ctypes.byref(args), ctypes.byref(abi.Place(stream=stream)))
+    args = BprLossArgs(**pointers, triples=triple.data_ptr(), count=1, width=1)
+    status = library.nb_bpr_loss(ctypes.byref(args), ctypes.byref(abi.PLACE(stream=stream)))
     seen.append(library.nb_error(status).decode() if status else [state[LOADS], *state[DEVICE:]])
 
 def choose(ordinal):
@@ -147,7 +148,7 @@ def test_a_v100_gets_a_library_beside_nvcc_13(tmp_path):
         "libtorch|libc10|libcuda", shell(need("readelf"), "-d", result["path"]).stdout
     )
     with pytest.raises(NbkitError, match=r"(?s)could not be started.*libcuda.so.1, was not found"):
-        compare(Native(Library(result["path"], "cuda", CPU)))
+        compare(Training.on(Library(result["path"], "cuda", CPU)))
 
 
 # The mock GPUs replace the loader, so this takes a fresh copy of it.
@@ -201,7 +202,7 @@ from nbkit.ext.sources import TRAINING
 from nbkit.machine import Target
 from support.libraries import compile_emulated
 seen, library = [], str(compile_emulated(None))
-cases.compare = lambda backend, suite: seen.append(str(backend.device))
+cases.compare = lambda backend: seen.append(str(backend.device))
 def check(index, arch="sm_75"):
     if reason := selfcheck.check_library(library, Target("cuda", arch), TRAINING, index):
         seen.append(reason.split(" ", 2)[-1])

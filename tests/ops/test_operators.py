@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from nbkit import Graph, ops
 from nbkit.backends import cases, chooser, reference
-from nbkit.backends.native import Native
-from nbkit.backends.reference import Reference
+from nbkit.backends.families import FAMILIES
 from nbkit.bench.peers import peers_on
 from nbkit.csr import HEAVY_DEGREE
 from support import here, need, need_processor
@@ -42,8 +41,9 @@ def device(request, monkeypatch, built):
         return CPU
 
     def choose(device, family, dtype):
+        family = FAMILIES.get(family, family)
         if request.param == "reference":
-            return Reference(device, dtype)
+            return family(device, dtype)
         return obvious.compiled(built, 64 if dtype is BF16 else "cuda", family, dtype)
 
     monkeypatch.setattr(chooser, "backend_for", choose)
@@ -261,13 +261,14 @@ def test_a_hub_with_a_million_edges(device, monkeypatch):
 )
 @pytest.mark.parametrize("how", ["-msse2", "-mavx2", "aarch64"])
 def test_other_processors_pass_the_suite(built, tmp_path, how, family, dtype):
+    family = FAMILIES[family]
     if how == "aarch64":
         library = UnderQemu(tmp_path, obvious.variant_of(family, dtype))
-        operators = Native(library, dtype)
+        operators = family.on(library, dtype)
     else:
         need_processor(how.removeprefix("-m"))
         operators = obvious.compiled(built, how, family, dtype)
-    errors = dict(cases.errors(operators, cases.SUITES[family]))
+    errors = dict(cases.errors(operators))
     assert max(errors.values()) <= cases.TOLERANCES[dtype], errors
 
 

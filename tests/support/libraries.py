@@ -2,6 +2,7 @@
 processors, and with sanitizers."""
 
 import ctypes
+import re
 import shutil
 import struct
 import subprocess
@@ -9,9 +10,10 @@ from pathlib import Path
 
 import torch
 
+from nbkit.backends.families.training import Training
 from nbkit.backends.library import Library
-from nbkit.backends.native import Native
 from nbkit.ext.recipe import CPU_FLAGS, SOURCES, TRAINING
+from nbkit.ext.sources import sources_of
 from support import ROOT, need
 from support.build_cache import compiled
 
@@ -38,7 +40,12 @@ def compile_emulated(output, *flags, sources=SOURCES, variant=TRAINING, lanes=No
 
 def _build(output, command, sources, folder):
     """With an `output`, a copy there, which has its own global variables once it is loaded."""
-    inputs = [*sources.glob("*.h"), *sources.glob(f"{folder}/*"), *EMULATOR.rglob("*.h")]
+    inputs = [
+        *sources.glob("*.h"),
+        *sources.glob("families/*"),
+        *sources.glob(f"{folder}/*"),
+        *EMULATOR.rglob("*.h"),
+    ]
     inputs += [word for word in command if isinstance(word, Path)]
     shared = compiled(command, sorted(inputs, key=lambda file: file.parts[-2:]), [sources, ROOT])
     return shared if output is None else Path(shutil.copy(shared, output))
@@ -52,9 +59,9 @@ def with_fault(tmp_path, file, right, wrong):
     return sources
 
 
-class Emulated(Native):
+class Emulated(Training):
     def __init__(self, library):
-        super().__init__(Library(library, "cuda", CPU))
+        super().__init__(CPU, library=Library(library, "cuda", CPU))
         self.reverse = self.library._library.emulator_reverse
 
 
@@ -68,12 +75,18 @@ class UnderQemu(Library):
 
     def __init__(self, folder, variant=TRAINING):
         self.device, self.name, self.is_for_cpu = CPU, "native-aarch64", True
-        extra = [EMULATOR / "one_call.cpp", f"-I{SOURCES}", "-static"]
+        text = "".join(sources_of(variant.units("cpu")).values())
+        self._kernels = re.findall(r"int (nb_\w+)\([^)]*\) {", text)
+        listed = "".join(f"KERNEL({name})" for name in self._kernels)
+        extra = [EMULATOR / "one_call.cpp", f"-I{SOURCES}", f"-DKERNELS={listed}", "-static"]
         program = compile_cpu(
             folder / "one_call", *extra, compiler="aarch64-linux-gnu-g++", variant=variant
         )
         self._command = [need("qemu-aarch64"), program]
         self._memory = {}
+
+    def exports(self, primitive):
+        return f"nb_{primitive}" in self._kernels
 
     def address(self, tensor):
         if tensor is not None:

@@ -12,7 +12,7 @@ import torch
 import nbkit
 from nbkit import ops
 from nbkit.backends import chooser
-from nbkit.ext.sources import OPERATOR_FAMILIES as FAMILIES
+from nbkit.backends.families import Edgewise, Extreme, Sum
 from support import mock_device, mock_npu
 from support import operators as obvious
 
@@ -68,7 +68,7 @@ def every_operator_and_gradient():
             torch.testing.assert_close(
                 actual, expected, rtol=tolerance, atol=tolerance, msg=f"call {number}, {dtype}"
             )
-    return [chooser.backend_for(NPU, f, torch.float32).name for f in FAMILIES]
+    return [chooser.backend_for(NPU, f, torch.float32).name for f in (Sum, Extreme, Edgewise)]
 
 
 def other_ways_to_train():

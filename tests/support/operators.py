@@ -5,8 +5,8 @@ import functools
 import torch
 
 from nbkit.backends.library import Library
-from nbkit.backends.native import Native
 from nbkit.ext.recipe import Variant
+from nbkit.ext.sources import variants_in
 from support.libraries import CPU, compile_cpu, compile_emulated
 
 ARITHMETIC = {
@@ -63,13 +63,15 @@ def segment_reduce(lengths, values, reduce):
 
 
 def variant_of(family, dtype):
-    return Variant(family, str(dtype).removeprefix("torch."))
+    return Variant(family.family, str(dtype).removeprefix("torch."))
 
 
 @functools.cache
 def compiled(folder, how, family, dtype):
     """`how` is "cuda", a number of lanes for HIP, or a flag that names a processor."""
-    variant, path = variant_of(family, dtype), folder / f"{how}-{family}-{dtype}.so"
+    variant, path = variant_of(family, dtype), folder / f"{how}-{family.family}-{dtype}.so"
+    if variant not in variants_in("gpu" if how in ("cuda", 32, 64) else "cpu"):
+        return family(CPU, dtype)
     if how in ("cuda", 32, 64):
         lanes = None if how == "cuda" else how
         library = Library(compile_emulated(path, variant=variant, lanes=lanes), "cuda", CPU)
@@ -77,4 +79,4 @@ def compiled(folder, how, family, dtype):
         library = Library(
             compile_cpu(path, "-shared", "-fPIC", "-O1", how, variant=variant), "cpu", CPU
         )
-    return Native(library, dtype)
+    return family.on(library, dtype)

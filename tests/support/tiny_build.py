@@ -21,7 +21,7 @@ def recipe(body="return 42;", **changes):
 
 def passes(path, target, variant, index):
     if ctypes.CDLL(path).answer() != 42:
-        raise RuntimeError("answer differs from Reference")
+        raise RuntimeError("answer differs from the reference")
 
 
 def hangs(*_):

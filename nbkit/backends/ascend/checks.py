@@ -1,8 +1,6 @@
-"""What an NPU must get right before nbkit relies on it."""
+"""The self-check of the Ascend C kernels."""
 
 from __future__ import annotations
-
-import functools
 
 import torch
 
@@ -10,18 +8,20 @@ from nbkit.backends import cases
 from nbkit.backends.ascend.autotuner import Autotuner
 from nbkit.backends.ascend.launcher import Launcher
 from nbkit.backends.ascend.native import AscendC
-from nbkit.backends.ascend.vendor import TorchNpu
-from nbkit.errors import error
+from nbkit.backends.families.aggregate import Extreme, Sum, extreme_cases, sum_cases
+from nbkit.backends.families.edgewise import Edgewise, dot_cases, softmax_cases
+from nbkit.backends.families.training.spmm import Spmm, spmm_cases
+from nbkit.backends.family import Suite
+from nbkit.backends.plugins import LIGHT_ROWS
 
 # (heads, width): lines that do and do not fill their 32 bytes, the lengths for which a 950
 # reduces in another way, and features of two tiles.
 SHAPES = ((1, 1), (1, 7), (3, 5), (1, 64), (1, 128), (1, 200), (2, 523))
-LIGHT_ROWS = 90  # more than there are cores
-CASES = {
-    "sum": [cases.sums, cases.spmm],
-    "extreme": [cases.extremes],
-    "dot": [cases.dots],
-    "softmax": [cases.softmax],
+SUITES = {  # for each file of csrc/ascend/
+    "sum": [Suite(Sum, [sum_cases], SHAPES), Suite(Spmm, [spmm_cases], SHAPES)],
+    "extreme": [Suite(Extreme, [extreme_cases], SHAPES)],
+    "dot": [Suite(Edgewise, [dot_cases], SHAPES)],
+    "softmax": [Suite(Edgewise, [softmax_cases], SHAPES)],
 }
 
 
@@ -33,19 +33,5 @@ def check_library(library: str, device: torch.device, kernel: str) -> None:
 def compare(launcher: Launcher, kernel: str) -> None:
     autotuner = Autotuner(launcher, timed=False)
     backend = AscendC(launcher.device, lambda _: autotuner)
-    cases.compare(backend, cases.Suite(CASES[kernel], SHAPES, LIGHT_ROWS))
-
-
-@functools.cache
-def check_vendor(device: torch.device, kernel: str) -> None:
-    """Each CANN and chip has its own embedding_bag, and there is nothing else to fall back on."""
-    for name, gap in cases.errors(
-        TorchNpu(device), cases.Suite(CASES[kernel], [(1, 7)], LIGHT_ROWS)
-    ):
-        if gap > cases.TOLERANCES[torch.float32]:
-            raise error(
-                "self-check-failed",
-                f"torch_npu's embedding_bag gives wrong results on {device}.",
-                "Install a newer CANN and run `nbkit install`, or choose `--device cpu`.",
-                case=name,
-            )
+    for suite in SUITES[kernel]:
+        cases.compare(backend, suite._replace(light_rows=LIGHT_ROWS))

@@ -9,13 +9,13 @@ from functools import cache
 import torch
 
 from nbkit.backends.ascend.autotuner import INSTEAD, Autotuner
-from nbkit.backends.ascend.checks import check_vendor
 from nbkit.backends.ascend.launcher import Launcher, npu
-from nbkit.backends.ascend.native import NATIVE, AscendC
-from nbkit.backends.ascend.vendor import VENDOR, TorchNpu
-from nbkit.backends.contract import Backend
+from nbkit.backends.ascend.native import AscendC
+from nbkit.backends.ascend.vendor import TorchNpu
+from nbkit.backends.families.training import Training
+from nbkit.backends.family import Backend
 from nbkit.backends.loader import load
-from nbkit.backends.reference import Reference
+from nbkit.backends.plugins import check_reference
 from nbkit.display.console import Console
 from nbkit.errors import Finding, NbkitError, error, fall_back
 from nbkit.ext.sources import Variant
@@ -23,18 +23,22 @@ from nbkit.ext.sources import Variant
 _shared_autotuner: Callable[[Launcher, bool], Autotuner] = cache(Autotuner)  # keeps its verdicts
 
 
-def choose(device: torch.device, family: str, dtype: torch.dtype, console: Console) -> Backend:
+def choose(
+    device: torch.device, family: type[Backend], dtype: torch.dtype, console: Console
+) -> Backend:
     path = os.environ.get("NBKIT_ASCEND") or "auto"
     if path not in ("auto", "vendor", "native"):
         raise error("bad-option", f"NBKIT_ASCEND is {path!r}.", "Set it to auto, vendor or native.")
     if dtype is torch.float64:
         cause = Finding("no-kernels", "An NPU's AI Cores have no float64.", "Use float32.")
         fall_back(cause, "The reference kernels run, partly on the CPU.")
-        return Reference(device, dtype)
+        return family(device, dtype, why="an NPU has no float64")
     _announce_online_compilation()
-    check_vendor(device, {"training": "sum", "edgewise": "softmax"}.get(family, family))
-    if dtype is not torch.float32 or path == "vendor":
-        return TorchNpu(device, dtype)
+    check_reference(TorchNpu, family, device, dtype)
+    if dtype is not torch.float32:
+        return TorchNpu(device, dtype, why="the Ascend C kernels take only float32")
+    if path == "vendor":
+        return TorchNpu(device, dtype, why="NBKIT_ASCEND is vendor")
 
     @cache
     def autotuner_of(kernel: str) -> Autotuner | None:
@@ -46,10 +50,10 @@ def choose(device: torch.device, family: str, dtype: torch.dtype, console: Conso
             fall_back(failure.finding, INSTEAD)
             return None
 
-    backend = AscendC(device, autotuner_of, console)
-    if family == "training" and autotuner_of("sum"):  # a run names its back end before it starts
-        backend.name = NATIVE if path == "native" else f"{NATIVE}+{VENDOR}"
-    return backend
+    if family is Training and not autotuner_of("sum"):  # a run names its back end before it starts
+        return TorchNpu(device, dtype, why="the Ascend C kernel is unavailable")
+    why = "NBKIT_ASCEND is native" if path == "native" else "it was timed, and beat torch_npu"
+    return AscendC(device, autotuner_of, console, why)
 
 
 def _announce_online_compilation() -> None:

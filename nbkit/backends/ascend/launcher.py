@@ -11,6 +11,7 @@ from torch import Tensor
 
 from nbkit.backends.abi import structure
 from nbkit.backends.library import Library
+from nbkit.display.message import command, message
 from nbkit.errors import error
 
 MOST_ARRAYS = 10
@@ -51,7 +52,7 @@ class Launcher(Library):
             raise error(
                 "launch-failed",
                 f"An Ascend C kernel could not be started on {self.device}.",
-                "Run `nbkit check --full`, and report what it says.",
+                message("Run {}, and report what it says.", command("check --full")),
                 error=f"{self._library.nb_error(status).decode(errors='replace')} ({status})",
             )
 

@@ -1,11 +1,11 @@
 // The scalar arithmetic that the CPU and GPU kernels share, so that they cannot drift apart.
-// backends/reference.py is the same in plain torch.
+// backends/families/training/ has the same in plain torch.
 #pragma once
 
 #include <math.h>
 #include <string.h>
 
-#include "abi.h"
+#include "families/training.h"
 
 #ifndef NB_INLINE
 #define NB_INLINE static inline __attribute__((always_inline))

@@ -11,7 +11,7 @@ from nbkit.host import Host
 from nbkit.machine import Target
 from nbkit.vendors import ascend, cpu
 
-KERNELS = ("sum", "extreme", "dot", "softmax")  # the files of csrc/ascend/, and the families
+KERNELS = ("sum", "extreme", "dot", "softmax")  # the files of csrc/ascend/
 ARCHITECTURES = {"910b": "dav-2201", "a3": "dav-2201", "950": "dav-3510"}
 # The kernels have no barriers of their own. Auto-sync is the default by 9.1's guide, not by 9.0's.
 BISHENG_FLAGS = ["-O3", "-std=c++17", "-fPIC", "--cce-auto-sync"]
@@ -58,6 +58,5 @@ TOOLCHAIN = Toolchain(
     recipe,
     "Point ASCEND_HOME_PATH at a whole CANN toolkit, or else report the log.",
     compile_device,
-    supports=lambda variant: variant in (TRAINING, *map(Variant, KERNELS)),
-    families=KERNELS,
+    variants=lambda: [TRAINING, *map(Variant, KERNELS)],
 )

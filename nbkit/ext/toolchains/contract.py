@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 
-from nbkit.ext.sources import OPERATOR_FAMILIES, Variant
+from nbkit.ext.sources import Variant, variants_in
 from nbkit.host import Host
 from nbkit.machine import Target
 
@@ -64,8 +64,7 @@ class Toolchain:
     # Runs in the worker, in the folder that holds csrc/, and returns words for the linker.
     # The recipe comes without its sources.
     compile_device: Callable[[Recipe], list[str]] = lambda recipe: []
-    supports: Callable[[Variant], bool] = lambda variant: True
-    families: tuple[str, ...] = OPERATOR_FAMILIES
+    variants: Callable[[], list[Variant]] = lambda: variants_in("gpu")  # all that it can build
     driver: Callable[[Target, Host], Driver] | None = None
 
 

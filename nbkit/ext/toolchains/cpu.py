@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nbkit.ext.sources import Variant, sources_of
+from nbkit.ext.sources import Variant, sources_of, variants_in
 from nbkit.ext.toolchains.contract import Driver, Recipe, Toolchain
 from nbkit.host import Host
 from nbkit.machine import Target
@@ -32,5 +32,6 @@ def driver(target: Target, host: Host) -> Driver:
 TOOLCHAIN = Toolchain(
     recipe,
     "They need a C++17 compiler with OpenMP, such as g++ 9 or newer: set CXX to one.",
+    variants=lambda: variants_in("cpu"),
     driver=driver,
 )

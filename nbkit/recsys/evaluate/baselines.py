@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, identity
 
-from nbkit.backends.contract import Backend
+from nbkit.backends.families.training import Training
 from nbkit.csr import Csr
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.data.splits import hold_out
@@ -43,7 +43,7 @@ def knn_is_affordable(train: csr_matrix) -> bool:
     return bool(np.square(np.diff(train.indptr), dtype=np.float64).sum() <= MOST_WORK)
 
 
-def tuned_knn(data: Dataset, backend: Backend) -> tuple[KnnSettings, ItemKnn]:
+def tuned_knn(data: Dataset, backend: Training) -> tuple[KnnSettings, ItemKnn]:
     """With no validation part, it is tuned on a tenth of train."""
     kept, held, backend = data.train, data.validation, host_backend(backend)
     if held is None:
@@ -63,7 +63,7 @@ def tuned_knn(data: Dataset, backend: Backend) -> tuple[KnnSettings, ItemKnn]:
     return settings, fitted_knn(data.train, settings, backend)
 
 
-def fitted_knn(train: csr_matrix, settings: KnnSettings, backend: Backend) -> ItemKnn:
+def fitted_knn(train: csr_matrix, settings: KnnSettings, backend: Training) -> ItemKnn:
     return _knn(train, cosines(train, settings.neighbours, backend), *settings)
 
 
@@ -78,7 +78,7 @@ def _peak(values: Sequence[Value], key_of: Callable[[Value], tuple[float, float]
 
 
 def cosines(
-    train: csr_matrix, count: int, backend: Backend, items: Rows | None = None
+    train: csr_matrix, count: int, backend: Training, items: Rows | None = None
 ) -> csr_matrix:
     """Row i holds the cosines of item i's nearest items, best first."""
     scale = np.maximum(Popularity.of(train).counts, 1).astype(np.float64) ** -0.5
@@ -89,7 +89,7 @@ def nearest(
     pairs: csr_matrix,
     scale: NDArray[np.float64],
     count: int,
-    backend: Backend,
+    backend: Training,
     items: Rows | None = None,
 ) -> csr_matrix:
     """The largest entries of each row of scale * pairs.T @ pairs * scale, but for the diagonal.

@@ -11,7 +11,7 @@ from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from nbkit.backends.chooser import backend_for
-from nbkit.backends.contract import Backend
+from nbkit.backends.families.training import Training
 from nbkit.csr import Csr
 from nbkit.recsys.evaluate.scores import Floats, Rows, Scores, Votes
 from nbkit.recsys.evaluate.top_k import TopK
@@ -20,7 +20,7 @@ ROWS_OF_PRODUCTS = 2**14  # the back end bounds the memory of their scores by it
 
 
 class DeviceTopK(TopK):
-    def __init__(self, backend: Backend, allowed: NDArray[np.bool_] | None = None) -> None:
+    def __init__(self, backend: Training, allowed: NDArray[np.bool_] | None = None) -> None:
         super().__init__(allowed)
         self._backend, self._device = backend, backend.device
         self._items: tuple[Floats, Tensor] | None = None
@@ -54,7 +54,7 @@ class DeviceTopK(TopK):
         return best.numpy()
 
     @cached_property
-    def _host(self) -> Backend:
+    def _host(self) -> Training:
         return host_backend(self._backend)
 
     def _item_factor(self, right: Floats) -> Tensor:
@@ -69,7 +69,7 @@ class DeviceTopK(TopK):
         return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self._device)
 
 
-def host_backend(backend: Backend) -> Backend:
+def host_backend(backend: Training) -> Training:
     """Sparse products are ranked on the CPU, which is quicker than uploading them."""
     return backend if backend.device.type == "cpu" else backend_for(torch.device("cpu"))
 

@@ -13,7 +13,7 @@ import torch
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
-from nbkit.backends.contract import Backend
+from nbkit.backends.families.training import Training
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.evaluate.device_top_k import DeviceTopK
 from nbkit.recsys.evaluate.metrics import USUAL_K, Evaluation, Metrics, hits_of, names_of, sums_of
@@ -32,7 +32,7 @@ class Evaluator:
         self,
         seen: csr_matrix,
         wanted: csr_matrix,
-        backend: Backend,
+        backend: Training,
         topks: Sequence[int] = (USUAL_K,),
         most_users: int | None = None,
         ranks: Ranks = ALONE,
@@ -45,7 +45,7 @@ class Evaluator:
     def of_test(
         cls,
         data: Dataset,
-        backend: Backend,
+        backend: Training,
         topks: Sequence[int],
         ranks: Ranks = ALONE,
         most_users: int | None = None,
@@ -54,7 +54,7 @@ class Evaluator:
         return cls(seen, data.test, backend, topks, most_users, ranks)
 
     @classmethod
-    def of_validation(cls, data: Dataset, backend: Backend, ranks: Ranks = ALONE) -> Evaluator:
+    def of_validation(cls, data: Dataset, backend: Training, ranks: Ranks = ALONE) -> Evaluator:
         """It never looks at the test pairs, not even to hide them."""
         return cls(data.train, data.validation, backend, most_users=VALIDATED_USERS, ranks=ranks)
 
@@ -98,7 +98,7 @@ class Evaluator:
         return self.evaluate(Embeddings(left, right, right)).metrics
 
     @classmethod
-    def take_part(cls, facts: Mapping[str, Any], backend: Backend, ranks: Ranks) -> Evaluation:
+    def take_part(cls, facts: Mapping[str, Any], backend: Training, ranks: Ranks) -> Evaluation:
         """One rank's work in `evaluate`. Every user in `facts` has an item to find."""
         everyone, topks = len(facts["users"]), facts["topks"]
         mine, names = ranks.shard(everyone), names_of(topks)

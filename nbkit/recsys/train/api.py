@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from nbkit.backends.chooser import backend_for
-from nbkit.backends.contract import Backend
 from nbkit.backends.devices import choose_device
+from nbkit.backends.families.training import Training
 from nbkit.display.console import Console, console_for
 from nbkit.display.report import plural
 from nbkit.errors import NbkitError, error
@@ -132,7 +132,7 @@ def run_training(
 
 def prepare(
     dataset: object, settings: Settings, device: str, console: Console
-) -> tuple[Dataset, Backend]:
+) -> tuple[Dataset, Training]:
     """What a trainer needs, for those who drive it themselves."""
     place = choose_device(device)
     data = load(dataset, console)
@@ -166,7 +166,7 @@ def _backend(
     console: Console,
     ranks: int = 1,
     torchrun: bool = False,
-) -> Backend:
+) -> Training:
     console.say(f"dataset: {data!r}")
     degrees = np.diff(data.train.indptr)
     full = np.flatnonzero(degrees == len(data.items))

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nbkit.backends.contract import Backend
+from nbkit.backends.families.training import Training
 from nbkit.backends.operands import Batch, Masks, Population, in_rows_of
 from nbkit.csr import Csr
 from nbkit.recsys.data.dataset import Dataset
@@ -17,7 +17,7 @@ from nbkit.recsys.train.trainer import Batches, Trainer
 
 class BprTrainer(Trainer):
     def __init__(
-        self, data: Dataset, settings: Settings, backend: Backend, ranks: Ranks = ALONE
+        self, data: Dataset, settings: Settings, backend: Training, ranks: Ranks = ALONE
     ) -> None:
         seen = Csr(data.train, backend.device)
         self.population = Population(seen, by_interaction=settings.sampling == "interaction")

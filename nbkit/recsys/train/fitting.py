@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from nbkit.backends.contract import Backend
+from nbkit.backends.families.training import Training
 from nbkit.display.console import SILENT, Console
 from nbkit.display.report import plural
 from nbkit.recsys.evaluate.baselines import KnnSettings, fitted_knn, knn_is_affordable, tuned_knn
@@ -22,7 +22,7 @@ SHOWS_PROGRESS = 2**28
 SAMPLED_ABOVE, SAMPLED_USERS = 10**10, 10_000  # for a blend only
 
 
-def tune_blend(model: Recommender, backend: Backend, console: Console) -> Blend:
+def tune_blend(model: Recommender, backend: Training, console: Console) -> Blend:
     """The blend of `model` that does best on its data's validation part."""
     data, rank = model.data, rank_for(model.data.train)
     console.say(f"Fitting item-kNN and a graph filter of rank {rank}.")
@@ -50,7 +50,9 @@ def tune_blend(model: Recommender, backend: Backend, console: Console) -> Blend:
     return blend
 
 
-def with_blend(model: Recommender, tuned: Blend, backend: Backend, console: Console) -> Recommender:
+def with_blend(
+    model: Recommender, tuned: Blend, backend: Training, console: Console
+) -> Recommender:
     """`model` in a blend that has the settings of `tuned`, and is fitted on its own data."""
     data, settings = model.data, tuned.settings
     if tuned.knn.train is data.train:
@@ -66,7 +68,7 @@ def with_blend(model: Recommender, tuned: Blend, backend: Backend, console: Cons
 
 
 def scored(
-    model: Recommender, backend: Backend, console: Console, ranks: Ranks = ALONE, knn: bool = True
+    model: Recommender, backend: Training, console: Console, ranks: Ranks = ALONE, knn: bool = True
 ) -> Recommender:
     """The only place where the test part is read."""
     data, blend = model.data, model.blend

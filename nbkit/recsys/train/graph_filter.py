@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
-from nbkit.backends.contract import Backend
+from nbkit.backends.families.training import Training
 from nbkit.csr import Csr
 from nbkit.host import Host
 from nbkit.recsys.evaluate.baselines import nearest
@@ -31,14 +31,14 @@ def rank_for(train: csr_matrix) -> int:
     return int(max(1, min(RANK, min(train.shape) // 4, floats // train.shape[1])))
 
 
-def fitted_filter(train: csr_matrix, rank: int, backend: Backend) -> GraphFilter:
+def fitted_filter(train: csr_matrix, rank: int, backend: Training) -> GraphFilter:
     by_user = by_size(train)
     by_item: Floats = np.maximum(Popularity.of(train).counts, 1) ** np.float32(-0.5)
     two_hops = nearest(by_user, by_item.astype(np.float64), TWO_HOPS, backend)
     return GraphFilter(leading_basis(scaled(by_user, by_item), rank, backend), two_hops)
 
 
-def leading_basis(matrix: csr_matrix, rank: int, backend: Backend) -> Floats:
+def leading_basis(matrix: csr_matrix, rank: int, backend: Training) -> Floats:
     """The first right singular vectors, by subspace iteration. Past the matrix's rank they are 0.
 
     Each round subtracts a shift that rises towards half the last eigenvalue, which about halves

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
-from nbkit.backends.contract import Backend
+from nbkit.backends.families.training import Training
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.process_group import ALONE, Ranks, parts_of
 from nbkit.recsys.train.bpr import BprTrainer
@@ -16,7 +16,7 @@ TRAINERS: dict[str, type[Trainer]] = {"bpr": BprTrainer, "softmax": SoftmaxTrain
 
 
 def trainer_for(
-    data: Dataset, settings: Settings, backend: Backend, ranks: Ranks = ALONE
+    data: Dataset, settings: Settings, backend: Training, ranks: Ranks = ALONE
 ) -> Trainer:
     """On the first of several ranks, this makes the others' trainers too."""
     with ranks.collective("trainer", settings=asdict(settings), **parts_of("train", data.train)):

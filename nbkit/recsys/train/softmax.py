@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
-from nbkit.backends.contract import Backend
+from nbkit.backends.families.training import Training
 from nbkit.backends.operands import Batch, Contrast, Masks, Population
 from nbkit.csr import Csr
 from nbkit.recsys.data.dataset import Dataset
@@ -36,7 +36,7 @@ COMMON = 1e-3  # an item drawn more often than this counts for little more as a 
 
 class SoftmaxTrainer(Trainer):
     def __init__(
-        self, data: Dataset, settings: Settings, backend: Backend, ranks: Ranks = ALONE
+        self, data: Dataset, settings: Settings, backend: Training, ranks: Ranks = ALONE
     ) -> None:
         self._seen = Csr(data.train, backend.device)
         super().__init__(data, settings, backend, ranks)

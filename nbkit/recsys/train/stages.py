@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nbkit.backends.contract import Backend
+from nbkit.backends.families.training import Training
 from nbkit.display.console import Console
 from nbkit.display.report import plural
 from nbkit.recsys.data.dataset import Dataset
@@ -23,7 +23,7 @@ from nbkit.recsys.train.losses import trainer_for
 
 class Stages:
     def __init__(
-        self, settings: Settings, run: Run, backend: Backend, ranks: Ranks, console: Console
+        self, settings: Settings, run: Run, backend: Training, ranks: Ranks, console: Console
     ) -> None:
         self._settings, self._run, self._backend = settings, run, backend
         self._ranks, self._console = ranks, console

@@ -20,7 +20,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nbkit.backends.contract import Backend
+from nbkit.backends.families.training import Training
 from nbkit.backends.locality import arranged
 from nbkit.backends.operands import NO_MASKS, Adam, Masks
 from nbkit.recsys.data.dataset import Dataset
@@ -46,7 +46,7 @@ class Trainer(ABC):
     _unread: tuple[Callable[[], Tensor], int] | None  # the batches' losses, and how many are done
 
     def __init__(
-        self, data: Dataset, settings: Settings, backend: Backend, ranks: Ranks = ALONE
+        self, data: Dataset, settings: Settings, backend: Training, ranks: Ranks = ALONE
     ) -> None:
         self.settings, self.backend, self.ranks, device = settings, backend, ranks, backend.device
         self._columns = ranks.shard(settings.recdim)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from nbkit.backends.contract import Backend
+from nbkit.backends.families.training import Training
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.evaluate.baselines import POWERS
 from nbkit.recsys.evaluate.device_top_k import DeviceTopK
@@ -42,7 +42,7 @@ class Fit(NamedTuple):
     loss: float
 
 
-def tuned(blend: Blend, data: Dataset, backend: Backend) -> Blend:
+def tuned(blend: Blend, data: Dataset, backend: Training) -> Blend:
     """`blend` is fitted on `data.train`. Its graph filter's weights only propose candidates."""
     evaluator = Evaluator(data.train, data.validation, backend, most_users=TUNED_ON_USERS)
     if (times := data.times_of(data.train)) is not None:
@@ -81,7 +81,7 @@ def _with(blend: Blend, **settings: object) -> Blend:
 class Candidates:
     """The items among which each of `users` has to pick their held-out ones."""
 
-    def __init__(self, seen: csr_matrix, held: csr_matrix, users: Rows, backend: Backend) -> None:
+    def __init__(self, seen: csr_matrix, held: csr_matrix, users: Rows, backend: Training) -> None:
         self._seen, self._held, self._users, self._backend = seen, held[users], users, backend
         self._items: Rows = np.empty((len(users), 0), np.int32)  # falling, so -1 comes last
 

@@ -11,6 +11,7 @@ import torch
 
 from nbkit import NbkitError
 from nbkit.backends.ascend import choice
+from nbkit.backends.families import Sum
 from nbkit.display.console import SILENT
 from nbkit.ext.recipe import TRAINING, Variant, recipe_for
 from nbkit.host import Host
@@ -77,7 +78,7 @@ def train_as_on_the_cpu(dataset, **variables):
 def test_training_on_our_kernel(native, on_npu, dataset):
     result = train_as_on_the_cpu(dataset, **on_npu, NBKIT_ASCEND="native", NBKIT_STRICT=1)
 
-    assert result["backend"] == "native-npu"
+    assert result["backend"] == "native-npu+vendor-npu"  # the loss has no Ascend C kernel
 
 
 @pytest.mark.slow
@@ -120,7 +121,7 @@ def test_each_kernel_falls_back_on_its_own(on_npu):
 def test_an_unknown_path_is_refused(monkeypatch):
     monkeypatch.setenv("NBKIT_ASCEND", "fast")
     with pytest.raises(NbkitError, match="auto, vendor or native"):
-        choice.choose(CPU, "sum", torch.float32, SILENT)
+        choice.choose(CPU, Sum, torch.float32, SILENT)
 
 
 def test_the_recipe_follows_the_chip_and_the_toolkit(tmp_path, monkeypatch):

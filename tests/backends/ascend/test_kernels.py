@@ -13,16 +13,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nbkit import FallbackWarning, Graph, NbkitError, ops
-from nbkit.backends import cases, chooser
-from nbkit.backends import reference as reference_module
+from nbkit.backends import cases, chooser, plugins
 from nbkit.backends.ascend import autotuner, bags, checks, vendor
 from nbkit.backends.ascend.autotuner import Autotuner
 from nbkit.backends.ascend.launcher import Sizes
 from nbkit.backends.ascend.native import AscendC
 from nbkit.backends.ascend.vendor import TorchNpu
-from nbkit.backends.operands import Masks, Population
+from nbkit.backends.families import Edgewise, Extreme, Sum, Training
+from nbkit.backends.families.training import slots
+from nbkit.backends.operands import Masks
 from nbkit.csr import Csr
-from nbkit.ext.sources import OPERATOR_FAMILIES
 from nbkit.ext.toolchains.ascend import KERNELS
 from support import operators as obvious
 from support.cann import Cann
@@ -69,7 +69,7 @@ class Path:
             self._npu.cores, self._npu.reversed = count, other_way
         else:
             self._patch(bags, "MOST_BAGS", count)
-            self._patch(reference_module, "MOST_BAGS", count)
+            self._patch(slots, "MOST_BAGS", count)
             self._patch(bags, "LONGEST_BAG", 3 if other_way else 1024)
             self._patch(vendor, "VALUES_AT_ONCE", 100 * count**2)
 
@@ -174,9 +174,8 @@ def test_spmm_with_its_epilogue_and_masks(path, degrees, width, options, split, 
 
 def test_the_suites_that_other_back_ends_pass(path):
     path.arrange(40, True)
-    cases.compare(path.backend)
-    for family in OPERATOR_FAMILIES:
-        cases.compare(path.backend, cases.SUITES[family])
+    for family in (Training, Sum, Extreme, Edgewise):
+        cases.compare(path.backend, family.suite())
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -224,27 +223,14 @@ def test_vendor_top_k_breaks_ties_by_column(items, k, seed):
     assert best.tolist() == expected
 
 
-def test_an_npu_with_other_integers_samples_on_the_host(reference):
-    population = Population(Csr(sp.csr_matrix(np.tri(20, 30))))
-    backend, right = TorchNpu(CPU), type(reference)._sample
-
-    def wrong_on_the_npu(self, *arguments):
-        return right(self, *arguments) * (self is not backend)
-
-    with mock.patch.object(type(reference), "_sample", wrong_on_the_npu):  # noqa: SIM117
-        with pytest.warns(FallbackWarning, match="Samples are drawn on the CPU"):
-            triples = backend.sample(population, 3, 0, 50)
-
-    assert torch.equal(triples, reference.sample(population, 3, 0, 50))
-
-
 def test_a_wrong_embedding_bag_is_an_error(monkeypatch):
     right = torch.nn.functional.embedding_bag
     monkeypatch.setattr(
         bags.F, "embedding_bag", lambda *a, **k: right(*a, **{**k, "per_sample_weights": None})
     )
-    with pytest.raises(NbkitError, match="embedding_bag gives wrong results"):
-        checks.check_vendor.__wrapped__(CPU, "sum")
+    monkeypatch.setattr(plugins, "TORCHS_OWN", ())
+    with pytest.raises(NbkitError, match="operators give wrong results"):
+        plugins.check_reference(TorchNpu, Sum, CPU, torch.float32)
 
 
 @pytest.mark.parametrize("count", [8, 40, 48])

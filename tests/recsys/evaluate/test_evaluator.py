@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import nbkit
 from nbkit import NbkitError
-from nbkit.backends import contract
+from nbkit.backends.families.training import ranking
 from nbkit.recsys.evaluate import baselines, evaluator, top_k
 from nbkit.recsys.evaluate.evaluator import Evaluator
 from nbkit.recsys.evaluate.metrics import selection_key
@@ -58,7 +58,7 @@ def test_a_list_longer_than_the_catalogue_counts_no_padding(reference):
 
 @pytest.mark.parametrize("at_once", [1, 700, 2**23])
 def test_every_score_ranks_the_whole_catalogue_in_blocks_of_any_size(native, monkeypatch, at_once):
-    monkeypatch.setattr(contract, "SCORES_ON_CPU", at_once)
+    monkeypatch.setattr(ranking, "SCORES_ON_CPU", at_once)
     monkeypatch.setattr(top_k, "SCORES_AT_ONCE", at_once)
     monkeypatch.setattr(evaluator, "LISTED_AT_ONCE", at_once)
     data = shop()

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import nbkit
 from nbkit import Dataset, LightGCN, NbkitError
-from nbkit.backends import sampled_softmax
+from nbkit.backends.families.training import sampled_softmax
 from nbkit.recsys.train.config import Settings, settings_for
 from nbkit.recsys.train.losses import trainer_for
 from nbkit.recsys.train.shuffle import shuffled

@@ -3,6 +3,8 @@
 // Promises: no atomics, so results are bitwise reproducible; any width; no allocation and no sync.
 #include "values.h"
 
+#include "../families/edgewise.h"
+
 namespace nb {
 
 NB_INLINE int64_t row_of(const int32_t* index, int64_t slot) { return index ? index[slot] : slot; }

@@ -4,6 +4,7 @@
 // some slots later are prefetched.
 #include <algorithm>
 
+#include "../families/edgewise.h"
 #include "values.h"
 
 namespace nb {

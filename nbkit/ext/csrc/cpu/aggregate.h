@@ -8,6 +8,7 @@
 // threads; a hub is summed in blocks, so its error stays small; no allocation.
 #include <algorithm>
 
+#include "../families/aggregate.h"
 #include "values.h"
 
 namespace nb {

@@ -99,7 +99,7 @@ namespace nb {
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "flags are read eight at a time");
 
-constexpr int kPanel = 64;                       // as in backends/native.py
+constexpr int kPanel = 64;                       // as in ranking.py
 constexpr int kVectors = kLanes == 16 ? 4 : 2;   // the tile fills 32 registers, or 16
 constexpr int kTileUsers = kVectors * kLanes, kTileItems = 6;
 

@@ -4,6 +4,7 @@
 // exponentials and their sum are vector work. A row longer than the buffer is gathered thrice.
 #include <algorithm>
 
+#include "../families/edgewise.h"
 #include "values.h"
 
 namespace nb {

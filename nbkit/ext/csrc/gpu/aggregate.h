@@ -7,6 +7,8 @@
 // Promises: no atomics, so results are bitwise reproducible; any width; no allocation and no sync.
 #include "values.h"
 
+#include "../families/aggregate.h"
+
 namespace nb {
 
 // Min is the max of the negated messages. The lower edge id wins a tie.

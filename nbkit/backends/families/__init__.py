@@ -1,0 +1,19 @@
+"""Every family of primitives. The self-check, `nbkit validate` and the tests go through this list.
+
+docs/architecture.md says how to add one.
+"""
+
+from __future__ import annotations
+
+from nbkit.backends.families.aggregate import Extreme, Sum
+from nbkit.backends.families.edgewise import Edgewise
+from nbkit.backends.families.training import Training
+from nbkit.backends.family import Backend
+
+_ALL: list[type[Backend]] = [
+    Training,
+    Sum,
+    Extreme,
+    Edgewise,
+]
+FAMILIES = {each.family: each for each in _ALL}

@@ -84,7 +84,7 @@ class Graph:
         """Internal: from CPU tensors whose ids are known to be in range, as DGL's are.
 
         The host groups the edges, and all that the kernels read goes to the device in one
-        asynchronous copy, so no operator waits or sorts. Every array is a view of `key`'s storage.
+        asynchronous copy, so no operator waits or sorts.
         """
         graph, device = cls.__new__(cls), _named(device or _CPU)
         with outside_transforms():
@@ -177,6 +177,18 @@ class Graph:
 
     # The rest is for the kernels.
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that the graph takes once its edges are grouped at both ends."""
+        return 24 * self.num_edges + 20 * (self.num_src + self.num_dst)
+
+    def record_stream(self, stream: Any) -> None:
+        """As for a tensor. It covers the arrays that `trusted` uploads."""
+        self.key.record_stream(stream)
+        for rows in self._rows.values():
+            rows.offsets.record_stream(stream)
+            rows.degrees.record_stream(stream)
+
     def count(self, target: str) -> int:
         return self.num_src if target == "u" else self.num_dst if target == "v" else self.num_edges
 
@@ -233,7 +245,16 @@ def _grouped(nodes: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _uploaded(arrays: list[Tensor], device: torch.device) -> list[Tensor]:
-    """Vectors of int32 or int64, as views of one buffer, each on a boundary of 64 bytes."""
+    """Vectors of int32 or int64 with values below 2**31, sent to the device in one copy."""
+    if device.type == "cuda":
+        return _in_one_buffer(arrays, device)
+    # torch_gcu keeps an int64 in 32 bits, so it would misread an int64 view of other memory.
+    narrow = _in_one_buffer([array.int() for array in arrays], device)
+    return [sent.to(array.dtype) for sent, array in zip(narrow, arrays)]
+
+
+def _in_one_buffer(arrays: list[Tensor], device: torch.device) -> list[Tensor]:
+    """Copies on the device that are views of one buffer, each on a boundary of 64 bytes."""
     words = [array.nbytes // 4 for array in arrays]
     starts = [0, *accumulate(count + -count % 16 for count in words)]
 

@@ -1,13 +1,16 @@
-"""The operators that graph neural networks are made of, with DGL's meaning, on `nbkit.Graph`.
+"""The operators that graph neural networks are made of.
 
-A call goes through `functional.py` (arguments and broadcasting), `autograd.py` (derivatives) and
-`dispatch.py` to a back end. `backends/native.py` then starts the kernel `aggregate`, `combine` or
-`softmax`, which are in `ext/csrc/cpu/` and `ext/csrc/gpu/` (the last two in `edgewise.cu`).
+An operator is one file here, with its public function, its derivatives and its registration. It
+calls its family in `backends/families/`. Message passing has two files: `message_passing.py` for
+the public functions, and `primitives.py` for what other operators build on too.
+
+The operators share `arguments.py` (checks), `registration.py` (tracers), `transforms.py` (autograd
+and torch.func) and `graph_cache.py` (sorted edges for index tensors).
 """
 
 from nbkit.errors import needing_the_stack
 
 with needing_the_stack():
-    from nbkit.ops.functional import edge_softmax, gsddmm, gspmm, segment_reduce
+    from nbkit.ops.message_passing import edge_softmax, gsddmm, gspmm, segment_reduce
 
 __all__ = ["edge_softmax", "gsddmm", "gspmm", "segment_reduce"]

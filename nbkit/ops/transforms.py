@@ -1,79 +1,116 @@
-"""Make a primitive's rules work under autograd, forward-mode AD and `torch.func`.
+"""Make a primitive's derivatives work under autograd, forward-mode AD and `torch.func`.
 
-The rules are a class with the static methods of an `autograd.Function`. The first two inputs are
-the tensors, [rows, heads, ...] or None. `jvp` is given those, the outputs and the two tangents.
+A primitive's first inputs are its tensors, any of which may be None. It gives a tensor or a tuple.
+Its rules are a class with these members:
+
+    setup_context, backward   as in an `autograd.Function`.
+    jvp(ctx, *tensors, *outputs, *tangents)   with one tangent for each tensor.
+    vmap(run, batch, axes, *inputs)   gives the outputs and their batch axes, by calling `run`.
+        Without it, every tensor and output must be [rows, heads, ...].
+    is_told_of_derivatives = True   if the last input is a switch for outputs that only the
+        derivatives need. Callers give False, and it becomes True when the call is differentiated.
+
+Write `backward` and `jvp` in operators and plain torch, and they can be differentiated in turn.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-_in_torch_func = torch._C._are_functorch_transforms_active
-
-
-def is_differentiated(first: Tensor, second: Tensor | None) -> bool:
-    return is_transformed() or _is_tracked(first, second)
+in_torch_func = torch._C._are_functorch_transforms_active
+_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
+_jit_tracing, _dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 
 
 def is_transformed() -> bool:
-    return _in_torch_func() or forward_ad._current_level >= 0
+    """Under `torch.func` or forward-mode AD."""
+    return in_torch_func() or forward_ad._current_level >= 0
 
 
-def _is_tracked(first: Tensor, second: Tensor | None) -> bool:
-    wanted = first.requires_grad or (second is not None and second.requires_grad)
-    return wanted and torch.is_grad_enabled()
+def is_tracing() -> bool:
+    """Under `torch.compile`, `torch.jit.trace` or `make_fx`."""
+    if _compiling() or _jit_tracing():
+        return True
+    if not _dispatch_modes():
+        return False
+    return any(hasattr(mode, "tracer") for mode in _get_current_dispatch_mode_stack())
 
 
-def differentiable(rules: Any) -> Callable[..., Any]:
-    """The primitive, by the cheapest route that gives the derivatives now in use.
+def differentiable(rules: Any, compute: Callable[..., Any], tensors: int) -> Callable[..., Any]:
+    """`compute`, by the cheapest route that gives the derivatives now in use.
 
     torch.func needs a Function with `setup_context`, but torch inspects the signature of such a
     Function at every call, which costs more than a small graph's kernel. So there are two.
     """
+    is_told = getattr(rules, "is_told_of_derivatives", False)
 
-    def forward(ctx: Any, *inputs: Any) -> Any:
-        outputs = rules.forward(*inputs)
+    def forward_and_save(ctx: Any, *inputs: Any) -> Any:
+        outputs = compute(*inputs)
         rules.setup_context(ctx, inputs, outputs)
         return outputs
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], outputs: Any) -> None:
         rules.setup_context(ctx, inputs, outputs)
-        ctx.save_for_forward(*inputs[:2], *(outputs if isinstance(outputs, tuple) else [outputs]))
+        results = outputs if isinstance(outputs, tuple) else [outputs]
+        ctx.save_for_forward(*inputs[:tensors], *results)
 
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
         saved = [each if each is None else _primal(each) for each in ctx.saved_tensors]
         # torch turns forward mode off here, which would make jvp of jvp zero.
         with forward_ad._set_fwd_grad_enabled(True):
-            return rules.jvp(ctx, *saved, *tangents[:2])
+            return rules.jvp(ctx, *saved, *tangents[:tensors])
 
-    def vmap(info: Any, axes: tuple[int | None, ...], *inputs: Any) -> tuple[Any, Any]:
-        """Heads are independent, so a batch is only more heads."""
-        batch = info.batch_size
-        first, second = (_batched(each, axis, batch) for each, axis in zip(inputs[:2], axes))
-        assert first is not None
-        second = None if second is None else second.flatten(1, 2)
-        outputs, shape = run(first.flatten(1, 2), second, *inputs[2:]), (batch, first.shape[2])
-        if isinstance(outputs, tuple):
-            return tuple(each.unflatten(1, shape) for each in outputs), (1,) * len(outputs)
-        return outputs.unflatten(1, shape), 1
+    def vmap(info: Any, axes: tuple[int | None, ...], *inputs: Any) -> Any:
+        rule = getattr(rules, "vmap", _as_more_heads)
+        return rule(run, info.batch_size, axes[:tensors], *inputs)
 
     # The Python half of Function.apply serves only torch.func.
-    tracked = super(torch.autograd.Function, _function(rules, forward=forward)).apply
+    tracked = super(torch.autograd.Function, _function(rules, forward=forward_and_save)).apply
     transformed = _function(
-        rules, forward=rules.forward, setup_context=setup_context, jvp=jvp, vmap=vmap
+        rules, forward=compute, setup_context=setup_context, jvp=jvp, vmap=vmap
     ).apply
 
-    def run(first: Tensor, second: Tensor | None, *rest: object) -> Any:
+    def run(*inputs: Any) -> Any:
         if is_transformed():
-            return transformed(first, second, *rest)
-        return (tracked if _is_tracked(first, second) else rules.forward)(first, second, *rest)
+            return transformed(*inputs[:-1], True) if is_told else transformed(*inputs)
+        for tensor in inputs[:tensors]:
+            if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
+                return tracked(*inputs[:-1], True) if is_told else tracked(*inputs)
+        return compute(*inputs)
 
     return run
+
+
+def with_batch_axis(tensor: Tensor, axis: int | None, batch: int, to: int) -> Tensor:
+    """For a `vmap` rule: the tensor with its batch on axis `to`, repeated if it had no batch."""
+    if axis is None:
+        return tensor.unsqueeze(to).expand(*tensor.shape[:to], batch, *tensor.shape[to:])
+    return tensor.movedim(axis, to)
+
+
+def _as_more_heads(
+    run: Callable[..., Any], batch: int, axes: Sequence[int | None], *inputs: Any
+) -> tuple[Any, Any]:
+    """Heads are independent, so a batch is only more heads."""
+    tensors = [
+        None if each is None else with_batch_axis(each, axis, batch, 1).flatten(1, 2)
+        for each, axis in zip(inputs, axes)
+    ]
+    outputs = run(*tensors, *inputs[len(axes) :])
+
+    def split(out: Tensor) -> Tensor:
+        return out.unflatten(1, (batch, out.shape[1] // max(batch, 1)))
+
+    if not isinstance(outputs, tuple):
+        return split(outputs), 1
+    results = tuple(None if each is None else split(each) for each in outputs)
+    return results, tuple(None if each is None else 1 for each in outputs)
 
 
 def _function(rules: Any, **methods: Callable[..., Any]) -> Any:
@@ -87,12 +124,3 @@ def _primal(tensor: Tensor) -> Tensor:
     with forward_ad._set_fwd_grad_enabled(True):
         primal: Tensor = forward_ad.unpack_dual(tensor).primal
     return primal
-
-
-def _batched(tensor: Tensor | None, axis: int | None, batch: int) -> Tensor | None:
-    """As [rows, batch, heads, ...]."""
-    if tensor is None:
-        return None
-    if axis is None:
-        return tensor.unsqueeze(1).expand(-1, batch, *tensor.shape[1:])
-    return tensor.movedim(axis, 1)

@@ -16,7 +16,7 @@ from torch import Tensor
 from nbkit import ops
 from nbkit.backends.reference import widened
 from nbkit.errors import bad_argument
-from nbkit.ops.dispatch import is_tracing
+from nbkit.ops.transforms import is_tracing
 from nbkit.sparse.matrix import (
     Matrix,
     described,

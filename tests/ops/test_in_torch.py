@@ -152,7 +152,7 @@ def test_inductor_keeps_the_operators_out_of_its_cuda_graphs(graph):
 
     layer = torch.compile(attention, fullgraph=True, backend=aot_autograd(fw_compiler=inspect))
     layer(graph, randn(3, 2, 5), randn(4, 2, 5), torch.tensor([1, 0, 3])).sum().backward()
-    assert list(verdicts.values()) == [True] * 4
+    assert list(verdicts.values()) == [True] * 5
 
 
 def test_reduce_overhead_mode_on_a_gpu(gpu):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from nbkit.errors import ArgumentError
-from nbkit.ops.functional import autocast_dtype
+from nbkit.ops.arguments import autocast_dtype
 
 
 class KernelError(ArgumentError, dgl.DGLError):  # type: ignore[misc]

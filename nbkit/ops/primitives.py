@@ -1,5 +1,8 @@
-"""The primitives' derivatives. Each is written in the same primitives, so it has derivatives too,
-and no gradient holds an edges-by-features tensor that is not itself an input's gradient."""
+"""The three primitives of message passing, on [rows, heads, width], which other operators use too.
+
+Each one's derivatives are written in the same primitives, so they have derivatives in turn. No
+gradient holds an edges-by-features tensor that is not itself an input's gradient.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +12,13 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
+from nbkit.backends import chooser
+from nbkit.backends.families.aggregate import Extreme, Sum
+from nbkit.backends.families.edgewise import Edgewise
 from nbkit.backends.reference import widened
-from nbkit.ops import dispatch
-from nbkit.ops.dispatch import Edges, handle_of, is_recorded
-from nbkit.ops.transforms import differentiable, is_differentiated, is_transformed
+from nbkit.graph import Graph
+from nbkit.ops.registration import Edges, alias, operator
+from nbkit.ops.transforms import is_transformed
 
 Gradients = tuple[Optional[Tensor], ...]
 
@@ -20,44 +26,34 @@ Gradients = tuple[Optional[Tensor], ...]
 def aggregate(
     edges: Edges, into: str, op: str, reduce: str, x: Tensor, at: str, w: Tensor | None = None
 ) -> Tensor:
-    out: Tensor
-    if is_recorded(edges, x, w):
-        out, _ = torch.ops.nbkit.aggregate(*handle_of(edges), into, op, reduce, x, at, w, False)
-    elif reduce in ("sum", "mean"):
-        out = _sum(x, w, edges, into, op, reduce, at)
-    else:
-        out, _ = _extreme(x, w, edges, into, op, reduce, at, is_differentiated(x, w))
-    return out
+    """For each node at `into`, reduce op(x, w) over its edges. w is [edges, heads]."""
+    if reduce in ("sum", "mean"):
+        return _sum(x, w, edges, into, op, reduce, at)
+    return _extreme(x, w, edges, into, op, reduce, at, False)[0]
 
 
 def combine(
     edges: Edges, op: str, a: Tensor, a_at: str, b: Tensor | None = None, b_at: str = "e"
 ) -> Tensor:
-    out: Tensor
-    if op == "dot" and a.shape[2] == 1:
-        op = "mul"
-    if is_recorded(edges, a, b):
-        out = torch.ops.nbkit.combine(*handle_of(edges), op, a, a_at, b, b_at)
-    else:
-        out = _combine(a, b, edges, op, a_at, b_at)
-    return out
+    """For each edge, op(a, b)."""
+    return _combine(a, b, edges, "mul" if op == "dot" and a.shape[2] == 1 else op, a_at, b_at)
 
 
-def softmax(edges: Edges, end: str, logits: Tensor) -> Tensor:
-    out: Tensor
-    if is_recorded(edges, logits, None):
-        out = torch.ops.nbkit.softmax(*handle_of(edges), end, logits)
-    else:
-        out = _softmax(logits, None, edges, end)
-    return out
+def degrees(edges: Edges, end: str) -> Tensor:
+    return edges.rows(end).degrees if isinstance(edges, Graph) else _degrees(edges, end)
 
 
 class _Sum:
     @staticmethod
-    def forward(
-        x: Tensor, w: Tensor | None, edges: Edges, into: str, op: str, reduce: str, at: str
+    def compute(
+        x: Tensor, w: Tensor | None, graph: Graph, into: str, op: str, reduce: str, at: str
     ) -> Tensor:
-        return dispatch.aggregate(edges, into, op, reduce, x, at, w, False)[0]
+        backend = chooser.backend_for(x.device, Sum, x.dtype)
+        return backend.aggregate(graph.rows(into), op, reduce, x, at, w, False)[0]
+
+    @staticmethod
+    def shapes(x: Tensor, w: Tensor | None, edges: Edges, into: str, *_: str) -> Tensor:
+        return x.new_empty(edges.count(into), *x.shape[1:])
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], out: Tensor) -> None:
@@ -79,7 +75,7 @@ class _Sum:
         edges, into, op, at = ctx.edges, ctx.into, ctx.op, ctx.at
         x, w = ctx.saved_tensors
         if ctx.reduce == "mean":
-            counts = dispatch.degrees(edges, into).clamp(min=1).to(widened(g.dtype))
+            counts = degrees(edges, into).clamp(min=1).to(widened(g.dtype))
             g = (g / counts[:, None, None]).to(g.dtype)
         dx = dw = None
         if ctx.needs_input_grad[0]:
@@ -102,18 +98,28 @@ class _Sum:
 class _Extreme:
     """Each result's winning edge takes its whole gradient. x is at "u", or with copy at "e"."""
 
+    is_told_of_derivatives = True
+
     @staticmethod
-    def forward(
+    def compute(
         x: Tensor,
         w: Tensor | None,
-        edges: Edges,
+        graph: Graph,
         into: str,
         op: str,
         reduce: str,
         at: str,
         with_winners: bool,
     ) -> tuple[Tensor, Tensor | None]:
-        return dispatch.aggregate(edges, into, op, reduce, x, at, w, with_winners)
+        backend = chooser.backend_for(x.device, Extreme, x.dtype)
+        return backend.aggregate(graph.rows(into), op, reduce, x, at, w, with_winners)
+
+    @staticmethod
+    def shapes(
+        x: Tensor, w: Tensor | None, edges: Edges, into: str, *rest: Any
+    ) -> tuple[Tensor, Tensor | None]:
+        out, with_winners = _Sum.shapes(x, w, edges, into), rest[-1]
+        return out, torch.empty_like(out, dtype=torch.int32) if with_winners else None
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], outputs: tuple[Tensor, Tensor]) -> None:
@@ -194,8 +200,13 @@ def _with_spare(rows: Tensor, value: int) -> Tensor:
 
 class _Combine:
     @staticmethod
-    def forward(a: Tensor, b: Tensor | None, edges: Edges, op: str, a_at: str, b_at: str) -> Tensor:
-        return dispatch.combine(edges, op, a, a_at, b, b_at)
+    def compute(a: Tensor, b: Tensor | None, graph: Graph, op: str, a_at: str, b_at: str) -> Tensor:
+        backend = chooser.backend_for(a.device, Edgewise, a.dtype)
+        return backend.combine(graph, op, a, a_at, b, b_at)
+
+    @staticmethod
+    def shapes(a: Tensor, b: Tensor | None, edges: Edges, op: str, *_: str) -> Tensor:
+        return a.new_empty(edges.num_edges, a.shape[1], 1 if op == "dot" else a.shape[2])
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], out: Tensor) -> None:
@@ -220,7 +231,7 @@ class _Combine:
         a, b = ctx.saved_tensors
         da = db = None
         if op == "div" and b_at != "e":  # a node without edges has no gradient, even if it holds 0
-            b = b.masked_fill((dispatch.degrees(edges, b_at) == 0).view(-1, 1, 1), 1)
+            b = b.masked_fill((degrees(edges, b_at) == 0).view(-1, 1, 1), 1)
         if ctx.needs_input_grad[0]:
             da = _pull(edges, g, a_at, b.reciprocal() if op == "div" else b, b_at)
         if op != "copy" and ctx.needs_input_grad[1]:
@@ -248,21 +259,26 @@ def _pull(edges: Edges, g: Tensor, to: str, factor: Tensor | None, at: str) -> T
 
 class _Softmax:
     @staticmethod
-    def forward(logits: Tensor, _: None, edges: Edges, end: str) -> Tensor:
-        return dispatch.softmax(edges, end, logits)
+    def compute(logits: Tensor, graph: Graph, end: str) -> Tensor:
+        backend = chooser.backend_for(logits.device, Edgewise, logits.dtype)
+        return backend.softmax(graph.rows(end), logits)
+
+    @staticmethod
+    def shapes(logits: Tensor, edges: Edges, end: str) -> Tensor:
+        return logits.new_empty(logits.shape)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], out: Tensor) -> None:
-        _, _, ctx.edges, ctx.end = inputs
+        _, ctx.edges, ctx.end = inputs
         ctx.save_for_backward(out)
 
     @staticmethod
-    def jvp(ctx: Any, logits: Tensor, _: None, out: Tensor, tangent: Tensor, __: None) -> Tensor:
+    def jvp(ctx: Any, logits: Tensor, out: Tensor, tangent: Tensor) -> Tensor:
         return _times_jacobian(ctx, out, tangent)  # it is symmetric
 
     @staticmethod
     def backward(ctx: Any, g: Tensor) -> Gradients:
-        return _times_jacobian(ctx, ctx.saved_tensors[0], g), None, None, None
+        return _times_jacobian(ctx, ctx.saved_tensors[0], g), None, None
 
 
 def _times_jacobian(ctx: Any, out: Tensor, g: Tensor) -> Tensor:
@@ -271,22 +287,37 @@ def _times_jacobian(ctx: Any, out: Tensor, g: Tensor) -> Tensor:
     return out * combine(edges, "sub", g, "e", expected, end).squeeze(2)
 
 
-_sum: Callable[..., Tensor] = differentiable(_Sum)
-_extreme: Callable[..., tuple[Tensor, Tensor]] = differentiable(_Extreme)
-_combine: Callable[..., Tensor] = differentiable(_Combine)
-_softmax: Callable[..., Tensor] = differentiable(_Softmax)
+class _Degrees:
+    @staticmethod
+    def compute(graph: Graph, end: str) -> Tensor:
+        return graph.rows(end).degrees.clone()
+
+    @staticmethod
+    def shapes(edges: Edges, end: str) -> Tensor:
+        return torch.empty(edges.count(end), dtype=torch.int64, device="meta")
 
 
-def _aggregate_operator(
-    edges: Edges, into: str, op: str, reduce: str, x: Tensor, at: str, w: Tensor, winners: bool
-) -> tuple[Tensor, Tensor]:
-    if reduce in ("sum", "mean"):
-        return _sum(x, w, edges, into, op, reduce, at), x.new_empty(0, dtype=torch.int32)
-    return _extreme(x, w, edges, into, op, reduce, at, winners or is_differentiated(x, w))
+_AGGREGATE = "Tensor x, Tensor? w, Graph graph, str into, str op, str reduce, str at"
+_sum: Callable[..., Tensor] = operator(f"aggregate_sum({_AGGREGATE}) -> Tensor", _Sum)
+_extreme: Callable[..., tuple[Tensor, Tensor]] = operator(
+    f"aggregate_extreme({_AGGREGATE}, bool with_winners) -> (Tensor, Tensor)", _Extreme
+)
+_combine: Callable[..., Tensor] = operator(
+    "edge_combine(Tensor a, Tensor? b, Graph graph, str op, str a_at, str b_at) -> Tensor", _Combine
+)
+softmax: Callable[..., Tensor] = operator(
+    "edge_softmax(Tensor logits, Graph graph, str end) -> Tensor", _Softmax
+)
+_degrees: Callable[..., Tensor] = operator("degrees(Graph graph, str end) -> Tensor", _Degrees)
 
-
-dispatch.register_derivatives(
-    aggregate=_aggregate_operator,
-    combine=lambda edges, op, a, a_at, b, b_at: _combine(a, b, edges, op, a_at, b_at),
-    softmax=lambda edges, end, logits: _softmax(logits, None, edges, end),
+# Traces that nbkit 0.1 saved name these. None reads the second output of the first.
+alias(
+    "aggregate(Graph graph, str into, str op, str reduce, Tensor x, str at, Tensor? w, "
+    "bool winners) -> (Tensor, Tensor)",
+    lambda edges, *inputs: (aggregate(edges, *inputs[:-1]), edges.key.new_empty(0)),
+)
+alias("combine(Graph graph, str op, Tensor a, str a_at, Tensor? b, str b_at) -> Tensor", combine)
+alias(
+    "softmax(Graph graph, str end, Tensor x) -> Tensor",
+    lambda edges, end, x: softmax(x, edges, end),
 )

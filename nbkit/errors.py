@@ -110,11 +110,17 @@ def bad_argument(summary: str, remedy: str) -> ArgumentError:
     return ArgumentError(Finding("bad-argument", summary, remedy))
 
 
+def refuse_if_strict(cause: Finding) -> None:
+    """Raise under NBKIT_STRICT. One cause may stop several fallbacks on its way up."""
+    if os.environ.get("NBKIT_STRICT", "") not in ("", "0"):
+        note = "\nNBKIT_STRICT is set, so there is no fallback."
+        remedy = cause.remedy if cause.remedy.endswith(note) else cause.remedy + note
+        raise NbkitError(replace(cause, remedy=remedy)) from None
+
+
 def fall_back(cause: Finding, instead: str) -> None:
     """Announce what happens `instead`, once a process, or refuse it under NBKIT_STRICT."""
-    if os.environ.get("NBKIT_STRICT", "") not in ("", "0"):
-        remedy = message("{}\nNBKIT_STRICT is set, so there is no fallback.", cause.remedy)
-        raise NbkitError(replace(cause, remedy=remedy)) from None
+    refuse_if_strict(cause)
     announced = replace(cause, summary=message("{} {}", cause.summary, instead))
     if announced not in _announced:
         warnings.warn(FallbackWarning(announced), stacklevel=2)

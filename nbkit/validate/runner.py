@@ -62,7 +62,7 @@ def validate(
     for number, (name, share) in enumerate(SHARES.items(), 1):
         console.say(f"[{number}/{len(SHARES)}] {name}...")
         start, deadline = time.monotonic(), deadline + 60 * minutes * share
-        verdicts[name] = verdict = _run(name, job, deadline - start, selection, host)
+        verdicts[name] = verdict = run_stage(name, job, deadline - start, selection, host)
         verdict.seconds = round(time.monotonic() - start, 1)
         console.say(f"      {verdict.status} ({verdict.seconds:.0f} s)")
         with replacing(out) as file:
@@ -70,7 +70,7 @@ def validate(
     return verdicts
 
 
-def _run(name: str, job: Job, seconds: float, selection: Selection, host: Host) -> Verdict:
+def run_stage(name: str, job: Job, seconds: float, selection: Selection, host: Host) -> Verdict:
     outcome = host.call(WORKER, max(seconds, 0), None, selection.activation, name=name, job=job)
     if answer := outcome.answer:
         return Verdict.unpack(answer)

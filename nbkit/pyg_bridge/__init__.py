@@ -1,0 +1,1 @@
+"""PyTorch Geometric's conventions. `standins/` replaces its five compiled companions."""

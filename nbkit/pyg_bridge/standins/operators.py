@@ -1,0 +1,45 @@
+"""Python functions as `torch.ops.<namespace>.<name>`, where PyG and TorchScript look for them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from nbkit.errors import ArgumentError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class OperatorError(ArgumentError, RuntimeError):
+    """A compiled operator reports a bad argument as a RuntimeError, and callers catch that."""
+
+
+class Operators:
+    """A share of one namespace. Keep it in a global: torch drops the operators along with it."""
+
+    def __init__(self, namespace: str) -> None:
+        self._library = torch.library.Library(namespace, "FRAGMENT")
+
+    def define(self, schema: str) -> Callable[[Function], Function]:
+        """Decorates the function that implements `schema`, on every device and under autograd.
+
+        torch leaves out trailing arguments that equal the schema's defaults, so the function
+        needs the same defaults.
+        """
+
+        def register(function: Function) -> Function:
+            @functools.wraps(function)
+            def kernel(*args: Any, **options: Any) -> Any:
+                try:
+                    return function(*args, **options)
+                except ArgumentError as mistake:
+                    raise OperatorError(mistake.finding) from None
+
+            self._library.define(schema)
+            self._library.impl(schema.partition("(")[0], kernel, "CompositeImplicitAutograd")
+            return function
+
+        return register

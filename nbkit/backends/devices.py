@@ -6,6 +6,7 @@ import importlib
 
 import torch
 
+from nbkit.display.message import command, message, option
 from nbkit.display.report import plural
 from nbkit.errors import NbkitError, error, fall_back
 from nbkit.host import Host
@@ -55,7 +56,11 @@ def _with_kernels(vendor: Vendor, choice: DeviceChoice, host: Host) -> torch.dev
     failure = error(
         "torch-cannot-use-device",
         f"torch {torch.__version__} has no kernels for the {name}.",
-        "Run `nbkit install` for a build that has them, or choose another `--device`.",
+        message(
+            "Run {} for a build that has them, or choose another {}.",
+            command("install"),
+            option("device"),
+        ),
         built_for=" ".join(built_for),
     )
     if choice != DeviceChoice("auto"):
@@ -69,7 +74,7 @@ def _with_kernels(vendor: Vendor, choice: DeviceChoice, host: Host) -> torch.dev
 
 def _through_plugin(selection: Selection, choice: DeviceChoice) -> torch.device:
     vendor, evidence = selection.vendor, {}
-    remedy = "Run `nbkit install`, or choose `--device cpu`."
+    remedy = message("Run {}, or choose {}.", command("install"), option("device", "cpu"))
     if vendor.plugin:
         try:
             importlib.import_module(vendor.plugin)
@@ -77,7 +82,12 @@ def _through_plugin(selection: Selection, choice: DeviceChoice) -> torch.device:
         except (ImportError, OSError, RuntimeError) as failure:
             evidence["error"] = str(failure).strip().split("\n")[0]
         if vendor.downloads:
-            remedy += f" Training needs {vendor.plugin} from {vendor.downloads}, given by --wheel."
+            remedy += message(
+                " Training needs {} from {}, given by {}.",
+                vendor.plugin,
+                vendor.downloads,
+                option("wheel"),
+            )
     summary = f"torch {torch.__version__} cannot use the {selection.devices[0].name}."
     raise error("torch-cannot-use-device", summary, remedy, **evidence)
 

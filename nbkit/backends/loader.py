@@ -10,6 +10,7 @@ from nbkit.backends.devices import target_of
 from nbkit.backends.library import Library
 from nbkit.backends.selfcheck import check_library
 from nbkit.display.console import Console
+from nbkit.display.message import command, message
 from nbkit.errors import Finding, NbkitError
 from nbkit.ext.builder import SelfCheck, build
 from nbkit.ext.recipe import Variant, recipe_for
@@ -54,5 +55,7 @@ def load(device: torch.device, variant: Variant, console: Console, kind: type[Lo
 
 def _unavailable(device: torch.device, reason: str) -> DeviceUnavailable:
     summary = f"The kernels are built, but torch cannot use {device} to check them."
-    remedy = "If it is full or busy, free it and try again. Otherwise run `nbkit doctor`."
+    remedy = message(
+        "If it is full or busy, free it and try again. Otherwise run {}.", command("doctor")
+    )
     return DeviceUnavailable(Finding("device-unavailable", summary, remedy, {"error": reason}))

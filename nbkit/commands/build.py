@@ -9,6 +9,7 @@ from nbkit.backends.selfcheck import check_library
 from nbkit.commands import build_files
 from nbkit.commands.options import Result, add_arch, add_device
 from nbkit.display.console import Console
+from nbkit.display.message import command, message, option
 from nbkit.display.report import Report, Table
 from nbkit.errors import error
 from nbkit.ext.builder import BuiltLibrary, SelfCheck, build, retry_failed_builds
@@ -33,10 +34,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, console: Console) -> Result:
     if options.files or options.cell:
         if options.operators is not None:
-            raise error("bad-option", "--operators is not for your own files.", "Build them apart.")
+            problem = message("{} is not for your own files.", option("operators"))
+            raise error("bad-option", problem, "Build them in a separate command.")
         return build_files.run(options, console)
     if any(getattr(options, name) for name in build_files.OPTIONS):
-        remedy = "Name one, as in `nbkit build add.hip`."
+        remedy = message("Name one, as in {}.", command("build add.hip"))
         raise error("bad-option", "Those options are for files, and none is named.", remedy)
     host = Host()
     target, present = choose_target(host, options.device, options.arch)

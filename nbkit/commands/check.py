@@ -8,6 +8,7 @@ from typing import Any
 from nbkit.backends.selfcheck import check_on_device
 from nbkit.commands.options import Result, add_device
 from nbkit.display.console import Console
+from nbkit.display.message import command, message
 from nbkit.display.report import Report
 from nbkit.doctor.check import check_device, needs_new_kernel, tables
 from nbkit.doctor.imports import STACK, check_imports
@@ -45,7 +46,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     more: list[Any] = []
     if not check_kernels(selection, on_torch, check_on_device, host, console) and not options.full:
         more.append(
-            "`nbkit check --full` also tries the graph operators."
+            message("{} also tries the graph operators.", command("check --full"))
             if on_torch
             else "nbkit has no kernels of its own to try here."
         )

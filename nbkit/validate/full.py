@@ -1,4 +1,4 @@
-"""`nbkit check --full`: every kernel on a device, as a report."""
+"""`nbkit check --full`: the stages of `nbkit validate` that try every kernel, as a report."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from nbkit.errors import error
 from nbkit.host import Host
 from nbkit.machine import Machine
 from nbkit.survey import Selection
-from nbkit.validate.runner import facts_of
+from nbkit.validate.runner import facts_of, run_stage
+from nbkit.validate.stage import PASSED, Job
 
-SUITE = f"{__package__}.kernels:run_all"  # named, since importing it would import torch
-SUITE_SECONDS = 1800  # it may have ten libraries to build
+STAGES = ("float32 kernels", "half-precision kernels")
+STAGE_SECONDS = 1800  # a stage may have a dozen libraries to build
 
 
 def check_in_full(
@@ -22,28 +23,22 @@ def check_in_full(
     """`device` is one that check_device passed. A wrong answer raises, with the whole report."""
     place = device["device"]
     console.say(f"Running every operator on {place}. Building them all takes a few minutes, once.")
-    outcome = host.call(SUITE, SUITE_SECONDS, place=place, plugin=selection.vendor.plugin)
+    job = Job(place, dataset=None, small=False)
+    verdicts = {name: run_stage(name, job, STAGE_SECONDS, selection, host) for name in STAGES}
     facts = {**facts_of(machine, selection), "device": f"{place}, {device['name']}"}
-    remedy = "Attach this to a bug report."
-    if not outcome.answer:
-        summary = f"The suite crashed on {place}."
-        raise error("suite-failed", summary, remedy, **facts, error=outcome.last_error_line)
-    results, notes = outcome.answer["results"], outcome.answer["notes"]
-    table = table_of(results)
-    if not all(result["passed"] for result in results):
-        verdicts = {
-            f"{group}, {dtype}": " ".join(map(str, rest)) for group, dtype, *rest in table.rows
-        }
-        raise error("suite-failed", f"The suite failed on {place}.", remedy, **facts, **verdicts)
-    heading = Table(f"Every operator is right on {place}", list(facts.items()))
-    return {**facts, "results": results, "notes": notes}, Report(heading, table, *notes)
-
-
-def table_of(results: list[dict[str, Any]]) -> Table:
-    rows = [
-        (r["group"], r["dtype"], r["backend"], "right" if r["passed"] else "WRONG", r["detail"])
-        for r in results
+    tables = [table for verdict in verdicts.values() for table in verdict.tables]
+    rows = [row for table in tables for row in table.rows if len(row) > 1]  # a log has one column
+    if any(verdict.status != PASSED for verdict in verdicts.values()):
+        evidence = {name: verdict.detail for name, verdict in verdicts.items()}
+        evidence.update(
+            {f"{group}, {dtype}": " ".join(map(str, rest)) for group, dtype, *rest in rows}
+        )
+        summary = f"The suite failed on {place}."
+        raise error("suite-failed", summary, "Attach this to a bug report.", **facts, **evidence)
+    results = [
+        {"group": group, "dtype": dtype, "backend": backend, "passed": True, "detail": detail}
+        for group, dtype, backend, _, detail in rows
     ]
-    return Table(
-        "Against Reference on the CPU", rows, ("group", "type", "back end", "result", "error")
-    )
+    notes = list(dict.fromkeys(note for verdict in verdicts.values() for note in verdict.notes))
+    heading = Table(f"Every operator is right on {place}", list(facts.items()))
+    return {**facts, "results": results, "notes": notes}, Report(heading, *tables, *notes)

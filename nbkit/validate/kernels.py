@@ -5,11 +5,9 @@ A group that fails does not stop the others, so one report says all that is wron
 
 from __future__ import annotations
 
-import importlib
-import warnings
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,24 +18,21 @@ from nbkit.backends.cases import TOLERANCES
 from nbkit.backends.families import FAMILIES
 from nbkit.backends.families.aggregate import Sum
 from nbkit.backends.family import Backend
-from nbkit.errors import FallbackWarning
+from nbkit.display.report import Table
 from nbkit.graph import Graph
-from nbkit.validate.full import table_of
 from nbkit.validate.stage import FAILED, PASSED, SKIPPED, Job, Verdict, within
 
 Measured = tuple[str, float, str]  # the back end, the largest error and the case that had it
 HALF_PRECISION = (torch.float16, torch.bfloat16)
+RIGHT, WRONG = "right", "WRONG"
 
 
-def run_all(place: str, plugin: str | None) -> dict[str, Any]:
-    """For `nbkit check --full`."""
-    if plugin:
-        importlib.import_module(plugin)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        results = _results(torch.empty(0, device=place).device, TOLERANCES)
-    notes = [str(w.message) for w in caught if issubclass(w.category, FallbackWarning)]
-    return {"results": results, "notes": notes}
+class Row(NamedTuple):
+    group: str
+    dtype: str
+    backend: str
+    result: str
+    error: str
 
 
 def in_float32(device: torch.device, job: Job) -> Verdict:
@@ -66,7 +61,7 @@ def replayed(device: torch.device, job: Job) -> Verdict:
     return within(TOLERANCES[torch.float32], "Replayed against run", {"attention layer": error})
 
 
-def _results(device: torch.device, dtypes: Collection[torch.dtype]) -> list[dict[str, Any]]:
+def _results(device: torch.device, dtypes: Collection[torch.dtype]) -> list[Row]:
     groups: list[tuple[str, torch.dtype, Callable[[], Measured]]] = [
         (name, dtype, partial(_family, device, dtype, family))
         for dtype in dtypes
@@ -78,29 +73,31 @@ def _results(device: torch.device, dtypes: Collection[torch.dtype]) -> list[dict
     return [_evaluated(*group) for group in groups]
 
 
-def _verdict(results: list[dict[str, Any]]) -> Verdict:
-    backends = ", ".join(sorted({result["backend"] for result in results} - {""}))
-    wrong = ", ".join(f"{r['dtype']} {r['group']}" for r in results if not r["passed"])
-    detail = f"wrong: {wrong}" if wrong else f"on {backends}"
-    return Verdict(FAILED if wrong else PASSED, detail, [table_of(results)])
+def _verdict(rows: list[Row]) -> Verdict:
+    backends = ", ".join(sorted({row.backend for row in rows} - {""}))
+    wrong = ", ".join(f"{row.dtype} {row.group}" for row in rows if row.result == WRONG)
+    columns = ("group", "type", "back end", "result", "error")
+    table = Table("Against the reference on the CPU", rows, columns)
+    return Verdict(
+        FAILED if wrong else PASSED, f"wrong: {wrong}" if wrong else f"on {backends}", [table]
+    )
 
 
-def _evaluated(name: str, dtype: torch.dtype, run: Callable[[], Measured]) -> dict[str, Any]:
-    result = {"group": name, "dtype": str(dtype).removeprefix("torch."), "backend": ""}
+def _evaluated(group: str, dtype: torch.dtype, run: Callable[[], Measured]) -> Row:
+    kind = str(dtype).removeprefix("torch.")
     try:
-        result["backend"], largest, case = run()
+        backend, largest, case = run()
     except Exception as failure:
-        return {**result, "passed": False, "detail": f"{type(failure).__name__}: {failure}"[:400]}
-    passed = largest <= TOLERANCES[dtype]
+        return Row(group, kind, "", WRONG, f"{type(failure).__name__}: {failure}"[:400])
     detail = f"off by {largest:.0e} at most" if largest else "none"
-    if not passed:
-        detail += f", in {case}"
-    return {**result, "passed": passed, "detail": detail}
+    if largest <= TOLERANCES[dtype]:
+        return Row(group, kind, backend, RIGHT, detail)
+    return Row(group, kind, backend, WRONG, f"{detail}, in {case}")
 
 
 def _family(device: torch.device, dtype: torch.dtype, family: type[Backend]) -> Measured:
     backend = chooser.backend_for(device, family, dtype)
-    case, largest = max(cases.errors(backend, family.suite()), key=lambda pair: pair[1])
+    case, largest = max(cases.errors(backend), key=lambda pair: pair[1])
     return backend.name, largest, case
 
 

@@ -11,6 +11,7 @@ from nbkit.backends.families import FAMILIES, Edgewise
 from nbkit.backends.library import Library
 from nbkit.ext.recipe import Variant
 from nbkit.validate import kernels
+from nbkit.validate.stage import FAILED, PASSED, Job
 from support import need, shell
 from support.libraries import CPU, SANITIZE, compile_cpu, compile_emulated, with_fault
 
@@ -60,6 +61,7 @@ def test_the_suite_catches_a_planted_fault(tmp_path, family, file, right, wrong,
         cases.compare(operators)
 
 
+@pytest.mark.slow
 def test_the_full_check_names_each_group_that_is_wrong_and_goes_on(monkeypatch, native):
     class Faulty(Edgewise):
         def _softmax(self, rows, logits, out):
@@ -74,9 +76,12 @@ def test_the_full_check_names_each_group_that_is_wrong_and_goes_on(monkeypatch, 
 
     monkeypatch.setattr(chooser, "backend_for", choose)
 
-    results = kernels.run_all("cpu", None)["results"]
+    stages = (kernels.in_float32, kernels.in_half_precision)
+    verdicts = [stage(CPU, Job("cpu", None, small=False)) for stage in stages]
 
-    wrong = {(r["group"], r["dtype"]): r["detail"] for r in results if not r["passed"]}
+    assert [verdict.status for verdict in verdicts] == [PASSED, FAILED]
+    rows = verdicts[1].tables[0].rows
+    wrong = {(row.group, row.dtype): row.error for row in rows if row.result == kernels.WRONG}
     assert list(wrong) == [("edgewise", "float16"), ("edgewise", "bfloat16")]
     assert "in edge_softmax" in wrong["edgewise", "float16"]
     assert "no such operator" in wrong["edgewise", "bfloat16"]

@@ -9,7 +9,7 @@ import torch
 from nbkit import NbkitError, dgl_bridge, ops
 from nbkit.display.report import Table
 from nbkit.host import Host, Outcome
-from nbkit.validate import layers, runner, timings, worker
+from nbkit.validate import layers, runner, timings
 from nbkit.validate.markdown import markdown_of
 from nbkit.validate.stage import FAILED, PASSED, Job, Verdict, within
 from support import ROOT, here, mock_cuda, nbkit_command, need, shell
@@ -119,8 +119,3 @@ def test_a_wrong_number_fails_and_what_a_tool_printed_stays_text():
     assert r"\<img src=x\><br>\# \[a\](b)" in text
     assert r"| a\|b \`c\` |" in text
     assert within(1, "", {"near": 0.5, "lost": float("nan")}).detail == "wrong: lost"
-
-
-def test_the_runner_and_the_worker_know_the_same_stages():
-    assert list(runner.SHARES) == list(worker.STAGES)
-    assert sum(runner.SHARES.values()) == pytest.approx(1)

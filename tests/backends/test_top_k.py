@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nbkit.backends.families.training import ranking
 from nbkit.csr import Csr
 
 AWKWARD = [np.nan, -np.inf, np.inf, 0.0, -0.0, -1.0, 1e-45, 3.0]
@@ -124,3 +125,15 @@ def test_a_wrong_product_raises_before_a_pointer_is_passed(native, left, right, 
     users, seen = torch.tensor([user], dtype=torch.int32), Csr(sp.identity(3))
     with pytest.raises(ValueError, match=message):
         native.top_products(torch.ones(left), torch.ones(right), seen, users, k)
+
+
+def test_the_reference_ranks_more_items_than_float32_can_number(reference, monkeypatch):
+    monkeypatch.setattr(ranking, "EXACT_FLOATS", 4)
+    scores, seen = (
+        torch.tensor([[1, 2, torch.nan, 2, 9, 1]]),
+        Csr(sp.csr_matrix([0, 0, 0, 0, 1, 0])),
+    )
+
+    best = reference.top_k(scores, seen, torch.zeros(1, dtype=torch.int32), 5)
+
+    assert best.tolist() == [[1, 3, 0, 5, -1]]

@@ -19,6 +19,7 @@ AVAILABLE = hasattr(backend_registration, "_setup_privateuseone_for_python_backe
 
 copies = Counter()  # "uploads" and "downloads" of tensors, and "reads" of one number
 hooks = []  # each is called as hook(operator, args, kwargs) before an operator, and may raise
+quirks = []  # each is called as quirk(operator, plain args, result) and returns the device's result
 waiting_is_refused = False  # as under torch.cuda.set_sync_debug_mode("error")
 
 _CPU = torch.device("cpu")
@@ -149,6 +150,8 @@ def compute(operator, /, *args, **kwargs):
         if operator is aten._to_copy.default:
             _count("downloads")
         return result
+    for quirk in quirks:
+        result = quirk(operator, plain_args, result)
     if not operator._schema.is_mutable:
         return _each_tensor(lambda kept: OnCard(kept, device), result)
     originals = {id(getattr(tensor, "kept", tensor)): tensor for tensor in given}

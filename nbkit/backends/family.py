@@ -69,6 +69,10 @@ class Backend:
         has run in plain torch."""
         return "+".join(sorted(self._used))
 
+    def will_run(self, primitive: str) -> None:
+        """Let `name` count a primitive that has not run yet."""
+        self.library_for(primitive)
+
     def library_for(self, primitive: str) -> Library | None:
         """The library, if it exports the kernel `nb_PRIMITIVE`."""
         library = self.library

@@ -17,7 +17,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from nbkit.display.console import SILENT, Console
-from nbkit.errors import NbkitError, error, fall_back, not_installed
+from nbkit.errors import NbkitError, error, fall_back, not_installed, refuse_if_strict
 from nbkit.ext import failures, worker
 from nbkit.ext.cache import LIBRARY, Entry, forget_failures
 from nbkit.ext.recipe import TRAINING, Recipe, Variant
@@ -59,6 +59,8 @@ def build(
     except NbkitError as failure:
         if recipe.fallback is None or failure.finding.code not in failures.CODES:
             raise
+        refuse_if_strict(failure.finding)
+        # The next compiler builds the same kernels, so this costs no speed and is no warning.
         if "remembered" not in failure.finding.evidence:
             said = failure.finding.evidence["error"]
             console.say(f"{recipe.device_compiler} failed, so another compiler is tried: {said}")

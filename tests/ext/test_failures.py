@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from nbkit import NbkitError
+from nbkit.errors import Finding
 from nbkit.ext.builder import SelfCheck, build, retry_failed_builds
 from nbkit.ext.cache import Entry
 from nbkit.ext.failures import would_recur
@@ -84,6 +85,7 @@ def test_only_a_failure_that_would_recur_is_remembered(status, output, recurs):
     assert would_recur(Outcome(status, output)) == recurs
 
 
+@pytest.mark.slow
 def test_a_busy_device_keeps_the_library_for_a_check_in_this_process(cache):
     def built(holder, **options):
         check = SelfCheck(tiny_build.only_in_process, holder, **options)
@@ -95,6 +97,7 @@ def test_a_busy_device_keeps_the_library_for_a_check_in_this_process(cache):
     assert built(os.getpid(), or_here=True) == (True, True, None)
 
 
+@pytest.mark.slow
 def test_a_library_that_is_wrong_in_this_process_gives_way_to_its_fallback(cache):
     recipe = tiny_build.recipe("return 41;", fallback=tiny_build.recipe())
     check = SelfCheck(tiny_build.only_in_process, os.getpid(), or_here=True)
@@ -103,3 +106,14 @@ def test_a_library_that_is_wrong_in_this_process_gives_way_to_its_fallback(cache
 
     assert (library.path.parent.name, library.checked) == (recipe.fallback.key, True)
     assert "differs from the reference" in str(Entry(cache, recipe.key).failure())
+
+
+def test_strict_tries_no_second_compiler(cache, monkeypatch):
+    recipe = tiny_build.recipe("return 41;", fallback=tiny_build.recipe())
+    Entry(cache, recipe.key).remember(Finding("build-failed", "It did not compile.", "Fix it."))
+    monkeypatch.setenv("NBKIT_STRICT", "1")
+
+    with pytest.raises(NbkitError, match=r"(?s)did not compile.*NBKIT_STRICT is set"):
+        build(recipe, Host())
+
+    assert not Entry(cache, recipe.fallback.key).is_whole()

@@ -178,7 +178,7 @@ def test_a_full_gpu_and_an_nvcc_that_fails_lose_no_kernels(driver, tmp_path):
         f"""case "$*" in --*) echo '{version}'; exit;; esac
         echo "$*" >> {calls}; echo "host_config.h:1:2: error: unsupported GNU version"; exit 1""",
     )
-    machine = mock_cuda(CUDA_HOME=tmp_path, NBKIT_CACHE=tmp_path, NBKIT_STRICT=1)
+    machine = mock_cuda(CUDA_HOME=tmp_path, NBKIT_CACHE=tmp_path)
     machine["PYTHONPATH"] = f"{machine['PYTHONPATH']}:{toolkits.nvrtc_site(12)}"
     machine.update(LD_LIBRARY_PATH=driver, EMULATED_KERNELS=emulated(TRAINING))
 

@@ -12,9 +12,7 @@ from nbkit.backends.abi import CSR, structure
 from nbkit.backends.cases import ITEMS, USERS, Inputs
 from nbkit.backends.family import Answers, Backend
 from nbkit.backends.library import Library, csr_of
-from nbkit.backends.operands import (
-    expect_searchable,
-)
+from nbkit.backends.operands import expect_searchable
 from nbkit.backends.reference import at_once, owners_of
 from nbkit.csr import Csr
 
@@ -58,7 +56,9 @@ class Ranking(Backend):
         self._expect_ranking(seen, users, k)
         if len(users) == 0 or seen.cols == 0:
             return torch.full((len(users), k), -1, dtype=torch.int32, device=self.device)
-        if library := self.library_for("top_products"):
+        # Without a kernel of its own it is torch's matrix product, and then `top_k`.
+        is_fused = self.library is not None and self.library.exports("top_products")
+        if is_fused and (library := self.library_for("top_products")):
             return _launch_top_products(library, left, right, seen, users, k)
         return self._top_products(left, right, seen, users, k)
 

@@ -13,10 +13,7 @@ from nbkit.backends.abi import CSR, structure
 from nbkit.backends.cases import Inputs
 from nbkit.backends.family import CPU, Answers, Backend
 from nbkit.backends.library import Library, csr_of
-from nbkit.backends.operands import (
-    Population,
-    expect_searchable,
-)
+from nbkit.backends.operands import Population, expect_searchable
 from nbkit.errors import Finding, fall_back
 
 SampleArgs = structure(
@@ -48,10 +45,8 @@ class Sampler(Backend):
     def _sample(self, population: Population, seed: int, first: int, count: int) -> Tensor:
         if not splitmix.works_on(self.device):
             summary = f"{self.device} does not compute with 64-bit integers as the CPU does."
-            cause = Finding(
-                "npu-integers", summary, "Nothing needs fixing: the samples are the same."
-            )
-            fall_back(cause, "Samples are drawn on the CPU.")
+            remedy = "Nothing needs fixing: the samples are the same."
+            fall_back(Finding("npu-integers", summary, remedy), "Samples are drawn on the CPU.")
             on_host = Sampler(CPU, why=f"{self.device} lacks 64-bit integers")
             return on_host.sample(_on_host(population), seed, first, count).to(self.device)
         seen, draw = population.seen, splitmix.draw

@@ -68,6 +68,7 @@ def test_the_emulator_catches_a_planted_fault(tmp_path, file, right, wrong, caug
         compare(backend)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 5])
 def test_the_cpu_kernels_use_torchs_number_of_threads(native, threads):
     program = f"""

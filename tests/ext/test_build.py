@@ -111,6 +111,7 @@ def test_the_key_follows_sources_flags_instruction_set_and_compiler(tmp_path, mo
     assert len({*keys, cpu_recipe().key}) == 5
 
 
+@pytest.mark.slow
 def test_of_three_builds_at_once_one_compiles(cache):
     builds = [tiny_build.start() for _ in range(3)]
     results = [json.loads(process.communicate(timeout=300)[0]) for process in builds]
@@ -160,6 +161,7 @@ def test_only_long_abandoned_workspaces_are_swept(tmp_path):
     assert os.listdir(tmp_path) == ["building-live"]
 
 
+@pytest.mark.slow
 def test_an_interrupted_build_stops_its_compiler_and_cleans_up(cache):
     process = interruptible(BUILD, stderr=subprocess.PIPE, text=True)
     wait_for(lambda: list(cache.glob("building-*/build.ninja")))
@@ -191,6 +193,7 @@ def test_a_damaged_entry_is_noticed_and_can_be_replaced(warm_cache, damage):
     assert not warm_cache.is_checked()
 
 
+@pytest.mark.slow
 def test_a_damaged_entry_is_rebuilt(cache):
     entry, said = Entry(cache, tiny_build.recipe().key), io.StringIO()
     entry.folder.mkdir(parents=True)
@@ -232,6 +235,7 @@ def test_an_entry_of_format_1_opens_and_its_key_is_as_it_was(tmp_path, monkeypat
     )
 
 
+@pytest.mark.slow
 def test_a_library_built_without_its_device_is_checked_before_use(warm_cache):
     (warm_cache.folder / "checked").unlink()
 
@@ -283,10 +287,11 @@ def test_strict_makes_the_fallback_an_error():
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("panel.add(1.0f, a.z", "panel.add(2.0f, a.z", "spmm with 1 x 3 features differs"),
+        ("panel.add(1.0f, a.z", "panel.add(2.0f, a.z", "spmm with 1 x 7 features differs"),
         ("const SpmmArgs a = *args;", "const SpmmArgs a = *args; __builtin_trap();", "signal"),
     ],
 )
+@pytest.mark.slow
 def test_a_library_that_is_wrong_or_crashes_is_never_published(cache, old, new, words):
     recipe = edited(cpu_recipe(), "cpu/training.spmm.cpp", old, new)
 

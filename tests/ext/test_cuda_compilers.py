@@ -9,12 +9,12 @@ import torch
 
 from nbkit import NbkitError
 from nbkit.backends.cases import compare
-from nbkit.backends.families.training import Training
+from nbkit.backends.families import FAMILIES, Training
 from nbkit.backends.library import Library
 from nbkit.backends.selfcheck import check_library
 from nbkit.ext.builder import SelfCheck, build
 from nbkit.ext.recipe import recipe_for
-from nbkit.ext.sources import SOURCES, TRAINING, Variant, variants_in
+from nbkit.ext.sources import SOURCES, TRAINING, Variant, sources_of, variants_in
 from nbkit.ext.toolchains import nvrtc
 from nbkit.ext.toolchains.cuda import NVCC_FLAGS
 from nbkit.host import Host
@@ -26,7 +26,7 @@ from support.libraries import CPU
 
 pytestmark = pytest.mark.slow
 
-VARIANTS = variants_in("gpu")
+VARIANTS = sorted(variants_in("gpu"), key=lambda variant: list(FAMILIES).index(variant.family))
 STRICT = ["-Werror=all-warnings", "-Xptxas=--warn-on-spills,--warning-as-error"]
 NVCCS = {"oldest": toolkits.oldest_nvcc, "newest": lambda: need("nvcc")}
 # Each variant takes the next architecture, so that every family meets most and each is met.
@@ -44,7 +44,8 @@ def nvcc_output(age, variant, level, kind):
         kind,
         unit,
     ]
-    return compiled(command, sorted([*SOURCES.glob("*.h"), *SOURCES.glob("gpu/*")]), [SOURCES])
+    inputs = [SOURCES / name for name in sorted(sources_of(variant.units("gpu")))]
+    return compiled(command, inputs, [SOURCES])
 
 
 @pytest.mark.parametrize("age", NVCCS)

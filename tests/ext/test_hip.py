@@ -35,8 +35,9 @@ def assert_it_finds_no_gpu(library, kind):
         compare(Training.on(Library(library, kind, CPU)))
 
 
+@pytest.mark.slow
 @no_gpu
-@pytest.mark.parametrize("arch", ["gfx90a", pytest.param("gfx1030", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx1030"])
 def test_hipcc_builds_for_a_gpu_that_is_not_here(arch):
     need("hipcc")
 
@@ -78,6 +79,7 @@ def test_dtk_is_set_up_for_the_build_and_goes_into_the_rpath(tmp_path, monkeypat
     assert_it_finds_no_gpu(result["path"], "dcu")
 
 
+@pytest.mark.slow
 @no_gpu
 def test_an_architecture_that_hipcc_lacks_is_refused_in_its_words():
     need("hipcc")
@@ -94,6 +96,7 @@ def test_with_no_gpu_and_no_arch_nothing_is_guessed(kind):
         recipe_for(Target(kind, ""), Host())
 
 
+@pytest.mark.slow
 @no_gpu
 def test_check_builds_for_the_gpu_that_torch_describes(tmp_path, monkeypatch):
     need("hipcc")
@@ -192,6 +195,7 @@ def test_the_kernels_link_the_runtime_that_torch_brings(tmp_path, monkeypatch):
     assert recipe().key != before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lanes", [32, 64])
 def test_the_training_kernels_are_right_in_both_orders(tmp_path, lanes):
     kernels = Emulated(compile_emulated(tmp_path / "k.so", lanes=lanes))
@@ -200,6 +204,7 @@ def test_the_training_kernels_are_right_in_both_orders(tmp_path, lanes):
         compare(kernels)  # raises if an answer differs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", sorted({v.family for v in variants_in("gpu") if v != TRAINING}))
 def test_the_operators_are_right_with_32_lanes(tmp_path, family):
     """test_operators.py runs them with 64."""

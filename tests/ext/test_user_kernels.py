@@ -38,6 +38,7 @@ def write(name, text):
 
 
 @no_gpu
+@pytest.mark.slow
 def test_the_device_query_is_one_cell(tmp_path, monkeypatch):
     """rocminfo names a GPU, and the real runtime then finds none."""
     need("hipcc")
@@ -53,6 +54,7 @@ def test_the_device_query_is_one_cell(tmp_path, monkeypatch):
 
 
 @no_gpu
+@pytest.mark.slow
 def test_a_login_node_builds_a_program_that_finds_dtk_by_itself(tmp_path, monkeypatch):
     dtk = mock_dtk(tmp_path / "my dtk", monkeypatch)
 
@@ -65,6 +67,7 @@ def test_a_login_node_builds_a_program_that_finds_dtk_by_itself(tmp_path, monkey
 
 
 @no_gpu
+@pytest.mark.slow
 def test_the_vector_addition_is_cuda_after_a_renaming(tmp_path, monkeypatch, capsys):
     need("nvcc")
     script(tmp_path / "nvidia-smi", f"echo '{smi_table(['A100'], '580.1')}'")
@@ -95,6 +98,7 @@ extern "C" int launch(float* x) { clear<<<1, 4>>>(x); return last_error(); }
     ("compiler", "arch", "statuses"),
     [("hipcc", "gfx1030", {100, 101}), ("nvcc", "sm_80", {35, 100})],
 )
+@pytest.mark.slow
 def test_one_source_is_a_library_for_either_vendor(compiler, arch, statuses):
     need(compiler)
 

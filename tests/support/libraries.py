@@ -26,7 +26,7 @@ STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Werror"]
 def compile_cpu(output, *flags, compiler="g++", variant=TRAINING):
     sources = [SOURCES / unit for unit in variant.units("cpu")]
     command = [need(compiler), *STRICT, *CPU_FLAGS, *variant.defines, *sources, *flags]
-    return _build(output, command, SOURCES, "cpu")
+    return _build(output, command, SOURCES, variant.units("cpu"))
 
 
 def compile_emulated(output, *flags, sources=SOURCES, variant=TRAINING, lanes=None):
@@ -35,17 +35,12 @@ def compile_emulated(output, *flags, sources=SOURCES, variant=TRAINING, lanes=No
     command = [need("g++"), *STRICT, "-Wno-unknown-pragmas", "-Wno-clobbered", "-O1", *flags]
     command += ["-fno-strict-aliasing", "-fcf-protection=none", "-shared", "-fPIC", f"-I{EMULATOR}"]
     command += [*variant.defines, "-x", "c++", *(sources / unit for unit in variant.units("gpu"))]
-    return _build(output, command, sources, "gpu")
+    return _build(output, command, sources, variant.units("gpu"))
 
 
-def _build(output, command, sources, folder):
+def _build(output, command, sources, units):
     """With an `output`, a copy there, which has its own global variables once it is loaded."""
-    inputs = [
-        *sources.glob("*.h"),
-        *sources.glob("families/*"),
-        *sources.glob(f"{folder}/*"),
-        *EMULATOR.rglob("*.h"),
-    ]
+    inputs = [*(sources / name for name in sources_of(units)), *EMULATOR.rglob("*.h")]
     inputs += [word for word in command if isinstance(word, Path)]
     shared = compiled(command, sorted(inputs, key=lambda file: file.parts[-2:]), [sources, ROOT])
     return shared if output is None else Path(shutil.copy(shared, output))

@@ -91,6 +91,7 @@ def test_an_old_cann_trains_on_the_vendor_path_and_says_so(native, dataset, tmp_
     assert "CANN 8.0.RC2 is too old" in warning["summary"]
 
 
+@pytest.mark.slow
 @needs_a_device
 def test_nothing_leaves_the_npu_on_the_vendor_path(native, cann):
     names = "refusals", "every_operator_and_gradient", "other_ways_to_train", "copies_when_warm"

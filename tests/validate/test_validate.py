@@ -58,7 +58,7 @@ def test_make_validate_on_the_second_mock_gpu(tmp_path):
 
 
 def test_it_goes_on_after_a_crash_and_a_hang_within_the_time_limit(tmp_path, monkeypatch):
-    limits, passed = [], json.dumps({"status": PASSED, "detail": "", "tables": []})
+    limits, passed = [], json.dumps(Verdict(PASSED, "").pack())
     endings = iter([Outcome(-11, "| <b>"), Outcome(None, "")])
 
     def call(host, function, seconds, *_, **arguments):

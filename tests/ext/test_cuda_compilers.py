@@ -97,6 +97,7 @@ def test_four_edges_of_64_floats_take_few_instructions_on_sm_90(variant, kernel,
 
 
 KERNELS = {"training": 20, "sum": 28, "extreme": 28, "edgewise": 14}
+LAST_VARIANT = {variant.family: variant for variant in VARIANTS}
 
 
 @pytest.mark.parametrize(
@@ -114,6 +115,9 @@ KERNELS = {"training": 20, "sum": 28, "extreme": 28, "edgewise": 14}
         (13, 89, Variant("edgewise", "float16")),
         (13, 100, Variant("edgewise")),
         (13, 120, Variant("extreme")),
+        # Any other family, in float32 with the oldest and in its last dtype with the newest.
+        *((11, 75, Variant(family)) for family in LAST_VARIANT if family not in KERNELS),
+        *((13, 90, variant) for family, variant in LAST_VARIANT.items() if family not in KERNELS),
     ],
     ids=str,
 )
@@ -125,7 +129,8 @@ def test_nvrtc_compiles_every_kernel_that_the_launchers_name(major, level, varia
 
     assert not [line for line in said.splitlines() if "Architectures prior to" not in line]
     assert toolkits.levels_in(image) == {level}
-    assert len(set(re.findall(rb"\.text\.(_ZN2nb\w+)", image))) == KERNELS[variant.family]
+    count = len(set(re.findall(rb"\.text\.(_ZN2nb\w+)", image)))
+    assert count == KERNELS[variant.family] if variant.family in KERNELS else count > 0
 
 
 @pytest.mark.parametrize("major", [11, 12, 13])

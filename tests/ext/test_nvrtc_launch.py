@@ -18,7 +18,7 @@ from nbkit.backends.cases import compare
 from nbkit.backends.families.training import Training
 from nbkit.backends.library import Library
 from nbkit.ext.builder import build
-from nbkit.ext.sources import TRAINING, Variant
+from nbkit.ext.sources import TRAINING, Variant, variants_in
 from nbkit.ext.toolchains import nvrtc
 from nbkit.host import Host
 from nbkit.machine import Target
@@ -85,6 +85,8 @@ def test_every_family_launches_its_own_kernels_from_one_process(driver):
         (12, "sm_80", Variant("extreme", "bfloat16")),
         (11, "sm_120", Variant("edgewise")),  # as PTX
     ]
+    others = {v.family for v in variants_in("gpu")} - {v.family for *_, v in builds}
+    builds += [(12, "sm_80", Variant(family)) for family in sorted(others)]
     words = [
         [str(built_by(m, arch, v)), str(emulated(v)), v.family, v.dtype] for m, arch, v in builds
     ]

@@ -70,9 +70,7 @@ def test_the_full_check_names_each_group_that_is_wrong_and_goes_on(monkeypatch, 
             super()._softmax(rows, logits * (2 if self.dtype is torch.float16 else 1), out)
 
     def choose(device, family, dtype):
-        return (Faulty if family in (Edgewise, "edgewise") else FAMILIES.get(family, family))(
-            device, dtype
-        )
+        return (Faulty if family is Edgewise else family)(device, dtype)
 
     monkeypatch.setattr(chooser, "backend_for", choose)
 

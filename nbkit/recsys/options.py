@@ -25,6 +25,7 @@ class Kind:
     accepts: Callable[[Any], bool]
     convert: Callable[[Any], object]  # an accepted value, or a word of the command line
     choices: Sequence[str] = ()
+    several_words: bool = False  # whether its flag takes more than one
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,10 @@ from typing import Any
 import scipy.sparse as sp
 
 from nbkit.display.console import Console, console_for
+from nbkit.display.message import message, option, with_keywords
 from nbkit.errors import NbkitError, error
 from nbkit.host import Host
-from nbkit.keywords import as_keywords, flag, keyword_errors
+from nbkit.keywords import keyword_errors
 from nbkit.recsys.data import published
 from nbkit.recsys.data.assembly import assemble
 from nbkit.recsys.data.dataset import Dataset
@@ -25,24 +26,25 @@ from nbkit.recsys.data.interactions import Interactions, from_dataset, from_matr
 from nbkit.recsys.data.options import KEYWORDS, Reading
 from nbkit.recsys.data.readers import dialect, files, folders, limits, preamble, text
 from nbkit.recsys.data.readers.adjacency_lists import read_lists
+from nbkit.recsys.options import taking
 
 CHOICES = f"Give demo, {', '.join(published.SHA256)}, or the path of a file, folder or archive."
 _FOR_ANY_SOURCE = {
-    *("core", "min_rating", "names", "name_column"),
+    *("core", "min_rating", "names", "name_column", "backslash_escapes"),
     *("split", "test_share", "validation_share", "split_seed"),
 }
 _FOR_TEXT = {"layout", "encoding", "skip_lines"}
 
 
+@taking(Reading.declared())
 def load_dataset(source: Any = "demo", *, progress: bool = True, **options: Any) -> Dataset:
     """Load "demo", "gowalla", "yelp2018", "amazon-book", a path, a DataFrame or a scipy matrix.
 
-    The options are those of `nbkit data`, as in `user_column="buyer"`, `min_rating=4`, `core=5`,
-    `names="products.csv"` or `split="time"`.
+    progress: whether to print the progress of a download
     """
     with keyword_errors(KEYWORDS):
         data = load(source, console_for(progress), Reading.of(options))
-    notes = [as_keywords(note, KEYWORDS) for note in data.notes]
+    notes = [with_keywords(note, KEYWORDS) for note in data.notes]
     return data if notes == list(data.notes) else replace(data, notes=notes)
 
 
@@ -114,7 +116,9 @@ def _from_name(source: str, console: Console, reading: Reading) -> Dataset:
         except NbkitError as failure:  # nobody asked for this file, so it must not stop the rest
             if reading.name_column is not None:
                 raise
-            rows.notes.append(f"Read no names. {failure.finding.summary}")
+            rows.notes.append(
+                message("Read no names. {} {}", failure.finding.summary, failure.finding.remedy)
+            )
     return _finish(source, rows, reading, benchmark=rows.read_as["format"] == "lists")
 
 
@@ -130,7 +134,7 @@ def _read(
     if len(texts) == len(opened) and dialect.holds_lists(texts[0], reading, paper):
         if paper and not all(dialect.holds_lists(other, reading, paper) for other in texts[1:]):
             summary = f"{texts[0].label} has lists of items, but a file beside it is a table."
-            raise error("ambiguous-data", summary, "Give --layout lists or --layout table.")
+            raise error("ambiguous-data", summary, dialect.WHICH_LAYOUT)
         return read_lists(texts, parts, any_ids=reading.layout == "lists")
     limits.library("pyarrow", "tables")
     from nbkit.recsys.data.readers import formats
@@ -148,10 +152,9 @@ def _opened(file: files.File, reading: Reading) -> files.File | text.Text:
 def _finish(name: str, rows: Interactions, reading: Reading, benchmark: bool = False) -> Dataset:
     if "columns" not in rows.read_as:
         usable = _FOR_ANY_SOURCE | (_FOR_TEXT if "encoding" in rows.read_as else set())
-        if idle := [flag(option) for option in reading.given() if option not in usable]:
-            raise error(
-                "bad-option", f"{name} is no table, so {idle[0]} has no effect.", "Omit it."
-            )
+        if idle := [option(each) for each in reading.given() if each not in usable]:
+            summary = message("{} is no table, so {} has no effect.", name, idle[0])
+            raise error("bad-option", summary, "Omit it.")
     if isinstance(reading.names, (str, os.PathLike)):
         rows.files.append(Path(os.path.expanduser(reading.names)))
         _add_names(rows, files.on_disk(rows.files[-1]), reading)
@@ -170,10 +173,10 @@ def _add_names(rows: Interactions, source: Any, reading: Reading) -> None:
     if isinstance(source, files.File):
         if (members := files.in_archive(source)) is not None:
             source = members[next(iter(folders.choose(source.label, members).files))].read()
-        own = Reading(name_column=reading.name_column)
+        own = Reading(name_column=reading.name_column, backslash_escapes=reading.backslash_escapes)
         try:
             opened = _opened(source, replace(own, encoding=reading.encoding))
-        except NbkitError:  # --encoding was meant for the interactions alone
+        except NbkitError:  # the encoding was meant for the interactions alone
             opened = _opened(source, own)
         table = formats.table(opened, own)
     elif isinstance(source, Mapping) or (hasattr(source, "items") and hasattr(source, "dtype")):

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import lzma
+import struct
 import sys
 import tarfile
 import tracemalloc
@@ -63,6 +64,29 @@ def workbook(**sheets):
     return written(book.save)
 
 
+def xlsb(path, cells):
+    """The least that calamine opens. A record of MS-XLSB is its type, its length and its fields."""
+
+    def record(kind, layout="", *fields, texts=()):
+        body = struct.pack(f"<{layout}", *fields)
+        body += b"".join(struct.pack("<I", len(text)) + text.encode("utf-16-le") for text in texts)
+        return kind + bytes([len(body)]) + body
+
+    sheet = [record(b"\x94\1", "4I", 0, 1, 0, 1), record(b"\x91\1")]  # its size; its cells begin
+    for (row, column), text in cells.items():
+        sheet += [record(b"\0", "I13x", row), record(b"\6", "I4x", column, texts=[text])]
+    link = '<Relationships><Relationship Id="r" Type="{}" Target="{}"/></Relationships>'
+    kinds = "http://schemas.openxmlformats.org/officeDocument/2006/relationships/"
+    book = record(b"\x9c\1", "2I", 0, 1, texts=["r", "S"]) + record(b"\x90\1") + record(b"\x84\1")
+    members = {
+        "_rels/.rels": link.format(kinds + "officeDocument", "xl/workbook.bin"),
+        "xl/_rels/workbook.bin.rels": link.format(kinds + "worksheet", "worksheets/s.bin"),
+        "xl/workbook.bin": book,
+        "xl/worksheets/s.bin": b"".join(sheet) + record(b"\x92\1"),
+    }
+    return zipped(path, members)
+
+
 FILES = {
     "csv": lambda: CSV,
     "gzip": lambda: gzip.compress(CSV),
@@ -112,7 +136,9 @@ def test_a_file_cut_short_is_refused(tmp_path, kind):
             read(tmp_path, content[:length])
 
 
-@pytest.mark.parametrize("kind", ["gzip", "tar", "jsonl", "parquet", "xlsx"])
+@pytest.mark.parametrize(
+    "kind", ["gzip", "tar", "jsonl", "parquet", pytest.param("xlsx", marks=pytest.mark.slow)]
+)
 def test_a_changed_byte_never_crashes(tmp_path, kind):
     content, rng, refused = FILES[kind](), np.random.RandomState(0), 0
     for at in rng.randint(len(content), size=60):
@@ -138,6 +164,11 @@ def test_json_keeps_numbers_as_typed_and_reaches_into_objects(tmp_path):
     for fault, words in (("{oops}", "line 4: this is not JSON"), ('{"item":[[1]]}', "nested")):
         with pytest.raises(NbkitError, match=words):
             read(tmp_path, lines + fault)
+
+
+def test_a_json_key_counts_however_late_it_first_comes(tmp_path):
+    lines = '{"user":1,"item":7}\n' * 2000 + '{"user":2,"item":8,"clicked":0}\n'
+    assert pairs(read(tmp_path, lines)) == {("1", "7")}
 
 
 def test_frames_with_gaps_mixed_types_and_no_names():
@@ -258,7 +289,7 @@ def test_what_will_not_fit_is_refused_before_it_is_allocated(tmp_path, monkeypat
 
     book = openpyxl.Workbook()
     book.active["A1"] = book.active["ZZ9999"] = "stray"
-    with pytest.raises(NbkitError, match="up to row 9,999 and column 702"):
+    with pytest.raises(NbkitError, match="one stray cell"):
         read(tmp_path, written(book.save))
 
 
@@ -273,8 +304,16 @@ def test_a_workbooks_size_is_taken_from_its_cells_and_not_from_its_word(tmp_path
         return zipped(tmp_path / "a.xlsx", members)
 
     assert load_dataset(with_cell(b'<c r="ZZ9999" s="0"/>')).items == ["7"]
-    with pytest.raises(NbkitError, match="up to row 9,999 and column 702"):
+    with pytest.raises(NbkitError, match="one stray cell"):
         load_dataset(with_cell(b'<c r="ZZ9999"><v>1</v></c>'))
+
+
+def test_a_stray_cell_in_a_binary_workbook_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(Host, "free_memory", lambda self: 10**8)
+    cells = {(0, 0): "user", (0, 1): "item", (1, 0): "a", (1, 1): "x"}
+    assert pairs(load_dataset(xlsb(tmp_path / "a.xlsb", cells))) == {("a", "x")}
+    with pytest.raises(NbkitError, match="one stray cell"):
+        load_dataset(xlsb(tmp_path / "a.xlsb", {**cells, (2**20 - 1, 90): "stray"}))
 
 
 def test_an_ods_sheet_is_read_and_its_repeats_count_before_a_filled_cell(tmp_path, monkeypatch):
@@ -298,7 +337,7 @@ def test_an_ods_sheet_is_read_and_its_repeats_count_before_a_filled_cell(tmp_pat
         return zipped(tmp_path / "a.ods", members)
 
     assert pairs(load_dataset(ending_in(blank))) == {("a", "x")}
-    with pytest.raises(NbkitError, match="up to row 10,000 and column 1,000"):
+    with pytest.raises(NbkitError, match="one stray cell"):
         load_dataset(ending_in(blank + cell.format("stray")))
 
 

@@ -33,7 +33,7 @@ def test_customers_names_and_headlines_are_not_item_names(tmp_path, header, rows
 
     assert data.item_names == data.items
     assert why in said(data)
-    assert f"name_column='{header}'" in said(data)
+    assert f'name_column="{header}"' in said(data)
     assert read(tmp_path, text, name_column=header).item_names != data.items
 
 
@@ -82,7 +82,7 @@ def test_one_list_far_down_among_single_items(tmp_path):
 def test_text_that_looks_like_a_list_names_the_option_that_splits_it(tmp_path, form, mark):
     text = f"user,item\nu1,{form.format('A1', 'B2')}\nu2,{form.format('B2', 'C3')}\nu3,A1\n"
 
-    assert f"item_separator='{mark}'" in said(read(tmp_path, text))
+    assert f'item_separator="{mark}"' in said(read(tmp_path, text))
     data = read(tmp_path, text, item_separator=mark)
     assert (pairs(data), data.notes) == (BASKETS, [])
 
@@ -93,7 +93,7 @@ def test_titles_are_not_taken_for_lists(tmp_path):
 
 def test_numbered_sessions_with_lists_are_refused_until_the_columns_are_named(tmp_path):
     text = "1\tu1\tA1 B2\n2\tu2\tB2 C3\n3\tu3\tA1\n"
-    with pytest.raises(NbkitError, match="item_column=3 and item_separator='space'"):
+    with pytest.raises(NbkitError, match='item_column=3 and item_separator="space"'):
         read(tmp_path, text)
     options = {"user_column": 2, "item_column": 3, "item_separator": "space"}
     assert pairs(read(tmp_path, text, **options)) == BASKETS
@@ -202,6 +202,55 @@ def test_the_latest_rating_of_a_pair_counts(tmp_path):
     undated = text.replace("t_dat", "when")
     assert "Kept 3 pairs rated both above and below" in said(read(tmp_path, undated, min_rating=4))
     assert len(pairs(read(tmp_path, undated, min_rating=4, time_column="when"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("days", "words"),
+    [("01/02/2024 03/02/2024", "could be day-first"), ("2024-01-31 soon", "'soon' .* not a date")],
+)
+def test_doubtful_dates_do_not_turn_the_default_split_into_a_random_one(tmp_path, days, words):
+    path = saved(tmp_path, "user,item,date\na,x,{}\na,y,{}\nb,x,\nb,z,\nc,y,\nc,z,\n".format(*days.split()))
+    with pytest.raises(NbkitError, match=f'(?s){words}.*split="random"'):
+        load_dataset(path)
+    assert "Read no times" in said(load_dataset(path, split="random"))
+    assert "Read no times" in said(load_dataset(saved(tmp_path, "user,item,time\na,x,10:30\n")))
+
+
+@pytest.mark.parametrize("title", ['The "Lost" Map', 'Say "No"; Say C:\\'])
+def test_quotes_after_a_backslash_are_refused_until_the_option_is_given(tmp_path, title):
+    escaped = title.replace("\\", "\\\\").replace('"', '\\"')
+    saved(tmp_path, "user;item\n1;7\n1;8\n", "ratings.csv")
+    names = saved(tmp_path, f'"item";"title"\n"7";"Tea"\n"8";"{escaped}"\n', "books.csv")
+
+    assert "backslash_escapes=True" in said(load_dataset(tmp_path))
+    with pytest.raises(NbkitError, match=r"(?s)line 3.*backslash_escapes=True"):
+        load_dataset(tmp_path, names=names)
+    assert load_dataset(tmp_path, backslash_escapes=True).item_names == ["Tea", title]
+
+
+def test_a_backslash_in_an_ordinary_csv_is_text(tmp_path):
+    data = read(tmp_path, 'user,item\na,"C:\\"\nb,"\\""x"\n')
+    assert data.items == ["C:\\", '\\"x']
+
+
+def test_counts_above_the_data_name_the_lines_to_skip(tmp_path):
+    text = "2\n3\n" + ROWS.replace(",", "\t")
+    with pytest.raises(NbkitError, match="skip_lines=2"):
+        read(tmp_path, text)
+    assert pairs(read(tmp_path, text, skip_lines=2)) == PAIRS
+
+
+def test_data_in_several_files_says_how_to_bring_them_together(tmp_path):
+    with pytest.raises(NbkitError, match=r"join the two tables.*order_id"):
+        read(tmp_path, "order_id,user_id,hour\n1,7,9\n", "a.part1.inter")
+    saved(tmp_path, ROWS, "a.part2.inter")
+    with pytest.raises(NbkitError, match="rename them: train, valid and test"):
+        load_dataset(tmp_path)
+
+
+def test_plays_are_a_type_of_event(tmp_path):
+    text = "1,Go,purchase,1.0\n1,Go,play,14.0\n2,Go,purchase,1.0\n"
+    assert read(tmp_path, text, events="play").users == ["1"]
 
 
 def test_outside_samples_give_their_counts_and_columns():

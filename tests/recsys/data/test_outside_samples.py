@@ -59,16 +59,19 @@ def test_tables_as_people_save_them(number, capsys):
     path, expected = case(number)
     how = expected["read_as"]
 
-    found = here("data", path)
+    settled = {"dates": "day-first"} if number == 15 else {}
+
+    found = here("data", path, *(f"--dates={order}" for order in settled.values()))
 
     assert counts(found) == counts(expected["filtered"]["label_is_1"] if number == 17 else expected)
     assert found["rows"] == expected["rows"]
     assert re.search(SAID.get(number, ""), capsys.readouterr().out, re.DOTALL)
-    assert found["read_as"]["encoding"] == how["encoding"].replace("gbk", "gb18030")
+    encoding = how["encoding"].replace("gbk", "gb18030").removesuffix("-sig")
+    assert found["read_as"]["encoding"].removesuffix("-le") == encoding
     assert found["read_as"]["separator"] == how["separator"]
     assert found["read_as"]["header_line"] == how["lines_before_data"]
     by_number = {key: how[key] + 1 for key in ("user_column", "item_column")}
-    assert pairs(load_dataset(path)) == pairs(load_dataset(path, **by_number))
+    assert pairs(load_dataset(path, **settled)) == pairs(load_dataset(path, **settled, **by_number))
     for name, wanted in expected.get("filtered", {}).items():
         assert counts(here("data", path, "--min-rating", FILTERS[name])) == wanted
 
@@ -77,7 +80,10 @@ def test_tables_as_people_save_them(number, capsys):
     ("number", "split", "words"),
     [
         *((number, "auto", SAID[number]) for number in range(21, 25)),
-        (15, "time", "column date could be day-first or month-first.*dates=.day-first"),
+        *(
+            (15, split, "could be day-first or month-first.*dates=.day")
+            for split in ("auto", "time")
+        ),
         (25, "random", "no user has 2 or more items, so nothing can be held out"),
     ],
 )

@@ -19,7 +19,6 @@ PAIRS = {("ann", "tea"), ("ann", "007"), ("bo", "tea")}
 ids = st.text("ab07 ,;:|\t\n\"'.é茶=", min_size=1, max_size=10).filter(lambda s: s == s.strip())
 
 
-@settings(max_examples=80)
 @given(
     rows=st.lists(st.tuples(ids, ids, st.integers(2, 5), ids), min_size=1, max_size=8),
     order=st.permutations(range(4)),
@@ -29,7 +28,7 @@ ids = st.text("ab07 ,;:|\t\n\"'.é茶=", min_size=1, max_size=10).filter(lambda 
     separator=st.sampled_from(",;\t|"),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     newline=st.sampled_from(["\n", "\r\n", "\n\n", "\n \n"]),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     title=st.sampled_from(["", "Orders, March\n\n", "Report\nUser: admin\n"]),
 )
 def test_any_way_of_saving_a_table_gives_its_pairs(
@@ -46,7 +45,6 @@ def test_any_way_of_saving_a_table_gives_its_pairs(
     assert pairs(data) == {("u", "i")} | {row[:2] for row in rows if row[2] >= 3}
 
 
-@settings(max_examples=100)
 @given(
     start=st.sampled_from(["", "user,item\n", "user,item,rating,date,title\n", "1 2 3\n", '{"']),
     pieces=st.lists(
@@ -68,7 +66,6 @@ def test_any_bytes_are_read_or_refused(tmp_path, start, pieces, options):
     assert all(text and text == text.strip() for text in [*data.users, *data.items])
 
 
-@settings(max_examples=100)
 @given(st.lists(st.sampled_from(["a,x\n", "b,y\n", '"c",z\n', *'ab,," \n', "\r\n"]), max_size=14))
 def test_what_is_read_from_a_mangled_file_is_what_the_csv_module_reads(tmp_path, pieces):
     body = "u,i\n" * 20 + "".join(pieces)
@@ -102,17 +99,34 @@ def shopping(words):
         ("cp1252", "Müsli Léon £5 it\u2019s señor Ärger"),
         ("cp1252", "Müsli Käse Brötchen"),  # each accent and the next letter are valid GBK too
         ("gbk", "绿茶 紫砂壶 张三 苹果iPhone 朱镕基"),
+        ("gb18030", "绿茶 紫砂壶 张三 苹果🍎"),
+        ("big5", "綠茶 紫砂壺 運動鞋"),
+        ("shift_jis", "緑茶 りんご 東京タワー"),
+        ("euc_kr", "사과 우유 커피 바나나"),
+        ("cp1251", "Чашка Яблоко Молоко"),
     ],
 )
-def test_gbk_and_western_files_are_told_apart(tmp_path, encoding, words):
+def test_legacy_encodings_are_told_apart(tmp_path, encoding, words):
     data = read(tmp_path, shopping(words).encode(encoding))
 
     assert set(data.items) == set(words.split())
     assert f"{words.split()[0]}'. If not, give encoding=" in data.notes[0]
 
 
+def test_one_foreign_word_far_down_decides_and_a_stray_line_garbles_nothing(tmp_path):
+    plain = "user,item\n" + "a,x\n" * 50_000
+    assert read(tmp_path, (plain + "b,Crème\n").encode("cp1252")).items == ["x", "Crème"]
+    mixed = ("user,item\n" + "a,Crème\n" * 1000).encode() + "b,Thé\n".encode("cp1252")
+    with pytest.raises(NbkitError, match="line 1002: this is not utf-8"):
+        read(tmp_path, mixed)
+
+
 @pytest.mark.parametrize(
-    ("encoding", "words"), [("big5", "綠茶 紫砂壺 運動鞋"), ("shift_jis", "緑茶 りんご 東京タワー")]
+    ("encoding", "words"),
+    [
+        ("utf-32", "绿茶 Müsli"),
+        ("cp874", "สวัสดีครับ ยินดีต้อนรับ"),
+    ],
 )
 def test_other_encodings_are_refused_until_they_are_named(tmp_path, encoding, words):
     content = shopping(words).encode(encoding)
@@ -191,7 +205,10 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path, text, word
     [
         ("", {}, "is empty"),
         (CLEAN + "cy,te", {}, "line 5: 2 fields where the header has 3"),
-        (CLEAN + "cy;tea;5\n" * 11, {"separator": ","}, "line 5: 1 field"),
+        (CLEAN + "(more)\n" * 11, {"separator": ","}, "line 5: 1 field"),
+        (CLEAN + "cy;tea;5\n", {}, "line 5: 1 field"),
+        (CLEAN + "cy,9.78E+12,5\n", {}, "line 5: .* in column item is an ID that a spreadsheet"),
+        (CLEAN + "1E+15,tea,5\n", {}, "line 5: .* in column user is an ID that a spreadsheet"),
         ('user,item\na,"x\nb,y\nc,z\n', {}, "line 2: a quote is opened"),
         ('user,item\na,"7 plate\nb,y\nc,"z"\n', {}, "line 2: a quote is opened"),
         ("user,item\na,x,\nb,y,z\nc,x,\n", {}, "line 3: 3 fields where the header has 2"),
@@ -225,9 +242,9 @@ def test_quotes_in_a_tab_file_that_does_not_quote_are_text(tmp_path):
 
 
 def test_accents_are_one_id_and_other_likenesses_are_pointed_out(tmp_path):
-    data = read(tmp_path, "user,item\nzoë,501\nzoe\u0308,501.0\nNULL,9.78E+12\n")
+    data = read(tmp_path, "user,item\nzoë,501\nzoe\u0308,501.0\nNULL,7\n")
     assert data.users == ["zoë", "NULL"]
-    for said in ("user IDs: 'NULL'", "'501' and '501.0'", "'9.78E+12' may have been rounded"):
+    for said in ("user IDs: 'NULL'", "'501' and '501.0'"):
         assert said in " ".join(data.notes)
 
 
@@ -278,7 +295,7 @@ def times(cells, order="auto"):
     ],
 )
 @given(st.lists(st.integers(0, 2 * 10**9), max_size=4))
-@settings(max_examples=10)
+@settings(max_examples=settings().max_examples // 4 + 1)  # for each spelling
 def test_dates_in_any_spelling_are_the_same_moments(spelling, seconds):
     seconds = [*seconds, 1706700000]  # a 31st, which tells the day from the month
     moments = [datetime.fromtimestamp(second, timezone.utc) for second in seconds]

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from nbkit.display.message import message, option
 from nbkit.errors import error
 from nbkit.recsys.data.interactions import Interactions
 from nbkit.recsys.data.readers import limits
@@ -35,7 +36,7 @@ def read_lists(texts: Sequence[Text], parts: Sequence[int | None], any_ids: bool
                 items += listed
         sizes.append(len(items) - before)
         if not sizes[-1] and part != VALIDATION:
-            raise error("no-data", f"{text.label} holds no (user, item) pair.", FORMAT)
+            raise error("no-data", f"{text.label} holds no interaction.", FORMAT)
     (user, user_ids), (item, item_ids) = _numbered(users), _numbered(items)
     rows = Interactions(np.repeat(user, lengths), item, user_ids, item_ids)
     rows.read_as = {"format": "lists", "encoding": texts[0].encoding}
@@ -66,8 +67,11 @@ def _lines(text: Text, any_ids: bool) -> Iterator[list[str]]:
 
 def _remedy(field: str) -> str:
     if separator := re.search(r"::|[,;|]", field):
-        return f"Replace each {separator[0]!r} by a space, or give --layout table. {FORMAT}"
-    return (
-        "Correct that line, or give --layout lists if IDs are not numbers, or --skip-lines if it "
-        f"stands above the data. {FORMAT}"
+        table = option("layout", "table")
+        return message("Replace each {!r} by a space, or give {}. {}", separator[0], table, FORMAT)
+    return message(
+        "Correct that line, or give {} if IDs are not numbers, or {} if it is above the data. {}",
+        option("layout", "lists"),
+        option("skip_lines"),
+        FORMAT,
     )

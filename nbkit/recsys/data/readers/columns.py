@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from nbkit.display.message import joined, message, option
 from nbkit.errors import NbkitError, error
-from nbkit.keywords import flag
 from nbkit.recsys.data.options import Reading
 from nbkit.recsys.data.readers.limits import quoted
 
@@ -58,6 +58,7 @@ _NAMES = {
 _EVENT = "(event|action|behaviou?r|interaction|activity)(type|name)?|(行为|事件|操作)(类型)?"
 
 ROLES = (*_NAMES, "event")
+ROUNDED_ID = r"^\d([.,]\d+)?[Ee]\+\d\d$"  # what a spreadsheet makes of a long number
 
 
 def asked(reading: Reading) -> dict[str, str | int]:
@@ -129,9 +130,11 @@ def by_name(
     return found
 
 
-def which(summary: str, roles: Sequence[str], names: Sequence[str]) -> NbkitError:
-    options = " and ".join(flag(f"{role}_column") for role in roles)
-    remedy = f"Give {options}: a name, or a number from 1."
+def which(
+    summary: str, roles: Sequence[str], names: Sequence[str], or_else: str = ""
+) -> NbkitError:
+    options = joined(" and ", (option(f"{role}_column") for role in roles))
+    remedy = message("Give {}: a name, or a number from 1.{}", options, or_else)
     return error("ambiguous-data", summary, remedy, columns=listed(names))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
@@ -11,12 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from nbkit.display.message import message, option
 from nbkit.display.report import plural
 from nbkit.errors import NbkitError
 from nbkit.recsys.data.options import Reading
 from nbkit.recsys.data.readers import columns, limits
 from nbkit.recsys.data.readers.dialect import Dialect, detect
-from nbkit.recsys.data.readers.header import commonest_width, find_header
+from nbkit.recsys.data.readers.header import IF_LISTS, commonest_width, find_header
 from nbkit.recsys.data.readers.table import Table, above, empty
 from nbkit.recsys.data.readers.text import Text
 
@@ -25,6 +27,8 @@ MOST_REMARKS = 10  # lines of one field among the rows, such as "(120 rows)"; mo
 
 def table(text: Text, reading: Reading) -> Table:
     limits.check_lines(text.label, text.content)
+    if reading.backslash_escapes:
+        text = text._replace(content=re.sub(rb'\\(\\)|\\(")', rb"\1\2\2", text.content))
     dialect = detect(text, reading)
     rows = dialect.sample(text.start(2**18))
     if not rows:
@@ -33,7 +37,7 @@ def table(text: Text, reading: Reading) -> Table:
         raise limits.malformed(
             f"{text.label}, line {rows[0][0]}",
             "there is one column, where a user and an item are needed",
-            "Give what stands between the fields with --separator.",
+            message("Give what stands between the fields with {}.", option("separator")),
             understood=columns.listed(rows[0][1]),
         )
     header, first = find_header(text.label, rows, reading)
@@ -141,6 +145,7 @@ class _Body:
         if (
             parsed.num_rows + len(skipped) != lines
             or len(remarks) > MOST_REMARKS
+            or (quotes and b'\\"' in self.content)
             or any(pc.any(pc.not_equal(cells, "")).as_py() for cells in spare)
         ) and (fault := self._fault()):
             raise fault
@@ -161,7 +166,10 @@ class _Body:
             yield first + self.first - 1, last + self.first - 1, fields
 
     def _is_remark(self, fields: list[str]) -> bool:
-        return len(fields) != self.width and not columns.filled(fields[1:])
+        """Whether a line has one field, which is not a whole row with another separator."""
+        if len(fields) == self.width or columns.filled(fields[1:]):
+            return False
+        return all("".join(fields).count(mark) != self.width - 1 for mark in ",;|\t")
 
     def _evened(self) -> bool:
         """Pad or trim the rows that end in too few or too many separators; False if none does."""
@@ -190,16 +198,13 @@ class _Body:
         lines, passed, remarks = io.BytesIO(self.content), 0, []
         for first, last, fields in self._records():
             where = f"{self.label}, line {first}"
-            if last > first:
+            if last > first or any("\\" in field for field in fields):
                 spanned = list(map(bytes.decode, islice(lines, first - 1 - passed, last - passed)))
                 passed = last
                 try:
                     list(self.dialect.reader(spanned, strict=True))
                 except csv.Error:
-                    remedy = (
-                        'Close it. A quote inside a quoted field is written twice: "7"" plate".'
-                    )
-                    return limits.malformed(where, "a quote is opened and not closed", remedy)
+                    return _misquoted(where, "".join(spanned))
             if self._is_remark(fields):
                 remarks += [(where, fields)] if columns.filled(fields) else []
                 if len(remarks) > MOST_REMARKS:
@@ -211,11 +216,25 @@ class _Body:
     def _ragged(self, where: str, fields: list[str]) -> NbkitError:
         expected = self.used if len(fields) == self.width else self.width
         model = "header" if self.headed else "first row"
-        lists = "" if self.headed else " If a line is a user and their items, give --layout lists."
+        remedy = message(
+            "Correct that line (a field with {!r} in it needs quotes), or give {}, {} or {}.",
+            self.dialect.separator,
+            *map(option, ("separator", "header_line", "skip_lines")),
+        )
+        if not self.headed:
+            remedy += " " + IF_LISTS
         return limits.malformed(
             where,
             f"{plural(len(fields), 'field')} where the {model} has {expected}",
-            f"Correct that line (a field with {self.dialect.separator!r} in it needs quotes), or "
-            f"give --separator, --header-line or --skip-lines.{lists}",
+            remedy,
             understood=columns.listed(fields),
         )
+
+
+def _misquoted(where: str, record: str) -> NbkitError:
+    if '\\"' in record:
+        escapes = option("backslash_escapes", True)
+        cause = "a quoted field goes on after a backslash and a quote"
+        return limits.malformed(where, cause, message('If \\" means a quote, give {}.', escapes))
+    remedy = 'Close it. A quote inside a quoted field is written twice: "7"" plate".'
+    return limits.malformed(where, "a quote is opened and not closed", remedy)

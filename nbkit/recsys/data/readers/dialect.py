@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
+from nbkit.display.message import message, option
 from nbkit.errors import error
 from nbkit.recsys.data.options import Reading
 from nbkit.recsys.data.readers import columns, limits
@@ -18,6 +19,7 @@ from nbkit.recsys.data.readers.text import Text
 
 _SEPARATORS = ("::", "\t", ",", ";", "|", "\uff0c", " ")  # the earlier wins a tie
 _STAND_IN = "\x1f"  # for a separator of several bytes, which neither parser takes
+WHICH_LAYOUT = message("Give {} or {}.", option("layout", "lists"), option("layout", "table"))
 
 
 class Dialect(NamedTuple):
@@ -124,6 +126,6 @@ def holds_lists(text: Text, reading: Reading, paper: bool) -> bool:
             "ambiguous-data",
             f"Each line of {text.label} has another user and {min(widths) - 1} more numbers, which "
             "may be all items, or an item and its rating or time.",
-            "Give --layout lists or --layout table.",
+            WHICH_LAYOUT,
         )
     return len(widths) > 1 or min(widths) > 4

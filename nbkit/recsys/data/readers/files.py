@@ -86,7 +86,7 @@ def in_archive(file: File) -> Members | None:
         return _in_tar(file)
     if not is_zip(file):
         return None
-    archive = opened_zip(file)
+    archive = _opened_zip(file)
     if _WORKBOOK_PARTS & set(archive.namelist()):
         return None
 
@@ -111,11 +111,21 @@ def is_zip(file: File) -> bool:
     )
 
 
-def opened_zip(file: File) -> zipfile.ZipFile:
+def _opened_zip(file: File) -> zipfile.ZipFile:
     with _unpacking(file.label):
         archive = zipfile.ZipFile(io.BytesIO(file.content))
     limits.check_members(file.label, len(archive.infolist()))
     return archive
+
+
+def check_zip(file: File) -> None:
+    """Hold a zip that another library will unpack to the limits and to its own checksums."""
+    archive = _opened_zip(file)
+    unpacked = sum(member.file_size for member in archive.infolist())
+    limits.check_unpacked(file.label, len(file.content), unpacked)
+    with _unpacking(file.label):
+        if damaged := archive.testzip():
+            raise zipfile.BadZipFile(f"{damaged} fails its checksum")
 
 
 def _in_tar(file: File) -> Members:

@@ -75,4 +75,9 @@ def _choose(label: str, members: list[PurePosixPath], kinds: str) -> Choice:
             if len(likely) == 1:
                 return Choice({likely[0]: None}, catalogue)
         summary = f"{label} has {'more than one' if rest else 'no'} file that may be interactions."
+        if rest:
+            remedy += (
+                " To read several, rename them: train, valid and test if they are a split, or "
+                "part-0, part-1 and so on if they are pieces of one table."
+            )
     raise error("no-data", summary, remedy, found=listing or "nothing")

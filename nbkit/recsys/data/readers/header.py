@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nbkit.display.message import message, option
 from nbkit.errors import error
 from nbkit.recsys.data.options import Reading
 from nbkit.recsys.data.readers.columns import filled, listed, may_be, score
 from nbkit.recsys.data.readers.limits import malformed
 
 HEADER_WITHIN = 50  # rows
+IF_LISTS = message("If a line is a user and their items, give {}.", option("layout", "lists"))
 
 
 class Header(NamedTuple):
@@ -32,7 +34,7 @@ def find_header(label: str, rows: list[tuple[int, list[str]]], reading: Reading)
             if line == reading.header_line:
                 return Header(row, index + 1)
         cause = f"line {reading.header_line} is blank, or too far down to be the header"
-        raise malformed(label, cause, "Check --header-line.")
+        raise malformed(label, cause, message("Check {}.", option("header_line")))
     # 2. A row names two or more columns that we know. What is above it is a title.
     scores = [score(row, reading) for row in cells[:HEADER_WITHIN]]
     if max(scores) >= 2 and reading.header_line is None:
@@ -43,6 +45,11 @@ def find_header(label: str, rows: list[tuple[int, list[str]]], reading: Reading)
     width = commonest_width(cells)
     at = next((n for n, row in enumerate(cells) if len(row) >= width and filled(row) > 1), 0)
     if any(_is_figure(row[0]) for row in cells[:at]):  # no title, but a row that is short
+        if len(cells[0]) == 1:
+            skip = option("skip_lines", rows[at][0] - 1)
+            remedy = message("If the data begins on line {}, give {}. ", rows[at][0], skip)
+            cause = f"1 field where the rows below have {width}"
+            raise malformed(f"{label}, line {rows[0][0]}", cause, remedy + IF_LISTS)
         at = 0
     first, below = cells[at], [row for row in cells[at + 1 :] if len(row) == len(cells[at])]
     columns = [(top.strip(), [c.strip() for c in rest]) for top, *rest in zip(first, *below)]
@@ -66,7 +73,11 @@ def find_header(label: str, rows: list[tuple[int, list[str]]], reading: Reading)
     raise error(
         "ambiguous-data",
         f"{label}, line {rows[at][0]} may be a header or a row of data.",
-        f"Give --header-line {rows[at][0]} if it names the columns, and --header-line 0 if not.",
+        message(
+            "Give {} if it names the columns, and {} if not.",
+            option("header_line", rows[at][0]),
+            option("header_line", 0),
+        ),
         understood=listed(first),
     )
 

@@ -6,6 +6,7 @@ import importlib
 import re
 from typing import Any
 
+from nbkit.display.message import command, message
 from nbkit.errors import NbkitError, error
 from nbkit.host import Host
 
@@ -106,7 +107,7 @@ def library(module: str, purpose: str) -> Any:
         raise error(
             "not-installed",
             f"Reading {purpose} needs {package}, which this Python cannot import.",
-            f"Run `nbkit install`, or `pip install {package}`.",
+            message("Run {}, or `pip install {}`.", command("install"), package),
             error=failure,
         ) from None
 

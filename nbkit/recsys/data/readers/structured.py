@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -18,7 +18,6 @@ from nbkit.recsys.data.readers.limits import SAMPLE_ROWS
 from nbkit.recsys.data.readers.table import Table, cell_text, empty
 from nbkit.recsys.data.readers.text import Text
 
-KEYS_FROM_RECORDS = 1000
 _LISTS = (list, tuple, set)
 _AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None)
 
@@ -55,8 +54,7 @@ def json_records(text: Text) -> Table:
     else:
         remedy = "Save it as JSON Lines, with one record on each line."
         limits.require_memory(12 * len(text.content), f"Parsing {text.label}", remedy)
-    first = (record for _, record in islice(_records(text), KEYS_FROM_RECORDS))
-    names = list(dict.fromkeys(key for record in first for key in record))
+    names = list(dict.fromkeys(chain.from_iterable(record for _, record in _records(text))))
     if not names:
         raise empty(text.label)
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, Any
 
 from nbkit.errors import NbkitError, error
 from nbkit.recsys.data.readers.columns import listed
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import math
+import io
 import re
+from itertools import islice
 from typing import NamedTuple
 
+from nbkit.display.message import message, option
 from nbkit.errors import error
 from nbkit.recsys.data.readers import limits
 from nbkit.recsys.data.readers.files import File
 
-# Given every encoding that it knows, the library often picks a wrong one for a table.
-_LEGACY = ["gb18030", "cp1252"]
-_DETECTED = ["utf_8", "utf_16", "utf_32", *_LEGACY]
-_MOST_CHAOS = 0.2  # the library's own limit for what can pass as text
+DETECTED_FROM_LINES = 1000  # that are not ASCII; the detector takes 50 ms for each MB that it gets
 _FOREIGN = re.compile(r"[^\0-\x7f]+\w*")
-_NAME_IT = "Give --encoding (such as big5, shift_jis or utf-16-le), or save the file as UTF-8."
+_NAME_IT = message(
+    "Give {} (such as cp1252, gb18030 or utf-32), or save the file as UTF-8.", option("encoding")
+)
 
 
 class Text(NamedTuple):
@@ -24,45 +25,51 @@ class Text(NamedTuple):
     encoding: str
     notes: list[str]
 
+    @property
+    def is_json(self) -> bool:
+        return bool(re.match(rb'\s*(\{\s*["}]|\[\s*[]{[])', self.content[:400]))
+
     def start(self, size: int = 2**16) -> str:
         """Whole lines, to at least `size` bytes."""
         return self.content[: self.content.find(b"\n", size) + 1 or None].decode()
 
 
 def decoded(file: File, encoding: str | None = None) -> Text:
-    label, notes = file.label, []
-    if encoding is None:
-        library = limits.library("charset_normalizer", "text")
-        # `best()` would rank cp1252 above valid UTF-8 in which Chinese stands beside hashed IDs.
-        matches = library.from_bytes(
-            file.content, cp_isolation=_DETECTED, threshold=math.inf, preemptive_behaviour=False
-        )
-        match = min(matches, key=lambda match: match.encoding in _LEGACY, default=None)
-        if match is None or (match.encoding in _LEGACY and match.chaos >= _MOST_CHAOS):
-            raise limits.malformed(label, "its encoding is not UTF-8, GBK or cp1252", _NAME_IT)
-        text, encoding = str(match), match.encoding.replace("_", "-")
-        if encoding == "utf-8" and match.bom:
-            encoding = "utf-8-sig"
-        if match.encoding in _LEGACY and (word := _FOREIGN.search(text)):
-            example = limits.quoted(text[text.rfind("\n", 0, word.start()) + 1 : word.end()][-40:])
-            notes.append(f"Read {label} as {encoding}, as in {example}. If not, give --encoding.")
-        if "\0" in text[:40].partition("\n")[0]:
-            raise limits.malformed(
-                label, "this is not plain UTF-8 text or a known format", _NAME_IT
-            )
-    else:
-        try:
+    label = file.label
+    notes: list[str] = []
+    try:
+        if encoding is None:
+            text, encoding = _detected(file.content)
+            if not encoding.startswith("utf-") and (word := _FOREIGN.search(text)):
+                line = text[text.rfind("\n", 0, word.start()) + 1 : word.end()]
+                said = f"Read {label} as {encoding}, as in {limits.quoted(line[-40:])}."
+                notes.append(message("{} If not, give {}.", said, option("encoding")))
+        else:
             text = file.content.decode(encoding)
-        except UnicodeError as failure:
-            line = file.content.count(b"\n", 0, getattr(failure, "start", 0)) + 1
-            where = f"{label}, line {line}"
-            raise limits.malformed(where, f"this is not {encoding} text", _NAME_IT) from None
+    except UnicodeDecodeError as failure:
+        line_number = failure.object.count(b"\n", 0, failure.start) + 1
+        cause = f"this is not {encoding or failure.encoding.replace('charmap', 'valid')} text"
+        raise limits.malformed(f"{label}, line {line_number}", cause, _NAME_IT) from None
+    except (UnicodeError, LookupError) as failure:
+        raise limits.malformed(label, f"its text cannot be decoded ({failure})", _NAME_IT) from None
+    if "\0" in text[:40].partition("\n")[0]:
+        raise limits.malformed(label, "this is not plain UTF-8 text or a known format", _NAME_IT)
     _refuse_stand_in(label, text[:400].lstrip("\ufeff \t\r\n"))
     content = file.content if encoding == "utf-8" else text.encode(errors="replace")
     content = content.removeprefix("\ufeff".encode())
     if b"\r" in content and content.count(b"\r") != content.count(b"\r\n"):
         content = content.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return Text(label, content, encoding, notes)
+
+
+def _detected(content: bytes) -> tuple[str, str]:
+    """The text and the name of its encoding, as Firefox would read it."""
+    detect = limits.library("chardetng_py", "text").detect
+    decode = limits.library("webencodings", "text").decode
+    foreign = (line for line in io.BytesIO(content) if not line.isascii())
+    sample = b"".join(islice(foreign, DETECTED_FROM_LINES))
+    text, encoding = decode(content, detect(sample, allow_utf8=True), errors="strict")
+    return text, encoding.codec_info.name
 
 
 def _refuse_stand_in(label: str, start: str) -> None:

@@ -5,13 +5,17 @@ from __future__ import annotations
 import re
 import unicodedata
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timezone
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from nbkit.display.message import joined, message, option
+from nbkit.errors import NbkitError
 from nbkit.recsys.data.tables.values import MISSING, Column, Encoded, as_text, encoded, numbers
 
 # Days are matched once their parts stand between single blanks, with "March" as "m3".
@@ -32,6 +36,7 @@ _CLOCK = (
     r"(?i)(?:(?P<chinese>[上下]午)\s*)?(?P<time>\d\d?:\d\d(?::\d\d)?)(?:[.,](?P<fraction>\d+))?"
     r"(?:\s*(?P<half>[ap]m))?(?:\s*(?:z|utc|gmt))?(?:\s*(?P<zone>[-+]\d\d(?::?\d\d)?))?"
 )
+_ANOTHER = message("Give another column with {}.", option("time_column"))
 
 
 def times(column: Column, order: str, decimal: str) -> NDArray[np.float64]:
@@ -41,7 +46,7 @@ def times(column: Column, order: str, decimal: str) -> NDArray[np.float64]:
         try:
             return _seconds(cells.cast(pa.timestamp("us", getattr(cells.type, "tz", None)), False))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            raise column.fault(0, "is not a date", "Give another with --time-column.") from None
+            raise column.fault(0, "is not a date", _ANOTHER) from None
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
         return numbers(column, decimal, strict=True)
     with suppress(pa.ArrowInvalid):  # timestamps, the usual case, need no cleaning
@@ -62,6 +67,16 @@ def times(column: Column, order: str, decimal: str) -> NDArray[np.float64]:
     return _spelled(column, known.fill_null(""), order)
 
 
+def has_any(column: Column) -> bool:
+    """Whether some of the first cells are dates or timestamps, whatever is wrong with the rest."""
+    first = column.cells.drop_null()[:20]
+    for row, order in product(range(len(first)), _DAYS_BY_ORDER):
+        with suppress(NbkitError):
+            if np.isfinite(times(replace(column, cells=first[row : row + 1]), order, "auto")).all():
+                return True
+    return False
+
+
 def _seconds(stamps: pa.ChunkedArray) -> NDArray[np.float64]:
     return np.asarray(stamps.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy() / 1e6)
 
@@ -75,7 +90,11 @@ def _spelled(column: Column, cells: pa.ChunkedArray, order: str) -> NDArray[np.f
     moments: NDArray[np.float64] = best[day_codes] + _clocks(clocks)[clock_codes]
     if np.isinf(moments).any():
         cause = "is not a date" + (" like the others" if order == "auto" else f", {order}")
-        remedy = "Correct it, or check --dates and --time-column. 2024-01-31 is always read."
+        remedy = message(
+            "Correct it, or check {} and {}. 2024-01-31 is always read.",
+            option("dates"),
+            option("time_column"),
+        )
         raise column.fault(np.isinf(moments).argmax(), cause, remedy)
     possible = {name: read for name, read in readings.items() if not np.isinf(read).any()}
     differ = np.any([np.abs(read - best) > 0 for read in possible.values()], axis=0)
@@ -83,7 +102,7 @@ def _spelled(column: Column, cells: pa.ChunkedArray, order: str) -> NDArray[np.f
         raise column.fault(
             np.argmax(differ[day_codes]),
             f"could be {' or '.join(possible)}",
-            f"Give {' or '.join(f'--dates {name}' for name in possible)}.",
+            message("Give {}.", joined(" or ", (option("dates", name) for name in possible))),
             "ambiguous-data",
         )
     return moments

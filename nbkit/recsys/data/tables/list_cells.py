@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nbkit.display.message import option
 from nbkit.recsys.data.tables.values import Column, as_text
 
 _ID = r"[A-Za-z_]*\d[\w.-]*"
@@ -31,8 +32,8 @@ def separator_in(cells: Sequence[str]) -> str | None:
     return None
 
 
-def option(mark: str) -> str:
-    return f"--item-separator {'space' if mark == ' ' else mark!r}"
+def splitting_at(mark: str) -> str:
+    return option("item_separator", "space" if mark == " " else mark)
 
 
 def exploded(found: dict[str, Column], separator: str | None) -> dict[str, Column]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from nbkit.display.message import message, option
 from nbkit.errors import error
 from nbkit.recsys.data.interactions import Interactions
 from nbkit.recsys.data.options import Reading
@@ -51,13 +52,17 @@ def from_column(rows: Interactions, column: values.Column, asked: bool) -> None:
             cause = "goes with the user" if by_item is None else "varies within an item"
             rows.notes.append(
                 f"Column {column.name} {cause}, so it is not taken as the item's name. "
-                f"--name-column {column.name!r} overrules that."
+                + message("{} overrules that.", option("name_column", column.name))
             )
             del rows.read_as["columns"]["name"]
             return
         if by_item is None and named and rows.read_as["columns"]["item"] != column.name:
             rows.notes.append(
-                f"Took column {column.name} as the item's name; --names gives others."
+                message(
+                    "Took column {} as the item's name; {} gives others.",
+                    column.name,
+                    option("names"),
+                )
             )
     rows.names = commonest(rows.item, len(rows.items), cells)
 
@@ -88,7 +93,7 @@ def from_table(table: Table, items: list[str], item_column: str, reading: Readin
         raise error(
             "ambiguous-data",
             f"{table.label} has no columns known as the item and its name.",
-            "Give the second with --name-column.",
+            message("Give the second with {}.", option("name_column")),
             columns=columns.listed(table.names),
         )
     found.update(zip(missing, free))
@@ -103,7 +108,7 @@ def from_table(table: Table, items: list[str], item_column: str, reading: Readin
         raise error(
             "no-data",
             f"Column {table.called(wanted[0])} of {table.label} has none of the items.",
-            "Its IDs must be typed as those of the interactions are. Check --names.",
+            message("Its IDs must be spelt as in the interactions. Check {}.", option("names")),
             items=columns.listed(items[:3]),
             found=", ".join(map(limits.quoted, distinct[:3].to_pylist())) or "nothing",
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from nbkit.display.message import message, option
 from nbkit.errors import error
 from nbkit.recsys.data.options import Reading
 from nbkit.recsys.data.readers import columns
@@ -15,7 +16,10 @@ from nbkit.recsys.data.tables.values import MISSING
 _DAY = r"\d{1,4}[-/.]\d\d?[-/.]\d\d.*"
 _SPELLED_DAY = r"(\d\d?[- ][A-Za-z]{3,9}[- ]|[A-Za-z]{3,9} \d\d?, |\d{4}年\d\d?月)\d.*"
 _NUMBER = r"[-+]?[\d.,\uff0e]+([eE][-+]?\d+)?"
-_EVENTS = "(?i)pv|view|click|fav|like|cart|add_?to_?cart|remove_from_cart|buy|purchase|transaction"
+_EVENTS = (
+    "(?i)pv|view|click|play|fav|like|cart|add_?to_?cart|remove_from_cart|buy|purchase|transaction"
+)
+_BOTH = message("{} and {}", option("user_column"), option("item_column"))
 
 
 def choose(table: Table, reading: Reading, named: bool, split: bool) -> dict[str, int]:
@@ -27,10 +31,14 @@ def choose(table: Table, reading: Reading, named: bool, split: bool) -> dict[str
     found = _by_position(table, found) if table.unnamed else _by_header(table, found, reading)
     if found["user"] == found["item"]:
         summary = f"Column {table.called(found['user'])} cannot be both the user and the item."
-        raise error("bad-option", summary, "Check --user-column and --item-column.")
+        raise error("bad-option", summary, message("Check {}.", _BOTH))
     if reading.events is not None and "event" not in found:
-        summary = f"--events needs a column of event types, and none was found in {table.label}."
-        raise error("bad-option", summary, "Name it with --event-column.")
+        summary = message(
+            "{} needs a column of event types, and none was found in {}.",
+            option("events"),
+            table.label,
+        )
+        raise error("bad-option", summary, message("Name it with {}.", option("event_column")))
     unused = {
         "name": named,
         "split": split or reading.split not in ("auto", "given"),
@@ -52,7 +60,10 @@ def _by_header(table: Table, asked: dict[str, int], reading: Reading) -> dict[st
         free = [found["name"]]
     if missing and len(free) != len(missing):
         summary = f"{table.label} has no column known as the {' or the '.join(missing)}."
-        raise columns.which(summary, missing, table.names)
+        keys = [table.called(n) for n in free if table.called(n).lower().endswith("id")]
+        join = " If that column is in another table, first join the two tables into one file"
+        join += f", as on {keys[0]}." if keys else "."
+        raise columns.which(summary, missing, table.names, join if len(missing) == 1 else "")
     for role, column in zip(missing, free):
         found[role] = column
         table.notes.append(f"Took column {table.called(column)} as the {role}.")
@@ -98,9 +109,10 @@ def _by_position(table: Table, asked: dict[str, int]) -> dict[str, int]:
         order = ", ".join(roles.get(n, "unused") for n in range(max(roles) + 1))
         note = f"There is no header; read as {order.replace('rating', 'weight or rating')}."
         if asked.keys().isdisjoint(("user", "item")):
-            note += (
-                f" If the item comes first, give --user-column {found['item'] + 1} and "
-                f"--item-column {found['user'] + 1}."
+            note += message(
+                " If the item comes first, give {} and {}.",
+                option("user_column", found["item"] + 1),
+                option("item_column", found["user"] + 1),
             )
         table.notes.append(note)
     return found
@@ -115,7 +127,11 @@ def _refuse_numbered_lists(table: Table, cells: Sequence[Sequence[str]]) -> None
             raise error(
                 "ambiguous-data",
                 f"{table.label} has no header, its rows are numbered, and column {n} holds lists.",
-                "Give --user-column and --item-column, each a number from 1. If the lists are the "
-                f"items, give --item-column {n} and {list_cells.option(mark)}.",
+                message(
+                    "Give {}, each a number from 1. If the lists are the items, give {} and {}.",
+                    _BOTH,
+                    option("item_column", n),
+                    list_cells.splitting_at(mark),
+                ),
                 columns=columns.listed(table.unnamed[0]),
             )

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from nbkit.display.message import message, option
 from nbkit.errors import NbkitError
 from nbkit.recsys.data.interactions import Interactions
 from nbkit.recsys.data.options import Reading
@@ -35,6 +37,8 @@ def interactions(
         (user, users), (item, items) = each(
             lambda role: values.ids(values.as_text(found[role])), ("user", "item")
         )
+    values.refuse_rounded(found["user"], user, users)
+    values.refuse_rounded(found["item"], item, items)
     rows = Interactions(user, item, users.to_pylist(), items.to_pylist())
     rows.notes += dict.fromkeys(note for table in tables for note in table.notes)
     rows.read_as = {**tables[0].read_as, "columns": called}
@@ -48,12 +52,13 @@ def interactions(
         example = limits.quoted(max(sample, key=lambda cell: cell.count(mark)))
         rows.notes.append(
             f"Each cell of column {called['item']} is one item, even {example}. "
-            f"If the cells hold lists of items, give {list_cells.option(mark)}."
+            + message("If the cells hold lists of items, give {}.", list_cells.splitting_at(mark))
         )
     if "event" in found and (reading.events or not pa.types.is_nested(found["event"].cells.type)):
         filters.keep_events(rows, found["event"], reading.events)
     if "time" in found:
-        _add_times(rows, found["time"].only(rows.kept), reading)
+        has_split = "part" in found or "split" in found
+        _add_times(rows, found["time"].only(rows.kept), reading, has_split)
     filters.apply_measures(rows, found, reading, tables[0].read_as.get("separator"))
     if "part" in found:
         rows.part = found["part"].cells.to_numpy()
@@ -99,14 +104,22 @@ def _joined(
     return values.Column(name, pa.chunked_array(chunks, pieces[0].type), where)
 
 
-def _add_times(rows: Interactions, column: values.Column, reading: Reading) -> None:
-    """Times that cannot be read stop only a split that needs them."""
+def _add_times(
+    rows: Interactions, column: values.Column, reading: Reading, has_split: bool
+) -> None:
+    """Times that cannot be read stop only a split that would go by them."""
     try:
         time = dates.times(column, reading.dates, reading.decimal)
     except NbkitError as failure:
         if reading.by_time:
             raise
-        rows.notes.append(f"Read no times. {failure.finding.summary} {failure.finding.remedy}")
+        if reading.split == "auto" and not has_split and dates.has_any(column):
+            or_else = message(" Or give {} to do without the dates.", option("split", "random"))
+            finding = replace(failure.finding, remedy=failure.finding.remedy + or_else)
+            raise NbkitError(finding) from None
+        rows.notes.append(
+            message("Read no times. {} {}", failure.finding.summary, failure.finding.remedy)
+        )
         return
     known = np.isfinite(time)
     if reading.by_time or known.any():
@@ -118,6 +131,6 @@ def _parts(column: values.Column, kept: NDArray[np.bool_]) -> NDArray[np.int8]:
     words = [word.strip().lower() for word in distinct.to_pylist()]
     parts = np.array([_PARTS.get(word, -1) for word in words], np.int8)[codes]
     if (unknown := kept & (parts < 0)).any():
-        remedy = "Correct it, or give --split random to ignore that column."
+        remedy = message("Correct it, or give {} to ignore that column.", option("split", "random"))
         raise column.fault(int(unknown.argmax()), "is not train, valid or test", remedy)
     return parts

@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from nbkit.display.report import plural
+from nbkit.display.message import message, option
 from nbkit.errors import NbkitError, error
+from nbkit.recsys.data.readers.columns import ROUNDED_ID
 from nbkit.recsys.data.readers.limits import quoted
 
 MISSING = (
@@ -66,7 +67,7 @@ def as_text(column: Column) -> pa.ChunkedArray:
 def encoded(cells: pa.ChunkedArray) -> Encoded:
     """(codes, distinct): row r holds distinct[codes[r]]."""
     if cells.type == pa.string() and 0 < (pc.max(pc.binary_length(cells)).as_py() or 0) <= 8:
-        # Arrow hashes integers about twice as fast as text, and most ids fit in one.
+        # Most IDs fit in an integer, and Arrow hashes many integers twice as fast as many texts.
         codes, words = encoded(pa.chunked_array([_packed(c) for c in cells.chunks if len(c)]))
         return codes, _unpacked(words.to_numpy())
     chunks = pc.dictionary_encode(cells).chunks
@@ -115,6 +116,17 @@ def ids(cells: pa.ChunkedArray) -> Encoded:
     return rank[merged][codes], clean.take(order[blank:])
 
 
+def refuse_rounded(column: Column, codes: NDArray[np.int32], distinct: pa.Array) -> None:
+    """An ID such as 9.78E+12 may stand for any number of users or items."""
+    marked = distinct.filter(pc.match_substring(distinct, "+"))  # far quicker than the pattern
+    if len(rounded := marked.filter(pc.match_substring_regex(marked, ROUNDED_ID))):
+        raise column.fault(
+            np.argmax(codes == distinct.index(rounded[0]).as_py()),
+            "is an ID that a spreadsheet has rounded, so different IDs may have become one",
+            "Export the data again with that column as text, or delete such rows.",
+        )
+
+
 def doubts(role: str, distinct: pa.Array) -> list[str]:
     """Notes on IDs that are kept as typed, but may not be what was meant."""
     if pc.all(pc.ascii_is_decimal(distinct)).as_py():
@@ -123,11 +135,6 @@ def doubts(role: str, distinct: pa.Array) -> list[str]:
     lower = pc.utf8_lower(distinct)
     if len(odd := distinct.filter(pc.is_in(lower, pa.array(MISSING)))):
         notes.append(f"Kept as {role} IDs: {', '.join(map(quoted, odd.to_pylist()[:4]))}.")
-    if len(odd := distinct.filter(pc.match_substring_regex(lower, r"^\d[.,]\d+e\+\d\d$"))):
-        notes.append(
-            f"{plural(len(odd), f'{role} ID')} such as {quoted(odd[0].as_py())} may have been "
-            "rounded by a spreadsheet, merging several into one. Export that column as text."
-        )
     loose = pc.replace_substring_regex(pc.utf8_normalize(lower, "NFKD"), r"\.0*$", "")
     codes, groups = encoded(pa.chunked_array([loose]))
     if len(groups) < len(distinct):
@@ -159,10 +166,13 @@ def numbers(column: Column, decimal: str, strict: bool, wary: bool = False) -> N
     best, other = (np.array(values, float) for values in (readings[0], readings[-1]))
     if strict and None in readings[0]:
         row = np.argmax(codes == readings[0].index(None))
-        raise column.fault(row, "is not a number", "Correct it, or check --decimal.")
+        raise column.fault(
+            row, "is not a number", message("Correct it, or check {}.", option("decimal"))
+        )
     if strict and None not in readings[-1] and (differ := np.abs(best - other) > 0).any():
         row, cause = np.argmax(differ[codes]), "may have a decimal mark or a thousands mark"
-        raise column.fault(row, cause, "Give --decimal '.' or --decimal ','.", "ambiguous-data")
+        remedy = message("Give {} or {}.", option("decimal", "."), option("decimal", ","))
+        raise column.fault(row, cause, remedy, "ambiguous-data")
     return best[codes]
 
 

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from nbkit.commands.options import Result
 from nbkit.display.console import Console
+from nbkit.display.message import command, joined, message, option
 from nbkit.display.report import Report, Table, plural
 from nbkit.errors import error
-from nbkit.files import check_not_input, is_same_file, path_of
+from nbkit.files import is_same_file, path_of
 
 if TYPE_CHECKING:
     from nbkit.recsys.serve.recommender import Recommender
@@ -38,7 +39,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--keep-seen", action="store_true", help="also offer what the user has")
     for name, what in (("--only", "offer only these items"), ("--exclude", "never offer these")):
         parser.add_argument(
-            name, nargs="+", action="extend", metavar="ITEM", help=f"{what}: ids, or a file of ids"
+            name, nargs="+", action="extend", metavar="ITEM", help=f"{what}: IDs, or a file of IDs"
         )
     parser.add_argument(
         "--out", type=path_of, metavar="FILE", help="write the lists to .csv, .tsv or .jsonl"
@@ -59,25 +60,17 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     from nbkit.recsys.serve.recommender import Recommender
     from nbkit.recsys.serve.results import Ids
 
-    for path, endings in [
-        (options.out, export.LIST_ENDINGS),
-        (options.vectors, export.VECTOR_ENDINGS),
-    ]:
-        if path:
-            export.check_ending(path, endings)
     model = model_file.load(options.model, Recommender)
     ids = Ids.of_items(model.data)
     only, exclude = (
         words and [id_or_file(ids, word) for word in words]
         for words in (options.only, options.exclude)
     )
-    read = [entry for entry in (*(only or ()), *(exclude or ())) if isinstance(entry, Path)]
-    for path in filter(None, (options.out, options.vectors)):
-        check_not_input(path, model.inputs)
-        if any(is_same_file(path, file) for file in read):
-            fix = "It was left as it is. Write to another path."
-            raise error("file-exists", f"{path} is a list of items to read.", fix)
     allowed = allowed_items(ids, only, exclude)  # read once: a file may be a pipe
+    if options.out:  # check both files before writing either
+        export.check_target(options.out, "lists", model, allowed.files)
+    if options.vectors:
+        export.check_target(options.vectors, "embeddings", model, allowed.files)
     offered = None if allowed.items is None else list(compress(model.data.items, allowed.items))
 
     lists = {}
@@ -111,24 +104,35 @@ def _check(options: argparse.Namespace) -> None:
         raise error(
             "bad-option",
             "No model file was given.",
-            "Name it first, as in `nbkit recommend shop.nbkit --user ID`; `train --out` writes it.",
+            message(
+                "Name it first, as in {}. {} writes it.",
+                command("recommend shop.nbkit --user ID"),
+                command("train --out shop.nbkit"),
+            ),
         )
     if options.why is not None and not has_history:
-        raise error("bad-option", "--why needs a history.", "Add --user ID or --basket ITEM...")
+        remedy = message("Add {} or {}.", option("user", "ID"), option("basket", "ITEM"))
+        raise error("bad-option", option("why") + " needs a history.", remedy)
     has_list = has_history or options.all or options.popular or options.similar is not None
     if (options.only or options.exclude) and (not has_list or options.why is not None):
+        questions = joined(", ", map(option, ("user", "all", "basket", "popular", "similar")))
         raise error(
             "bad-option",
-            "--only and --exclude have no recommendations to filter.",
-            "Use them with --user, --all, --basket, --popular or --similar, and without --why.",
+            message(
+                "{} and {} have no recommendations to filter.", option("only"), option("exclude")
+            ),
+            message("Use them with one of {}, and without {}.", questions, option("why")),
         )
     if options.out and not has_list:
-        raise error("bad-option", "--out has no list to write.", "Add --all, or another question.")
+        remedy = message("Add {}, or another question.", option("all"))
+        raise error("bad-option", option("out") + " has no list to write.", remedy)
     paths = [path for path in (options.model, options.out, options.vectors) if path]
     if any(is_same_file(*pair) for pair in combinations(paths, 2)):
         raise error(
             "bad-option",
-            "The model, --out and --vectors must be different files.",
+            message(
+                "The model, {} and {} must be different files.", option("out"), option("vectors")
+            ),
             "Give each a name of its own.",
         )
 
@@ -156,5 +160,5 @@ def _description(model: Recommender, path: Path) -> Report:
     if model.settings:
         rows.append(("trained", f"{plural(len(model.epochs), 'epoch')} on {model.device}"))
         rows.append(("settings", ", ".join(f"{k} {value}" for k, value in model.settings.items())))
-    hint = f"For a list, add a question such as --user {model.data.users[0]}."
+    hint = message("For a list, add a question such as {}.", option("user", model.data.users[0]))
     return Report(Table(str(path), rows), *model.report().blocks, hint)

@@ -1,101 +1,98 @@
-"""Allow and deny lists: which items may be recommended, from ids or from files of them."""
+"""Allow and deny lists: which items may be recommended, from IDs or from files of them."""
 
 from __future__ import annotations
 
-import csv
 import os
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, Union
+from typing import Any, NamedTuple, Union
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nbkit.errors import NbkitError, error
 from nbkit.files import Place, path_of
-from nbkit.recsys.data.readers import files, text
+from nbkit.recsys.data.readers import columns, files, id_column
+from nbkit.recsys.data.readers.table import cell_text
 from nbkit.recsys.serve.results import Ids
 
 ItemList = Union[Place, int, Iterable[object], None]
 
-_FILE_ENDINGS = (".txt", ".csv", ".tsv", ".gz", ".xlsx")
-_PLAIN_FILE = "Save it as UTF-8 text with one item id a line."
+_FILE_ENDINGS = (".txt", ".csv", ".tsv", ".gz", ".xlsx", ".xls", ".ods")
 
 
 class Allowed(NamedTuple):
     items: NDArray[np.bool_] | None = None  # None allows all
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # on the entries that match no item
+    files: tuple[Path, ...] = ()  # that the lists were read from
+
+    def warn(self) -> None:
+        """For a call whose result does not show the notes."""
+        for note in self.notes:
+            warnings.warn(note, stacklevel=3)
 
 
 def allowed_items(ids: Ids, only: ItemList, exclude: ItemList) -> Allowed:
-    """An unknown id is skipped with a note, since a shop's catalogue outgrows its model."""
+    """An unknown ID is skipped with a note, since a shop's catalogue outgrows its model."""
     if only is None and exclude is None:
         return Allowed()
-    items, notes = np.full(len(ids), only is None), []
+    items, notes, paths = np.full(len(ids), only is None), [], []
     for name, given, allows in (("allow", only, True), ("deny", exclude, False)):
-        if given is not None:
-            rows, unknown = ids.rows(_listed(ids, given))
-            if allows and unknown and not rows:
-                raise ids.unknown(unknown[0], ", nor any other of the allow list")
-            items[rows] = allows
-            notes += ids.skipped(unknown, f"the {name} list")
-    return Allowed(items, tuple(notes))
+        if given is None:
+            continue
+        cells = []
+        for entry in _entries(ids, given):
+            if isinstance(entry, os.PathLike):
+                paths.append(path_of(entry))
+                cells += _read(ids, paths[-1])
+            else:
+                cells.append(cell_text(entry))
+        where = f"the {name} list"
+        rows, unknown = ids.rows(ids.meant_by(cell, where) for cell in cells if cell.strip())
+        if allows and unknown and not rows:
+            raise ids.unknown(unknown[0], ", nor any other of the allow list")
+        items[rows] = allows
+        notes += ids.skipped(unknown, where)
+    return Allowed(items, tuple(notes), tuple(paths))
 
 
 def id_or_file(ids: Ids, word: str) -> str | Path:
-    """An item's id wins over a file of the same name."""
+    """An item's ID wins over a file of the same name."""
     is_file = word.lower().endswith(_FILE_ENDINGS) or os.path.exists(os.path.expanduser(word))
     return path_of(word) if is_file and word not in ids else word
 
 
-def _listed(ids: Ids, given: ItemList) -> Iterator[object]:
-    """Text inside a collection is always an id, so that ids from outside never open a file."""
+def _entries(ids: Ids, given: Any) -> Iterable[object]:
+    """Text inside a collection is always an ID, so that IDs from outside never open a file."""
     if isinstance(given, str):
-        entries: Iterable[object] = [id_or_file(ids, given)]
-    else:
-        entries = given if isinstance(given, Iterable) else [given]
-    for entry in entries:
-        yield from _read(ids, path_of(entry)) if isinstance(entry, os.PathLike) else [entry]
+        return [id_or_file(ids, given)]
+    if hasattr(given, "columns") or getattr(given, "ndim", 1) > 1:
+        summary = f"A list of items cannot be a whole {type(given).__name__}."
+        raise error("bad-option", summary, 'Give its column of IDs, as in table["item_id"].')
+    for method in ("tolist", "to_pylist"):  # numpy, pandas and torch; Arrow
+        if hasattr(given, method):
+            given = getattr(given, method)()
+    entries = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if any(isinstance(entry, bool) for entry in entries):
+        raise error("bad-option", "A list of items cannot be a mask.", "Give the items' IDs.")
+    return entries
 
 
 def _read(ids: Ids, path: Path) -> list[str]:
-    """The file's lines or, if it is a table, its one column of ids. A heading is passed over."""
-    lines = [line for line in _text_of(path).split("\n") if line.strip()]
-    layouts = [[[ids.respelt(line) for line in lines]]]
-    for separator in ",;\t":
-        try:
-            rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        except csv.Error:
-            continue
-        if len(rows) == 1:
-            rows = [[cell] for cell in rows[0]]
-        columns: dict[int, list[str]] = {}
-        for row in rows:
-            for place, cell in enumerate(row):
-                if cell.strip():
-                    columns.setdefault(place, []).append(ids.respelt(cell))
-        layouts.append(list(columns.values()))
-
-    def known(column: list[str]) -> int:
-        return len({cell for cell in column if cell in ids})
-
-    layout = max(layouts, key=lambda layout: max(map(known, layout), default=0))
-    best, *others = sorted(layout, key=known, reverse=True)
-    if lines and known(best) == 0:
-        summary = f"{path} has no item of the model, in any column."
-        raise error("no-data", summary, f"{_PLAIN_FILE} {ids.example()}", found=repr(lines[0][:60]))
-    if others and 2 * known(others[0]) > known(best):
-        raise error("ambiguous-data", f"Two columns of {path} could be the item ids.", _PLAIN_FILE)
-    return best[next((n for n, cell in enumerate(best) if cell in ids), 0) :]
-
-
-def _text_of(path: Path) -> str:
     try:
-        return text.decoded(files.on_disk(path)).content.decode()
+        cells = id_column.read(files.on_disk(path), ids.may_mean)
     except OSError as failure:
         summary = f"{path} cannot be read: {failure.strerror}."
-        raise error("no-data", summary, "Give item ids, or a file of them.") from None
+        raise error("no-data", summary, "Give item IDs, or a file of them.") from None
     except NbkitError as failure:
-        if failure.finding.code != "malformed-data":
+        if failure.finding.code not in ("malformed-data", "ambiguous-data"):
             raise
-        raise error("malformed-data", failure.finding.summary, _PLAIN_FILE) from None
+        # The readers' own remedies name options that a list of items does not have.
+        raise NbkitError(replace(failure.finding, remedy=id_column.PLAIN_FILE)) from None
+    if columns.filled(cells) and not any(map(ids.may_mean, cells)):
+        summary = f"{path} has no item of the model."
+        remedy = f"{id_column.PLAIN_FILE} {ids.example()}"
+        raise error("no-data", summary, remedy, found=columns.listed(cells[:3]))
+    return cells

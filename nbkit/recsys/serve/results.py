@@ -1,10 +1,12 @@
-"""The lists that a model answers with, and the way from an id to its row."""
+"""The lists that a model answers with, and the way from an ID to its row."""
 
 from __future__ import annotations
 
 import difflib
 import heapq
 import math
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -12,6 +14,7 @@ from typing import NamedTuple
 from nbkit.display.report import Report, Shown, Table, plural
 from nbkit.errors import NbkitError, error
 from nbkit.recsys.data.dataset import Dataset
+from nbkit.recsys.data.readers.columns import ROUNDED_ID
 
 COMPARED = 20_000  # ids that are compared in full with an unknown one
 _HEADINGS = {"popular": "users", "similar": "cosine", "reasons": "adds"}
@@ -50,7 +53,7 @@ class Recommendations(Shown, list[Recommendation]):
 
 
 class Ids:
-    """The users' ids or the items', with their names if they have any."""
+    """The users' IDs or the items', with their names if they have any."""
 
     def __init__(self, noun: str, where: str, ids: Sequence[str], names: Sequence[str]) -> None:
         self._noun, self._where, self._ids, self._names = noun, where, ids, names
@@ -80,11 +83,22 @@ class Ids:
         rows = sorted(self._rows[text] for text in texts if text in self._rows)
         return rows, [text for text in texts if text not in self._rows]
 
-    def respelt(self, cell: str) -> str:
-        """The id that a cell stands for, though a spreadsheet made 17 of 0017."""
-        cell = cell.strip()
-        matches = [] if cell in self._rows else self._by_plain.get(_plain(cell), [])
-        return self._ids[matches[0]] if len(matches) == 1 else cell
+    def may_mean(self, cell: str) -> bool:
+        return cell in self._rows or _plain(cell) in self._by_plain
+
+    def meant_by(self, cell: str, where: str) -> str:
+        """The ID that a cell stands for, though a spreadsheet made 17 or 17.0 of 0017."""
+        if cell in self._rows or (cell := cell.strip()) in self._rows:
+            return cell
+        if re.match(ROUNDED_ID, cell):
+            summary = f"{cell!r} in {where} is an ID that has been rounded as a number."
+            raise error("malformed-data", summary, "Read or save the IDs as text.")
+        matches = self._by_plain.get(_plain(cell), [])
+        if len(matches) > 1:
+            rivals = " or ".join(map(self._described, matches[:3]))
+            summary = f"{cell!r} in {where} may be {self._noun} {rivals}."
+            raise error("ambiguous-data", summary, "Spell it as the data does.")
+        return self._ids[matches[0]] if matches else cell
 
     def unknown(self, wanted: str, rest: str = "") -> NbkitError:
         remedy = self._suggestion(self._near(wanted) or self._typos(wanted)) or self.example()
@@ -102,7 +116,7 @@ class Ids:
         return [f"{note} {self._suggestion(self._near(unknown[0]))}".rstrip()]
 
     def example(self) -> str:
-        return f"Give an id as the data spells it, such as {self._ids[0]!r}."
+        return f"Give an ID as the data spells it, such as {self._ids[0]!r}."
 
     @cached_property
     def _rows(self) -> dict[str, int]:
@@ -123,7 +137,7 @@ class Ids:
         return repr(text) if name == text else f"{text!r} ({name!r})"
 
     def _near(self, wanted: str) -> list[int]:
-        """The same id spelt otherwise, or failing that, a name that holds it."""
+        """The same ID spelt otherwise, or failing that, a name that holds it."""
         plain = _plain(wanted)
         found = self._by_plain.get(plain, [])
         if not found and plain and self._names is not self._ids:
@@ -140,5 +154,7 @@ class Ids:
 
 
 def _plain(text: str) -> str:
-    """Without what spreadsheets and people add to an id or drop from it."""
-    return text.strip().casefold().removeprefix("'").removesuffix(".0").lstrip("0")
+    """Without what spreadsheets and people add to an ID or drop from it."""
+    text = unicodedata.normalize("NFKC", text).strip().casefold().removeprefix("'")
+    integer = re.fullmatch(r"(\d+)(?:[.,]00?)?", text)
+    return integer[1].lstrip("0") or "0" if integer else text

@@ -68,6 +68,27 @@ def test_the_data_is_safe_after_a_move_and_with_a_file_that_lists_none(project):
         loaded.export_lists("lists.csv")
 
 
+@pytest.mark.parametrize("ending", ["csv", "tsv", "jsonl", "npz"])
+def test_an_export_replaces_only_an_earlier_export_of_its_kind(project, ending):
+    model, path = nbkit.load_model("m.nbkit"), project / f"out.{ending}"
+    writers = [model.export_vectors] + ([] if ending == "npz" else [model.export_lists])
+    for write in writers:
+        for theirs in (b"user,rank\n", b"7\n", b"\xff\xfe", (project / "m.nbkit").read_bytes()):
+            path.write_bytes(theirs)
+            with pytest.raises(NbkitError, match="no earlier export"):
+                write(path)
+            assert path.read_bytes() == theirs
+        path.write_bytes(b"")
+        write(path)
+        first = path.stat().st_ino
+        write(path)
+        assert path.stat().st_ino != first
+    if ending != "npz":
+        with pytest.raises(NbkitError, match="no earlier export of embeddings"):
+            here("recommend", "m.nbkit", "--all", "--out", "new.csv", "--vectors", path)
+        assert not (project / "new.csv").exists()
+
+
 def test_odd_paths_get_a_message(project):
     os.symlink("loop.csv", "loop.csv")
     os.link("m.nbkit", "model.csv")
@@ -90,6 +111,7 @@ def test_no_cell_is_a_formula_wherever_a_spreadsheet_splits(tmp_path, ending, id
     path = tmp_path / f"out.{ending}"
 
     for write in (model.export_lists, model.export_vectors):
+        path.unlink(missing_ok=True)
         write(path)
         for separator in {";", "\t", ","}:
             with open(path, newline="") as file:

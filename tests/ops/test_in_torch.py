@@ -11,7 +11,6 @@ from torch.utils._pytree import tree_flatten
 
 from nbkit import FallbackWarning, Graph, NbkitError, ops
 from nbkit.backends import chooser, reference
-from nbkit.backends.families import FAMILIES
 from support import ROOT, need
 
 SRC, DST = [0, 1, 2, 2, 2, 0], [1, 1, 0, 1, 1, 3]
@@ -117,7 +116,7 @@ class Watch(TorchDispatchMode):
 def test_neither_pass_of_gspmm_holds_edges_by_features(monkeypatch, back_end, op, reduce):
     need("c++")
     if back_end == "reference":
-        monkeypatch.setattr(chooser, "backend_for", lambda *a: FAMILIES.get(a[1], a[1])(a[0], a[2]))
+        monkeypatch.setattr(chooser, "backend_for", lambda *a: a[1](a[0], a[2]))
         monkeypatch.setattr(reference, "VALUES_AT_ONCE", 2**13)
     graph = Graph(*torch.randint(40, (2, 5000), generator=torch.Generator().manual_seed(0)), 40)
     x, w = randn(40, 2, 32), randn(5000, 2, 1)

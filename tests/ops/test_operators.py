@@ -41,7 +41,6 @@ def device(request, monkeypatch, built):
         return CPU
 
     def choose(device, family, dtype):
-        family = FAMILIES.get(family, family)
         if request.param == "reference":
             return family(device, dtype)
         return obvious.compiled(built, 64 if dtype is BF16 else "cuda", family, dtype)
@@ -246,7 +245,9 @@ def test_a_hub_with_a_million_edges(device, monkeypatch):
     graph = Graph(src, torch.ones_like(src), 50, 2, device=device)
     x, w = torch.rand(50, 4, generator=generator), torch.rand(10**6, 1, generator=generator)
     messages = x.double()[src] * w
-    one_by_one = chooser.backend_for(device, "sum", F32).name == "reference"  # as torch adds
+    one_by_one = (
+        chooser.backend_for(device, FAMILIES["sum"], F32).name == "reference"
+    )  # as torch adds
     tolerance = {"rtol": 1e-3 if one_by_one else 2e-5, "atol": 0}
     for reduce, expected in (("sum", messages.sum(0)), ("max", messages.amax(0))):
         out = ops.gspmm(graph, "mul", reduce, x.to(device), w.to(device))

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from nbkit.backends.chooser import backend_for
+from nbkit.backends.families import FAMILIES
 from nbkit.dgl_bridge.graphs.placement import device_of
 from nbkit.ops import transforms
 
@@ -38,7 +39,7 @@ def is_ours(index: Any, family: str, op: str, data: Tensor) -> bool:
         return False
     if PATIENCE and not _pays(index, family, op, data):
         return False
-    return backend_for(data.device, family, data.dtype).name != "reference"
+    return backend_for(data.device, FAMILIES[family], data.dtype).library is not None
 
 
 def is_transformed() -> bool:

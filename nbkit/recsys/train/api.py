@@ -184,6 +184,7 @@ def _backend(
     memory.check_fits(data, settings, place, ranks, torchrun)
 
     backend = backend_for(place, console=console)
+    backend.will_run("softmax_loss" if settings.loss == "softmax" else "bpr_loss")
     name = f" ({torch.cuda.get_device_name(place)})" if place.type == "cuda" else ""
     threads = f" ({plural(torch.get_num_threads(), 'thread')})" if place.type == "cpu" else ""
     console.say(f"device: {place}{name}")

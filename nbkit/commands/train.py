@@ -5,15 +5,12 @@ from __future__ import annotations
 import argparse
 import os
 import re
-from typing import Any
 
-from nbkit.commands.options import Result, add_device
+from nbkit.commands.options import Result, add_declared, add_device
 from nbkit.commands.reading import add_reading, dataset_from
 from nbkit.display.console import Console
 from nbkit.display.report import Report
-from nbkit.keywords import flag
-from nbkit.recsys.options import SWITCH, Option
-from nbkit.recsys.train.config import CUTOFFS, OPTIONS, Run, Settings, settings_for
+from nbkit.recsys.train.config import OPTIONS, Run, Settings, settings_for
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -25,22 +22,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     add_device(parser)
     for title, names in (("the run", Run.declared()), ("hyperparameters", Settings.declared())):
-        group = parser.add_argument_group(title)
-        for name in names:
-            group.add_argument(flag(name), **_argument(OPTIONS[name]))
+        add_declared(parser, title, {name: OPTIONS[name] for name in names})
     add_reading(parser)
-
-
-def _argument(option: Option) -> dict[str, Any]:
-    if option.kind is SWITCH:
-        action = "store_true" if option.default is False else argparse.BooleanOptionalAction
-        return {"action": action, "help": option.help}
-    text = option.help + (f" (default: {option.default})" if option.default else "")
-    if option.kind is CUTOFFS:
-        return {"nargs": "+", "metavar": option.metavar, "help": text}
-    if option.kind.choices:
-        return {"choices": option.kind.choices, "help": text}
-    return {"type": option.kind.convert, "metavar": option.metavar, "help": text}
 
 
 def run(options: argparse.Namespace, console: Console) -> Result:

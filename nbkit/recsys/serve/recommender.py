@@ -21,7 +21,7 @@ from nbkit.recsys.evaluate.scorers import Embeddings, Popularity, Scorer
 from nbkit.recsys.evaluate.scores import Floats, Products, Rows, Scores
 from nbkit.recsys.evaluate.top_k import LISTED_AT_ONCE, TopK
 from nbkit.recsys.serve import export, model_file
-from nbkit.recsys.serve.item_lists import ItemList, allowed_items
+from nbkit.recsys.serve.item_lists import Allowed, ItemList, allowed_items
 from nbkit.recsys.serve.report import report_of
 from nbkit.recsys.serve.results import Ids, Recommendation, Recommendations
 from nbkit.recsys.serve.trained_model import TrainedModel
@@ -38,6 +38,7 @@ class _Question(NamedTuple):
     keep_seen: bool
     top_k: TopK  # which knows the items that are allowed
     notes: tuple[str, ...]
+    allowed: Allowed
 
 
 @keyword_errors({"out": ()})
@@ -103,6 +104,7 @@ class Recommender(TrainedModel, Shown):
         lists = self._for_users(None if users is None else _several(users), question)
         frame = pd.DataFrame(export.rows_of(lists), columns=export.LIST_COLUMNS)
         frame.attrs["notes"] = list(question.notes)
+        question.allowed.warn()
         return frame
 
     def recommend_for_basket(
@@ -180,8 +182,10 @@ class Recommender(TrainedModel, Shown):
         exclude: ItemList = None,
     ) -> None:
         """Write every user's list to a .csv, .tsv or .jsonl file."""
-        lists = self._for_users(None, self._ask(k, keep_seen, only, exclude))
-        export.write_lists(path_of(path), self, lists)
+        question = self._ask(k, keep_seen, only, exclude)
+        question.allowed.warn()
+        lists = self._for_users(None, question)
+        export.write_lists(path_of(path), self, lists, question.allowed.files)
 
     def export_vectors(self, path: Place) -> None:
         """Write the embeddings with their ids to a .npz, .csv, .tsv or .jsonl file."""
@@ -197,7 +201,7 @@ class Recommender(TrainedModel, Shown):
         self, k: int, keep_seen: bool, only: ItemList, exclude: ItemList, notes: Sequence[str] = ()
     ) -> _Question:
         k, allowed = self._length(k), allowed_items(self._items, only, exclude)
-        return _Question(k, keep_seen, TopK(allowed.items), (*notes, *allowed.notes))
+        return _Question(k, keep_seen, TopK(allowed.items), (*notes, *allowed.notes), allowed)
 
     def _for_users(
         self, users: Iterable[object] | None, question: _Question

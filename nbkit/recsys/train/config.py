@@ -41,6 +41,7 @@ CUTOFFS = Kind(
     "integers of 1 or more, such as [10, 20]",
     lambda topks: all(map(integer(1, 2**31 - 1).accepts, _listed(topks))),
     lambda topks: tuple(sorted({20, *map(int, _listed(topks))})),
+    several_words=True,
 )
 
 

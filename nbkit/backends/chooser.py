@@ -15,7 +15,6 @@ from nbkit.backends import loader, plugins
 from nbkit.backends.ascend import choice
 from nbkit.backends.ascend.vendor import TorchNpu
 from nbkit.backends.enflame import TorchGcu
-from nbkit.backends.families import FAMILIES
 from nbkit.backends.families.training import Training
 from nbkit.backends.family import Backend, Family
 from nbkit.backends.library import Library
@@ -39,11 +38,9 @@ _chosen: dict[tuple[torch.device, type[Backend], torch.dtype], Backend] = {}
 def backend_for(device: torch.device, *, console: Console = SILENT) -> Training: ...
 @overload
 def backend_for(device: torch.device, family: type[Family], dtype: torch.dtype = ...) -> Family: ...
-@overload
-def backend_for(device: torch.device, family: str, dtype: torch.dtype = ...) -> TorchNpu: ...
 def backend_for(
     device: torch.device,
-    family: type[Backend] | str = Training,
+    family: type[Backend] = Training,
     dtype: torch.dtype = torch.float32,
     console: Console = SILENT,
 ) -> Backend:
@@ -52,8 +49,6 @@ def backend_for(
     A training run chooses anew. The graph operators ask at every call, so their choice is
     remembered, and since they have no console, a build is announced on stderr.
     """
-    if isinstance(family, str):
-        family = FAMILIES[family]
     if family is Training:
         return _choose(device, family, dtype, console)
     key = device, family, dtype
@@ -72,11 +67,10 @@ def _choose(
         return choice.choose(device, family, dtype, console)
 
     variant = Variant(family.family, str(dtype).removeprefix("torch."))
+    folder = "cpu" if device.type == "cpu" else "gpu"
     if family.dtypes and dtype not in family.dtypes:
         why = "it has no kernel for this dtype"
-    elif adapted is TorchNpu or variant not in variants_in(
-        "cpu" if device.type == "cpu" else "gpu"
-    ):
+    elif adapted is TorchNpu or variant not in variants_in(folder):
         why = "it has no kernel for this device"
     else:
         try:

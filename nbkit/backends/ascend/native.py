@@ -43,6 +43,9 @@ class AscendC(TorchNpu):
     def name(self) -> str:
         return super().name or f"{NATIVE}+{VENDOR}"
 
+    def will_run(self, primitive: str) -> None:
+        """Until a call has been timed, the name counts both paths anyway."""
+
     def library_for(self, primitive: str) -> Library | None:
         """There is none: each kernel has its own launcher, and the methods below choose."""
         if primitive not in WITH_KERNELS:

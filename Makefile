@@ -12,6 +12,8 @@ run: $(VENV)/has-nbkit
 	$(BIN)/nbkit check
 	$(BIN)/nbkit train --dataset demo --preset fast
 
+# In a notebook, `!python` is the first one on the server's PATH.
+lab: export PATH := $(abspath $(BIN)):$(PATH)
 lab: $(VENV)/has-lab
 	$(BIN)/jupyter lab $(LAB_OPTIONS) --notebook-dir . notebooks/01_install.ipynb
 

@@ -107,6 +107,9 @@ class Patcher:
         )
         self._tables, self._changes = [], []
 
+    def has(self, table: Patches) -> bool:
+        return table in self._tables
+
     def in_force(self) -> list[Patch]:
         return [change.patch for change in self._changes] if self.on else []
 

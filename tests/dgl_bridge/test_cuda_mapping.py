@@ -40,11 +40,13 @@ def test_a_cuda_only_script_runs_on_the_cpu_when_asked(native):
     run_cuda_only("cpu", "--device", "cpu")
 
 
+@pytest.mark.slow
 @without_a_gpu
 def test_a_cuda_only_script_finds_the_plugins_device_by_itself(gcu_machine):
     run_cuda_only("gcu:0", **gcu_machine)
 
 
+@pytest.mark.slow
 def test_a_script_for_the_first_gpu_runs_on_the_second():
     run_cuda_only("cuda:1", "--device", "cuda:1", **mock_cuda(MOCK_CUDA_KERNELS="cpu"))
 
@@ -71,6 +73,7 @@ print(torch.cuda.is_available(), torch.ones is torch._C._VariableFunctions.ones)
 """
 
 
+@pytest.mark.slow
 @without_a_gpu
 def test_the_extension_maps_it_in_the_kernel_and_its_workers_until_disabled(gcu_machine):
     done = shell(sys.executable, "-c", IN_A_NOTEBOOK, **gcu_machine)
@@ -118,11 +121,32 @@ def test_one_process_of_an_nccl_job_runs_on_the_cpu(enabled, tmp_path):
     assert torch.nn.LazyLinear(1).to("cuda")(torch.ones(2)).shape == (1,)
 
 
+def test_a_graphs_moves_copy_its_features_as_on_a_gpu(enabled, dgl):
+    nbkit.enable_dgl(device="cpu")
+    graph = dgl.graph(([0], [1]))
+    graph.ndata["x"] = torch.zeros(2)
+
+    on_gpu = graph.to("cuda")
+    on_gpu.ndata["x"].add_(1)
+    on_gpu.to("cuda").to(on_gpu.device).ndata["x"].add_(1)
+    back = on_gpu.cpu()
+    back.ndata["x"].add_(1)
+    back.ndata["y"] = torch.ones(2)
+
+    assert [g.ndata["x"][0].item() for g in (graph, on_gpu, back)] == [0, 2, 3]
+    assert "y" not in on_gpu.ndata
+
+
 def test_a_compiled_function_may_say_cuda(enabled):
     nbkit.enable_dgl(device="cpu")
 
     def add(x):
-        return x.to("cuda") + torch.ones(2, device="cuda") + x.new_zeros(2) + x.cuda()
+        return (
+            x.to("cuda")
+            + torch.ones(2, device="cuda")
+            + x.new_zeros(2)
+            + x.cuda().cpu().to(x.device)
+        )
 
     assert torch.compile(add, backend="eager", fullgraph=True)(torch.ones(2)).tolist() == [3, 3]
 

@@ -24,13 +24,16 @@ from dgl.ndarray import NDArray
 from torch import Tensor
 
 from nbkit.dgl_bridge.patcher import PATCHER
+from nbkit.hooks.cuda import moves
 from nbkit.hooks.cuda.mapping import mapped
+from nbkit.hooks.cuda.target import GPU, maps_to_the_cpu
 from nbkit.hooks.patches import Patches
 
 PATCHES = Patches("Let a graph be on a device while its structure stays on the host.")
 
 _CLAIM, _WRITES_TO = "_nbkit_device", "_nbkit_writes_to"
 _HANDLES = (ObjectBase, NDArray, Function)
+_PASSING = __package__, "dgl.heterograph"  # what `g.cpu()` goes through on its way here
 _HOST = dgl.ndarray.cpu()
 _one_at_a_time = threading.Lock()
 _new_handle = HeteroGraphIndex.copy_to  # from the host to the host, it shares the structure
@@ -129,7 +132,8 @@ def _to_context(original: Any, ctx: Any) -> Any:
 
 @PATCHES.around(backend, "to_backend_ctx")
 def _from_context(original: Any, dglctx: Any) -> Any:
-    return dglctx.device if isinstance(dglctx, Claim) else original(dglctx)
+    device = dglctx.device if isinstance(dglctx, Claim) else original(dglctx)
+    return moves.EITHER if device == moves.EITHER else device
 
 
 @PATCHES.around(HeteroGraphIndex, "copy_to")
@@ -140,10 +144,30 @@ def _move_graph(original: Any, index: Any, ctx: Any) -> Any:
     return _claiming(device, original(index, ctx))
 
 
+_COPIES = 'Copy a graph from "cuda" to "cpu" as a GPU does, while the CPU stands for it.'
+
+
+@PATCHES.around(dgl.DGLGraph, "to", _COPIES)
+def _to(original: Any, graph: Any, device: Any, **kwargs: Any) -> Any:
+    if maps_to_the_cpu() and moves.SIDES.has_used_the_gpu and _is_the_host(device):
+        return _copy_for_the_host(original(graph, "cpu", **kwargs))  # by name, it is a new graph
+    return original(graph, device, **kwargs)
+
+
+def _is_the_host(device: Any) -> bool:
+    return moves.destination(device, _PASSING) is moves.HOST
+
+
+def _copy_for_the_host(graph: Any) -> Any:
+    for frame in (*graph._node_frames, *graph._edge_frames):
+        frame.update({name: moves.moved(frame[name], moves.HOST) for name in list(frame)})
+    return graph
+
+
 @PATCHES.around(backend, "copy_to")
 def _move_tensor(original: Any, input: Tensor, ctx: Any, **kwargs: Any) -> Any:
     ctx = mapped(ctx)
-    known = torch.device(ctx).type in ("cpu", "cuda")
+    known = ctx is not GPU and torch.device(ctx).type in ("cpu", "cuda")
     return original(input, ctx, **kwargs) if known else input.to(ctx, **kwargs)
 
 

@@ -21,8 +21,15 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.hooks import RemovableHandle
 
 from nbkit.errors import NbkitError
-from nbkit.hooks.cuda import torch_cuda
-from nbkit.hooks.cuda.target import choice, may_map, notice_idle_accelerator, target
+from nbkit.hooks.cuda import moves, torch_cuda
+from nbkit.hooks.cuda.target import (
+    choice,
+    is_a_library,
+    maps_to_the_cpu,
+    may_map,
+    notice_idle_accelerator,
+    target,
+)
 from nbkit.hooks.cuda.variable import DEVICE
 from nbkit.hooks.notices import notify
 from nbkit.hooks.patches import Patch, Patcher, Patches
@@ -47,7 +54,11 @@ def start() -> None:
     if not _WATCHING.on:
         _WATCHING.apply(_watch_for_plugins())
     target.cache_clear()
+    if _MAPPING.has(moves.PATCHES) != maps_to_the_cpu():
+        _withdraw_mapping()
     if may_map() and not _MAPPING.on:
+        if maps_to_the_cpu():
+            _MAPPING.apply(moves.PATCHES)
         _MAPPING.apply(_table())  # made afresh each time, because a plug-in patches torch too
 
 
@@ -137,14 +148,7 @@ def _is_nbkits_own(frame: FrameType) -> bool:
 
 
 def _target_for(frame: FrameType) -> torch.device | None:
-    """None for the libraries that know the real devices. torch.compile's guards have no module."""
-    package = (frame.f_globals.get("__name__") or "torch").partition(".")[0]
-    return None if package in _libraries() else _announced_target()
-
-
-@functools.cache
-def _libraries() -> set[str | None]:
-    return {"torch", "triton", "dgl", "nbkit", *(vendor.plugin for vendor in VENDORS.values())}
+    return None if is_a_library(frame.f_globals.get("__name__")) else _announced_target()
 
 
 def _watch_for_plugins() -> Patches:
@@ -167,6 +171,7 @@ def _map_argument(
     convert: Callable[[Any], Any] = mapped,
 ) -> Any:
     original = getattr(owner, name)
+    records_side = maps_to_the_cpu() and name in (_FACTORIES + _TENSOR_FACTORIES).split()
 
     @functools.wraps(original)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -176,7 +181,8 @@ def _map_argument(
             args = (*args[:position], convert(args[position]), *args[position + 1 :])
         if kwargs.get("pin_memory") and not _can_pin():
             kwargs["pin_memory"] = False
-        return original(*args, **kwargs)
+        result = original(*args, **kwargs)
+        return moves.made(result, name, args, kwargs) if records_side else result
 
     table.set(owner, name, call)
     return call

@@ -16,12 +16,15 @@ from typing import Any
 import torch
 
 from nbkit.display.console import notify
+from nbkit.display.message import command, message
 from nbkit.hooks.cuda.variable import DEVICE
 from nbkit.host import Host
 from nbkit.machine import DeviceChoice
 from nbkit.survey import parse_device, survey
 from nbkit.vendors import VENDORS
 from nbkit.vendors.vendor import Vendor
+
+GPU = torch.device("cpu")  # the target when the CPU is chosen; `moves` knows it by its identity
 
 
 def choice() -> DeviceChoice | None:
@@ -47,6 +50,20 @@ def may_map() -> bool:
     return bool(plugin_vendors()) if text == "auto" else text != "off"
 
 
+def maps_to_the_cpu() -> bool:
+    return os.environ.get(DEVICE, "").strip().lower().startswith("cpu")
+
+
+def is_a_library(module: str | None) -> bool:
+    """Whether it knows the real devices. torch.compile's guards have no module."""
+    return (module or "torch").partition(".")[0] in _libraries()
+
+
+@functools.cache
+def _libraries() -> set[str | None]:
+    return {"torch", "triton", "dgl", "nbkit", *(vendor.plugin for vendor in VENDORS.values())}
+
+
 @functools.cache
 def target() -> torch.device | None:
     """None leaves "cuda" as it is. A device with an index stands for every GPU."""
@@ -57,7 +74,7 @@ def target() -> torch.device | None:
         usable = (vendor for vendor in plugin_vendors() if _count(vendor))
         return next((torch.device(vendor.torch_device) for vendor in usable), None)
     if chosen.kind == "cpu":
-        return torch.device("cpu")
+        return GPU
     vendor = VENDORS[chosen.kind]
     if _count(vendor) <= (chosen.index or 0):
         from nbkit.backends.devices import choose_device
@@ -97,7 +114,7 @@ def notice_idle_accelerator(optimizer: torch.optim.Optimizer, *arguments: Any) -
     if torch.cuda.is_available() or usable:
         name, fix = [*usable, "GPU"][0], "Look for its option, such as --gpu 0 or --device cuda."
     elif devices := survey(Host(), compilers=False).devices:
-        name, fix = devices[0].name, "torch cannot use that device: run `nbkit doctor`."
+        name, fix = devices[0].name, message("torch cannot use it: run {}.", command("doctor"))
     else:
         return
-    notify(f"nbkit: This program trains on the CPU, not on the machine's {name}. {fix}")
+    notify(f"nbkit: This program trains on the CPU, not on the machine's {name}. " + fix)

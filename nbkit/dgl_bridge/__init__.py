@@ -6,22 +6,29 @@ device. Turning the bridge on only installs an import hook: torch and DGL load w
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from nbkit.dgl_bridge.library import LIBRARY
 from nbkit.dgl_bridge.patcher import PATCHER
-from nbkit.dgl_bridge.version import expect_known
+from nbkit.dgl_bridge.version import WRITTEN_FOR, expect_known, parse_release
 from nbkit.hooks import cuda, registry
 
 
-def enable_dgl(device: object = None) -> None:
+def enable_dgl(device: object = None, version: str | None = None) -> None:
     """Let `import dgl` and `g.to(device)` work, here and in workers. Refuses an unknown DGL.
 
     What the program calls "cuda" runs on `device`, which is anything that `--device` takes. By
     default that is the machine's NPU or GCU, and where there is none, nothing is mapped.
+
+    `version` is the DGL that the program was written for, such as "0.6". It decides what an
+    argument means where DGL has changed that.
     """
     expect_known()
+    if version is not None:
+        parse_release(str(version))
+        os.environ[WRITTEN_FOR] = str(version)
     if device is not None:
         cuda.choose(str(device))
     registry.enable(cuda.LIBRARY, LIBRARY)

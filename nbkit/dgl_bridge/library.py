@@ -14,6 +14,7 @@ from types import ModuleType
 from nbkit.dgl_bridge import uncovered
 from nbkit.dgl_bridge.patcher import PATCHER
 from nbkit.dgl_bridge.version import VERSION, refusal
+from nbkit.display.message import joined
 from nbkit.errors import error, needing_the_stack
 from nbkit.hooks import cuda, registry
 from nbkit.hooks.library import Library
@@ -43,7 +44,7 @@ class Dgl(Library):
             try:
                 yield
             except Exception:
-                notify("bridge", f"{refused.finding.summary} {refused.finding.remedy}")
+                notify("bridge", joined(" ", [refused.finding.summary, refused.finding.remedy]))
                 raise
             notify("bridge", f"{refused.finding.summary} It is left as it is.")
             return

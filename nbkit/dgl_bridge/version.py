@@ -1,4 +1,4 @@
-"""Whether the DGL that this Python imports is the one that the bridge knows."""
+"""Which DGL this Python imports, and which one the program was written for."""
 
 from __future__ import annotations
 
@@ -9,9 +9,29 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from nbkit.display.message import command, message
 from nbkit.errors import NbkitError, error, not_installed
 
 VERSION = "2.1.0"
+WRITTEN_FOR = "NBKIT_DGL_VERSION"
+
+
+def written_for() -> tuple[int, int] | None:
+    """The major and minor release, if the user has said."""
+    text = os.environ.get(WRITTEN_FOR)
+    return parse_release(text) if text else None
+
+
+def written_before(release: tuple[int, int]) -> bool:
+    return (written_for() or release) < release
+
+
+def parse_release(text: str) -> tuple[int, int]:
+    found = re.match(r"v?(\d+)\.(\d+)", text.strip())
+    if not found or (int(found[1]), int(found[2])) < (0, 5):
+        summary = f"{text!r} is not a release of DGL whose programs nbkit's bridge runs."
+        raise error("bad-option", summary, "Give 0.5 or a later one, such as 0.6 or 0.9.1.")
+    return int(found[1]), int(found[2])
 
 
 def expect_known() -> None:
@@ -31,7 +51,10 @@ def refusal() -> NbkitError | None:
         return error(
             "dgl-version",
             f"This is DGL {version}, and nbkit's bridge knows only the CPU wheel of {VERSION}.",
-            "`nbkit install` replaces it, unless it works on your device without the bridge.",
+            message(
+                "{} replaces it, unless it works on your device without the bridge.",
+                command("install"),
+            ),
             found=spec.origin,
         )
     backend = os.environ.get("DGLBACKEND", "pytorch")

@@ -1,5 +1,5 @@
 """Code for DGL 0.5 to 0.9. An old name means what it meant, or is refused."""
 
-from nbkit.dgl_bridge.legacy import layers, restore, sampling
+from nbkit.dgl_bridge.legacy import adjacency, layers, restore, sampling
 
-TABLES = (sampling.PATCHES, restore.PATCHES, layers.PATCHES)
+TABLES = (sampling.PATCHES, layers.PATCHES, restore.PATCHES, adjacency.PATCHES)

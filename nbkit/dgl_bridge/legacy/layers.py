@@ -9,11 +9,30 @@ import torch
 from dgl.nn.pytorch import RelGraphConv
 from torch import Tensor
 
-from nbkit.dgl_bridge.legacy.restore import deprecated
+from nbkit.dgl_bridge.legacy.notice import deprecated
+from nbkit.dgl_bridge.version import written_before
 from nbkit.errors import bad_argument
 from nbkit.hooks.patches import Patches
 
 PATCHES = Patches("Take the inputs that this layer took in DGL 0.5 to 0.7.")
+
+_ARGUMENTS = "in_feat out_feat num_rels regularizer num_bases bias activation self_loop"
+
+
+@PATCHES.around(RelGraphConv, "__init__")
+def _new_layer(original: Any, layer: Any, *args: Any, **options: Any) -> None:
+    """Until 0.8 the default was "basis", and a `num_bases` out of range meant one a relation."""
+    if options.pop("low_mem", None) is not None:
+        deprecated("The keyword low_mem", "its default")
+    elif not written_before((0, 8)):
+        return original(layer, *args, **options)  # type: ignore[no-any-return]
+    options.update(zip(_ARGUMENTS.split(), args))
+    regularizer, relations = options.get("regularizer", "basis"), options["num_rels"]
+    bases = options.get("num_bases") or 0
+    bases = bases if 0 < bases < relations else relations
+    if regularizer == "basis" and bases == relations:  # each relation had a matrix of its own
+        regularizer = None
+    original(layer, **{**options, "regularizer": regularizer, "num_bases": bases})
 
 
 @PATCHES.around(RelGraphConv, "forward")

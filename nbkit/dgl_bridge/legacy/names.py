@@ -9,7 +9,7 @@ import networkx as nx
 import numpy as np
 import torch
 
-from nbkit.dgl_bridge.legacy import sampling
+from nbkit.dgl_bridge.legacy import adjacency, sampling
 
 
 class Old(NamedTuple):
@@ -48,10 +48,10 @@ def _as_networkx(dataset: Any) -> Any:
 
 
 def _scipy_adjacency(graph: Any) -> Any:
-    def adjacency(transpose: bool = False, fmt: str = "csr", return_edge_ids: Any = None) -> Any:
-        return graph.adj_external(transpose, scipy_fmt=fmt)
+    def as_scipy(transpose: Any = None, fmt: str = "csr", return_edge_ids: Any = None) -> Any:
+        return adjacency.matrix(graph, transpose, scipy_fmt=fmt)
 
-    return adjacency
+    return as_scipy
 
 
 def _edge_id(graph: Any) -> Any:
@@ -184,9 +184,48 @@ KEYWORDS: dict[str, dict[str, Callable[[Any], dict[str, Any]]]] = {
     "dgl.edge_subgraph": {"preserve_nodes": lambda v: {"relabel_nodes": not v}},
     "dgl.DGLGraph.edge_subgraph": {"preserve_nodes": lambda v: {"relabel_nodes": not v}},
     "dgl.DGLGraph.edge_ids": {"force_multi": lambda v: {} if v is None else {"return_uv": v}},
-    "dgl.nn.pytorch.RelGraphConv.__init__": {"low_mem": _DROPPED},
     "dgl.dataloading.NeighborSampler.__init__": {"return_eids": _DROPPED},  # blocks always do
     "dgl.dataloading.MultiLayerFullNeighborSampler.__init__": {
         "n_layers": lambda v: {"num_layers": v}
     },
 }
+
+
+class OldOrder(NamedTuple):
+    """A call has this order if its argument in the place of `telling` is of that `kind`."""
+
+    names: str  # of the arguments after the first, which is the graph or `self`
+    telling: str
+    kind: type = bool
+
+
+_PREFETCHED = "prefetch_node_feats prefetch_labels prefetch_edge_feats output_device"
+_RELGRAPHCONV = "in_feat out_feat num_rels regularizer num_bases bias activation self_loop"
+
+# Functions in which a new argument has taken the position of an old one.
+ORDERS = [
+    ("dgl.add_self_loop", OldOrder("etype", "etype", str)),
+    ("dgl.DGLGraph.add_self_loop", OldOrder("etype", "etype", str)),
+    ("dgl.DGLGraph.edge_ids", OldOrder("u v force_multi return_uv etype", "return_uv")),
+    ("dgl.nn.pytorch.GATConv.forward", OldOrder("graph feat get_attention", "get_attention")),
+    (
+        "dgl.nn.pytorch.EGATConv.forward",
+        OldOrder("graph nfeats efeats get_attention", "get_attention"),
+    ),
+    (
+        "dgl.nn.pytorch.RelGraphConv.__init__",
+        OldOrder(f"{_RELGRAPHCONV} low_mem dropout layer_norm", "low_mem"),
+    ),
+    (
+        "dgl.dataloading.NeighborSampler.__init__",
+        OldOrder("fanouts replace return_eids", "replace"),
+    ),
+    (
+        "dgl.dataloading.NeighborSampler.__init__",
+        OldOrder(f"fanouts edge_dir prob replace {_PREFETCHED}", "replace"),
+    ),
+    (
+        "dgl.dataloading.MultiLayerFullNeighborSampler.__init__",
+        OldOrder("num_layers return_eids", "return_eids"),
+    ),
+]

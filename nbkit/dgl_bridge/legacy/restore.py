@@ -14,9 +14,9 @@ from typing import Any
 
 import dgl
 
-from nbkit.dgl_bridge.legacy.names import KEYWORDS, MODULES, NAMES, Old
+from nbkit.dgl_bridge.legacy.names import KEYWORDS, MODULES, NAMES, ORDERS, Old, OldOrder
+from nbkit.dgl_bridge.legacy.notice import deprecated
 from nbkit.errors import Finding, NbkitError
-from nbkit.hooks.notices import notify
 from nbkit.hooks.patches import Patches
 
 PATCHES = Patches("Restore a name or keyword of DGL 0.5 to 0.9, or name its replacement.")
@@ -28,14 +28,6 @@ class RemovedAttribute(NbkitError, AttributeError):
 
 class RemovedImport(NbkitError, ImportError):
     pass
-
-
-def deprecated(old: str, now: str) -> None:
-    notify(
-        "legacy",
-        f"{old} is deprecated: DGL has replaced it by {now}. The bridge restores it, and the "
-        "other names of DGL 0.5 to 0.9.",
-    )
 
 
 def _removed(name: str, old: Old) -> Finding:
@@ -106,13 +98,17 @@ def _accept_keywords(path: str, keywords: dict[str, Callable[[Any], dict[str, An
         return original(*args, **options)
 
 
-def _adjacency(original: Any, graph: Any, *args: Any, **options: Any) -> Any:
-    """`transpose=True` makes the destinations the rows, as from DGL 0.7 on."""
-    is_old = {"transpose", "ctx", "scipy_fmt"} & options.keys() or (args and type(args[0]) is bool)
-    if not is_old:
-        return original(graph, *args, **options)
-    deprecated("adj(transpose, ctx, scipy_fmt)", "adj_external")
-    return graph.adj_external(*args, **options)
+def _accept_order(path: str, order: OldOrder) -> None:
+    owner, _, name = path.rpartition(".")
+    names = order.names.split()
+    position = 1 + names.index(order.telling)
+
+    @PATCHES.around(_find(owner), name)
+    def call(original: Any, *args: Any, **options: Any) -> Any:
+        if len(args) <= position or not isinstance(args[position], order.kind):
+            return original(*args, **options)
+        deprecated(f"{order.telling} in that position", "a keyword")
+        return original(args[0], **dict(zip(names, args[1:])), **options)
 
 
 for _path, _names in NAMES.items():
@@ -124,5 +120,5 @@ for _path, _names in NAMES.items():
             PATCHES.set(_owner, _name, _OldAttribute(_owner, _name, _old))
 for _path, _keywords in KEYWORDS.items():
     _accept_keywords(_path, _keywords)
-PATCHES.around(dgl.DGLGraph, "adj")(_adjacency)
-PATCHES.around(dgl.DGLGraph, "adjacency_matrix")(_adjacency)
+for _path, _order in ORDERS:
+    _accept_order(_path, _order)

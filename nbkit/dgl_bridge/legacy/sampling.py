@@ -72,8 +72,7 @@ class _OnAnotherGraph(BlockSampler):  # type: ignore[misc]
 @PATCHES.around(NeighborSampler, "__init__")
 def _new_neighbor_sampler(original: Any, sampler: Any, *args: Any, **options: Any) -> None:
     original(sampler, *args, **options)
-    if isinstance(sampler.edge_dir, bool):  # the second argument was `replace`
-        sampler.replace, sampler.edge_dir, sampler.prob = sampler.edge_dir, "in", None
+    vars(sampler).setdefault("num_layers", len(sampler.fanouts))
     if any(fanout is None for fanout in sampler.fanouts):  # it meant all neighbours
         sampler.fanouts = [-1 if fanout is None else fanout for fanout in sampler.fanouts]
 
@@ -89,16 +88,30 @@ def _new_block_sampler(original: Any, sampler: Any, *args: Any, **options: Any) 
     original(sampler, *args, **options)
 
 
+def _neighbors(
+    sampler: Any, block_id: int, g: Any, seed_nodes: Any, exclude_eids: Any = None
+) -> Any:
+    """What a subclass of MultiLayerNeighborSampler gets from `super().sample_frontier`."""
+    options = {"edge_dir": sampler.edge_dir, "prob": sampler.prob, "replace": sampler.replace}
+    fanout = sampler.fanouts[block_id]
+    return g.sample_neighbors(seed_nodes, fanout, exclude_edges=exclude_eids, **options)
+
+
+PATCHES.set(NeighborSampler, "sample_frontier", _neighbors)
+
+
 @PATCHES.around(BlockSampler, "sample_blocks")
+@PATCHES.around(NeighborSampler, "sample_blocks")
 def _sample_blocks(
     original: Any, sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any = None
 ) -> Any:
-    if not hasattr(sampler, "sample_frontier"):
+    frontier_of = getattr(sampler, "sample_frontier", None)
+    if frontier_of is None or getattr(frontier_of, "__func__", None) is _neighbors:
         return original(sampler, g, seed_nodes, exclude_eids)
     blocks: list[Any] = []
     nodes = seed_nodes
     for layer in reversed(range(sampler.num_layers)):
-        frontier = sampler.sample_frontier(layer, g, nodes)
+        frontier = frontier_of(layer, g, nodes)
         if exclude_eids is not None:
             frontier = dgl.sampling.utils.EidExcluder(exclude_eids)(frontier)
         blocks.insert(0, dgl.to_block(frontier, nodes))
@@ -106,3 +119,11 @@ def _sample_blocks(
             blocks[0].edata[dgl.EID] = frontier.edata[dgl.EID]
         nodes = blocks[0].srcdata[dgl.NID]
     return nodes, seed_nodes, blocks
+
+
+@PATCHES.around(BlockSampler, "assign_lazy_features")
+def _with_nodes(original: Any, sampler: Any, result: Any) -> Any:
+    """Until 0.8, a sampler's own `sample_blocks` returned the blocks alone."""
+    if isinstance(result[0], dgl.DGLGraph):
+        result = result[0].srcdata[dgl.NID], result[-1].dstdata[dgl.NID], result
+    return original(sampler, result)

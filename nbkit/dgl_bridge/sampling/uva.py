@@ -18,6 +18,7 @@ from dgl.heterograph_index import HeteroGraphIndex
 from dgl.utils import recursive_apply
 from torch import Tensor
 
+from nbkit.errors import Finding, refuse_if_strict
 from nbkit.hooks.cuda.mapping import mapped
 from nbkit.hooks.notices import notify
 from nbkit.hooks.patches import Patches
@@ -27,11 +28,19 @@ PATCHES = Patches("Sample and gather on the host in place of UVA and the GPU cac
 _PINNED = "_nbkit_pinned"
 
 
+_NEEDS_CUDA = Finding(
+    "dgl-not-covered",
+    "UVA and the GPU cache need DGL's CUDA build.",
+    "Leave out use_uva, gpu_cache and pin_memory_(). Give SparseAdam use_uva=False.",
+)
+
+
 def announce() -> None:
+    refuse_if_strict(_NEEDS_CUDA)
     notify(
         "uva",
-        "UVA and the GPU cache need DGL's CUDA build, so the CPU samples, and each batch is copied "
-        "to the device. The results are equivalent.",
+        f"{_NEEDS_CUDA.summary} So the CPU samples, and each batch is copied to the device. The "
+        "results are equivalent.",
     )
 
 

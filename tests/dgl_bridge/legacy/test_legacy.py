@@ -10,6 +10,8 @@ import pytest
 import scipy.sparse as sp
 import torch
 
+from nbkit import NbkitError
+from nbkit.dgl_bridge.version import WRITTEN_FOR
 from nbkit.hooks import notices
 from support.dgl_cases import plain
 
@@ -41,8 +43,6 @@ def test_old_graph_methods_modules_and_keywords(dgl):
 
     assert graph.adjacency_matrix_scipy().toarray().tolist() == by_source
     assert graph.adj(scipy_fmt="coo").toarray().tolist() == by_source
-    assert graph.adjacency_matrix(transpose=True).to_dense().T.tolist() == by_source
-    assert graph.adj(False).is_sparse
     assert graph.adjacency_matrix().to_dense().tolist() == by_source
     assert graph.adj_sparse("csr")[0].tolist() == [0, 2, 3, 3]
     assert (graph.in_degree(2), graph.out_degree(2), graph.edge_id(1, 2)) == (2, 0, 2)
@@ -53,6 +53,80 @@ def test_old_graph_methods_modules_and_keywords(dgl):
     assert dgl.transform.add_self_loop(graph).num_edges() == 6
     graph.add_edge(2, 0)
     assert graph.num_edges() == 4
+
+
+OLD_MATRICES = [
+    lambda graph, transpose: graph.adj(transpose).to_dense(),
+    lambda graph, transpose: graph.adjacency_matrix(transpose=transpose).to_dense(),
+    lambda graph, transpose: graph.adjacency_matrix_scipy(transpose).toarray(),
+]
+
+
+@pytest.mark.parametrize("matrix", OLD_MATRICES)
+@pytest.mark.parametrize(("version", "by_source"), [("0.5.3", True), ("0.6", True), ("0.7", False)])
+def test_transpose_means_what_it_meant_in_the_named_dgl(
+    dgl, monkeypatch, matrix, version, by_source
+):
+    monkeypatch.setenv(WRITTEN_FOR, version)
+    graph = dgl.graph(([0], [1]))
+
+    assert matrix(graph, by_source).tolist() == [[0, 1], [0, 0]]
+    assert matrix(graph, not by_source).tolist() == [[0, 0], [1, 0]]
+    assert graph.adj().is_sparse
+    assert graph.adj().to_dense().tolist() == [[0, 1], [0, 0]]
+
+
+@pytest.mark.parametrize("matrix", OLD_MATRICES)
+@pytest.mark.parametrize("transpose", [False, True])
+def test_with_no_dgl_named_transpose_is_refused_unless_both_meanings_agree(dgl, matrix, transpose):
+    assert matrix(dgl.graph(([0, 1], [1, 0])), transpose).tolist() == [[0, 1], [1, 0]]
+    with pytest.raises(NbkitError, match=r"(?s)transpose=.*--dgl-version"):
+        matrix(dgl.graph(([0, 1, 1], [1, 0, 0])), transpose)
+
+
+def test_arguments_keep_their_old_positions(dgl):
+    graph, loading = dgl.add_self_loop(triangle(dgl), "_E"), dgl.dataloading
+    _, attention = dgl.nn.GATConv(1, 2, 1)(graph, torch.ones(3, 1), True)
+    samplers = [loading.NeighborSampler([1], *old) for old in ([True, True], ["in", None, True])]
+    layer = dgl.nn.RelGraphConv(1, 1, 3, "basis", 2, True, None, True, True, 0.25)
+
+    assert (graph.add_self_loop("_E").num_edges(), len(attention)) == (9, 6)
+    assert [(s.replace, s.edge_dir, s.prob) for s in samplers] == [(True, "in", None)] * 2
+    assert loading.MultiLayerFullNeighborSampler(2, True).fanouts == [-1, -1]
+    assert [part.tolist() for part in graph.edge_ids([0], [2], None, True)] == [[0], [2], [1]]
+    assert layer.dropout.p == 0.25
+
+
+@pytest.mark.parametrize(
+    ("version", "options", "regularizer"),
+    [
+        ("", {"num_bases": 2}, None),
+        ("", {"num_bases": 2, "low_mem": False}, "basis"),
+        ("0.7", {"num_bases": 2}, "basis"),
+        ("0.7", {"regularizer": "basis", "num_bases": -1}, None),
+    ],
+)
+def test_relgraphconv_has_the_default_of_its_day(dgl, monkeypatch, version, options, regularizer):
+    monkeypatch.setenv(WRITTEN_FOR, version)
+    assert dgl.nn.RelGraphConv(1, 1, 3, **options).linear_r.regularizer == regularizer
+
+
+@pytest.mark.parametrize("base", ["MultiLayerNeighborSampler", "MultiLayerFullNeighborSampler"])
+@pytest.mark.parametrize("method", ["sample_frontier", "sample_blocks"])
+def test_a_subclass_of_a_neighbor_sampler_chooses_its_own_edges(dgl, base, method):
+    def sample_frontier(self, block_id, g, seed_nodes):
+        frontier = parent.sample_frontier(self, block_id, g, seed_nodes)
+        return dgl.edge_subgraph(frontier, frontier.edata["w"] < 25, preserve_nodes=True)
+
+    def sample_blocks(self, g, seed_nodes, exclude_eids=None):
+        return [dgl.to_block(sample_frontier(self, 0, g, seed_nodes), seed_nodes)]
+
+    parent = getattr(dgl.dataloading, base)
+    sampler = type("Past", (parent,), {method: locals()[method]})(1 if "Full" in base else [9])
+
+    [(inputs, _, [block])] = dgl.dataloading.NodeDataLoader(triangle(dgl), [2], sampler)
+
+    assert (inputs.tolist(), block.edata["w"].tolist()) == ([2, 0], [20])
 
 
 def test_old_loaders_and_samplers(dgl, device):

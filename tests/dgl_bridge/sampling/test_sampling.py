@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 import torch
 
+from nbkit import NbkitError
 from nbkit.hooks import notices
 from support import mock_device
 from support.dgl_cases import agree, need_counters, plain, seed
@@ -157,3 +158,12 @@ def test_farthest_points_are_found_on_a_device(dgl, device):
     chosen = dgl.geometry.farthest_point_sampler(points, 3, start_idx=0)
 
     assert plain(chosen, device).tolist() == [[0, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    "use", [lambda dgl: dgl.rand_graph(3, 2).pin_memory_(), lambda dgl: dgl.cuda.GPUCache(1, 1)]
+)
+def test_strict_refuses_to_stand_in_for_uva(dgl, monkeypatch, use):
+    monkeypatch.setenv("NBKIT_STRICT", "1")
+    with pytest.raises(NbkitError, match="UVA and the GPU cache"):
+        use(dgl)

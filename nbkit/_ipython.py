@@ -19,6 +19,7 @@ from IPython.display import display
 from nbkit import bridges
 from nbkit.commands import COMMANDS, make_parser, run
 from nbkit.display.console import Console, notify
+from nbkit.display.message import command, message
 from nbkit.doctor.explain import text_of
 from nbkit.doctor.known_errors import recognise
 from nbkit.errors import FallbackWarning, error
@@ -54,15 +55,15 @@ def complete(line: str) -> list[str]:
 
 def point_to_doctor(result: ExecutionResult | None) -> None:
     if result and (recognised := recognise(text_of(result.error_in_exec))):
-        notify(f"nbkit: {recognised[0].cause} `%accel doctor --error` has the fix.")
+        notify(message("nbkit: {} {} has the fix.", recognised[0].cause, command("doctor --error")))
 
 
-def show_warning(usual: Any, message: Warning | str, *details: Any, **named: Any) -> None:
+def show_warning(usual: Any, warning: Warning | str, *details: Any, **named: Any) -> None:
     """A fallback is a notice about the machine, so it needs no red and no line of our source."""
-    if isinstance(message, FallbackWarning):
-        Console(sys.stderr).show(message.args[0])
+    if isinstance(warning, FallbackWarning):
+        Console(sys.stderr).show(warning.args[0])
     else:
-        usual(message, *details, **named)
+        usual(warning, *details, **named)
 
 
 def accel(shell: InteractiveShell, line: str, cell: str | None = None) -> object:

@@ -66,14 +66,16 @@ def autoloaded_modules(libraries: Iterable[Library]) -> list[str]:
     return sorted({library.module for library in libraries if library.autoloads})
 
 
-def narrow_variables(libraries: Sequence[Library]) -> None:
-    """If this process has set the variables, make them serve only these libraries."""
-    if str(STARTUP) not in os.environ.get("PYTHONPATH", "").split(os.pathsep):
-        return
-    os.environ.pop(AT_ONCE, None)
+def export(libraries: Sequence[Library]) -> None:
+    """Set the variables in this process, for every Python that it starts, or take them out."""
     os.environ.update(variables(libraries))
     if not libraries:
         os.environ["PYTHONPATH"] = os.pathsep.join(_other_folders())
+
+
+def has_exported() -> bool:
+    """Whether this process or its parent has, even if every library has been disabled since."""
+    return AUTOLOAD in os.environ
 
 
 def _other_folders() -> list[str]:

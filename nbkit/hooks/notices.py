@@ -1,4 +1,4 @@
-"""One line for each thing that the bridge does unasked.
+"""One line for each thing that a bridge does unasked.
 
 These are not warnings, because many published programs silence all of those.
 """
@@ -16,4 +16,4 @@ def notify(topic: str, text: str) -> None:
     topics = os.environ.get(ANNOUNCED, "").split()
     if topic not in topics:
         os.environ[ANNOUNCED] = " ".join([*topics, topic])
-        console.notify(f"nbkit: {text}")
+        console.notify("nbkit: " + text)

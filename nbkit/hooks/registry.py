@@ -32,7 +32,7 @@ def enable_by_default(*libraries: Library) -> None:
         if os.environ.get(library.variable) != "0" and library not in _declined
     ]
     if allowed:
-        os.environ.update(children.variables([*_FINDER.libraries, *allowed]))
+        children.export(allowed)
         enable(*(library for library in allowed if not is_enabled(library)))
 
 
@@ -40,7 +40,7 @@ def disable(*libraries: Library) -> None:
     """They stay off until `enable`, even if autoload starts later."""
     _declined.update(libraries)
     _remove(*libraries)
-    children.narrow_variables(_FINDER.libraries)
+    os.environ.pop(children.AT_ONCE, None)
 
 
 @contextmanager
@@ -71,3 +71,5 @@ def _remove(*libraries: Library) -> None:
 def _serve(libraries: Iterable[Library]) -> None:
     _FINDER.serve(list(libraries))
     children.in_spawned_workers(enable, _FINDER.libraries)
+    if children.has_exported():
+        children.export(_FINDER.libraries)

@@ -12,21 +12,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from nbkit.bridges import LIBRARIES
+from nbkit.display.message import command, message, option
 from nbkit.errors import error
 from nbkit.hooks.autoload import pth_text
 from nbkit.install.plan import Plan
 from nbkit.install.steps import Request, Step
 
 NAME = "nbkit-dgl-autoload"
+_OPTION = option("dgl_autoload")
 
 
 def with_the_bridge(request: Request) -> Request:
     """Asking for the hook is asking for DGL, so then a DGL that is unavailable is an error."""
     if request.dgl == "native":
-        summary = "--dgl-autoload turns on the bridge, which a native DGL does not use."
+        summary = message("{} turns on the bridge, which a native DGL does not use.", _OPTION)
         raise error("bad-option", summary, "Leave out one of the two.")
     if request.elsewhere:
-        summary = "--dgl-autoload has nothing to download."
+        summary = message("{} has nothing to download.", _OPTION)
         raise error("bad-option", summary, "Give it when you install on the other machine.")
     return replace(request, dgl=request.dgl or "bridge")
 
@@ -37,9 +39,10 @@ def advice(installed: Mapping[str, str]) -> str:
             "DGL autoload is on, so plain `python script.py` can use DGL. "
             f"`pip uninstall {NAME}` turns it off."
         )
-    return (
-        "Use DGL after `%load_ext nbkit`, or with `nbkit run script.py`. "
-        "For plain `python script.py`, run `nbkit install --dgl-autoload` once."
+    return message(
+        "Use DGL after `%load_ext nbkit`, or with {}. For plain `python script.py`, run {} once.",
+        command("run script.py"),
+        command("install --dgl-autoload"),
     )
 
 

@@ -10,6 +10,7 @@ import torch
 import nbkit
 from nbkit import NbkitError
 from nbkit.bench.layers import time_layers
+from nbkit.commands import run
 from nbkit.dgl_bridge import unbridged
 
 
@@ -68,6 +69,13 @@ def test_what_is_not_covered_is_refused_by_name(dgl, part, use):
         pytest.skip("DGL has these libraries for this torch")
     with pytest.raises(NbkitError, match=f"does not cover {part}"):
         use(dgl)
+
+
+def test_every_patch_is_listed_with_its_purpose(dgl):
+    rows = run("%accel", ["patches"], show=str)["patches"]["DGL"]
+
+    assert ("dgl.heterograph.DGLGraph", "update_all") in [(r["owner"], r["name"]) for r in rows]
+    assert all(row["purpose"].endswith(".") and len(row["purpose"]) < 100 for row in rows)
 
 
 def test_the_layers_race_agrees_and_leaves_the_bridge_on(dgl, routing):

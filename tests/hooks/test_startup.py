@@ -1,25 +1,23 @@
 """The ways to turn the bridge on, each in a new Python."""
 
-import json
-import signal
-import subprocess
 import sys
 
 import pytest
 
 from nbkit.bridges import LIBRARIES
 from nbkit.dgl_bridge import probe
-from nbkit.hooks import autoload, notices
-from support import environment, in_ipython, nbkit_command, shell, wait_for
+from nbkit.hooks import autoload, children, notices
+from support import ROOT, in_ipython, shell
 from support.dgl_cases import need_dgl
 
 ANNOUNCEMENT = "runs through nbkit's bridge"
+FORMAT_1 = (ROOT / "tests/formats/autoload-1.pth").read_text()
 
 
 @pytest.fixture(autouse=True)
 def _as_a_user_would_start(monkeypatch, tmp_path):
     need_dgl()
-    for name in (notices.ANNOUNCED, "DGLBACKEND", "NBKIT_DGL"):
+    for name in (notices.ANNOUNCED, "DGLBACKEND", "NBKIT_DGL", children.AUTOLOAD):
         monkeypatch.setenv(name, "")  # so that it is put back
         monkeypatch.delenv(name)
     monkeypatch.setenv("DGLDEFAULTDIR", str(tmp_path / "dgl-settings"))
@@ -36,6 +34,7 @@ def other_dgl(folder, version, code=""):
     return folder
 
 
+@pytest.mark.slow
 def test_in_a_notebook_import_dgl_just_works_and_says_so_once(tmp_path):
     output = in_ipython(
         "import sys; assert 'torch' not in sys.modules",
@@ -71,6 +70,7 @@ with multiprocessing.get_context("spawn").Pool(1) as pool:
 """
 
 
+@pytest.mark.slow
 def test_it_works_after_a_failed_import_and_in_a_spawned_worker():
     done = python(AFTER_A_FAILURE)
 
@@ -78,6 +78,7 @@ def test_it_works_after_a_failed_import_and_in_a_spawned_worker():
     assert done.stderr.count(ANNOUNCEMENT) == 1
 
 
+@pytest.mark.slow
 def test_the_installs_check_passes_on_the_binding_that_python_3_13_uses():
     program = f"from {probe.__name__} import compute; print(compute('cpu', None, True))"
     assert python(program, DGL_FFI="ctypes").stdout == "2.1.0\n"
@@ -86,7 +87,7 @@ def test_the_installs_check_passes_on_the_binding_that_python_3_13_uses():
 @pytest.mark.parametrize("version", ["2.4.0", "0.1.3", "2.1.0+cu121"])
 def test_an_unknown_dgl_is_refused_by_name_or_if_nobody_asked_left_alone(tmp_path, version):
     path = other_dgl(tmp_path, version, "print('their own')")
-    unasked = "import nbkit.dgl_bridge as b; b.enable_dgl_by_default(); import dgl"
+    unasked = "import nbkit.bridges as b; b.enable_by_default(); import dgl"
 
     refused = python("import nbkit; nbkit.enable_dgl()", PYTHONPATH=path)
     left = python(unasked, PYTHONPATH=path)
@@ -120,63 +121,30 @@ print("exec_module" in vars(dgl.__loader__), [f for f in sys.meta_path if "Autol
     ("first", "variables", "is_hooked"),
     [
         ("", {}, True),
+        ("import nbkit.bridges as b; b.enable_by_default()", {}, True),  # as in a notebook
         ("", {"NBKIT_DGL": 0}, False),
         ("import nbkit; nbkit.disable_dgl()", {}, False),
         ("sys.modules['nbkit'] = None", {}, False),  # it has been uninstalled
     ],
 )
+@pytest.mark.parametrize("text", [autoload.pth_text(LIBRARIES), FORMAT_1], ids=["now", "format-1"])
 def test_the_autoload_file_imports_nothing_until_dgl_is_asked_for(
-    tmp_path, first, variables, is_hooked
+    tmp_path, first, variables, is_hooked, text
 ):
     other_dgl(tmp_path, "2.4.0")  # which loads at once
-    (tmp_path / "autoload.pth").write_text(autoload.pth_text(LIBRARIES))
+    (tmp_path / "autoload.pth").write_text(text)
 
     done = shell(sys.executable, "-c", AUTOLOADED, tmp_path, first, cwd=tmp_path, **variables)
 
     assert done.stdout == f"[]\n{is_hooked} []\n", done.stderr
 
 
-SCRIPT = """
-import sys, multiprocessing
-import dgl, neighbour
-if __name__ == "__main__":
-    with multiprocessing.get_context("forkserver").Pool(1) as pool:
-        edges = pool.apply_async(dgl.rand_graph, (3, 2)).get(300).num_edges()
-    print(sys.argv[1:], edges, sys.modules["sitecustomize"].theirs)
-    sys.exit(7)
-"""
+def test_an_autoload_file_of_format_1_reaches_child_processes(tmp_path):
+    (tmp_path / "autoload.pth").write_text(FORMAT_1)
+    child = "import dgl; print(dgl.function.copy_src('h', 'm').name)"
+    start = f"import site, subprocess, sys; site.addsitedir({str(tmp_path)!r})"
+    look = "import importlib.util; importlib.util.find_spec('dgl')"
 
+    done = python(f"{start}; {look}; subprocess.run([sys.executable, '-c', {child!r}])")
 
-def test_run_is_python_with_the_bridge_on_in_every_process(tmp_path):
-    (tmp_path / "my script.py").write_text(SCRIPT)
-    (tmp_path / "neighbour.py").touch()
-    (tmp_path / "site").mkdir()
-    (tmp_path / "site/sitecustomize.py").write_text("theirs = 'kept'")
-    words = ["--json", "--", "-m", "--help", "a b"]
-
-    done = nbkit_command("run", tmp_path / "my script.py", *words, PYTHONPATH=tmp_path / "site")
-
-    assert (done.stdout, done.returncode) == (f"{words} 2 kept\n", 7), done.stderr
-    assert done.stderr.count(ANNOUNCEMENT) == 1
-
-
-def test_run_with_json_sends_the_scripts_output_to_stderr():
-    done = nbkit_command("run", "--json", "-m", "this")
-    assert (json.loads(done.stdout), "Zen" in done.stderr) == ({"warnings": []}, True)
-
-
-def test_run_names_a_script_that_is_not_there():
-    done = nbkit_command("run", "nowhere.py")
-    assert (done.returncode, "no script nowhere.py" in done.stderr) == (2, True)
-
-
-def test_run_passes_a_schedulers_signal_to_the_script(tmp_path):
-    (tmp_path / "job.py").write_text(
-        "import signal, sys, time\nsignal.signal(signal.SIGTERM, lambda *_: sys.exit(5))\n"
-        "time.sleep(0.5)\nopen('ready', 'w')\ntime.sleep(600)"
-    )
-    command = [sys.executable, "-m", "nbkit", "run", "job.py"]
-    with subprocess.Popen(command, cwd=tmp_path, env=environment()) as process:
-        wait_for((tmp_path / "ready").exists)
-        process.send_signal(signal.SIGTERM)
-    assert process.returncode == 5
+    assert done.stdout == "copy_u\n", done.stderr

@@ -277,6 +277,7 @@ def test_each_limit_is_held(tmp_path, monkeypatch, limit, kind, words):
     assert raised.value.finding.code == "too-large"
 
 
+@pytest.mark.slow
 def test_a_file_that_swells_is_stopped_long_before_its_end(tmp_path):
     with pytest.raises(NbkitError, match="unpacks to 150,994,944 bytes or more"):
         read(tmp_path, bz2.compress(bytes(2**22)) * 10_000)

@@ -5,6 +5,7 @@ import sys
 from functools import partial
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -72,6 +73,7 @@ def test_everyones_lists_stay_full(model, monkeypatch, many):
         b'name,sku\n"Tea, green",0003\nCup,0017\nPot,"0020"\nJug,0041\n',
         b"sku;left\n0003;500\n0017;1\n0020;900\n0041;1\n;\n",
         b"0003\tTea\n0017\tCup\n0020\tPot\n0041\tJug\n",
+        b"Product,\nstock,item_id\n1,3\n2,17\n5,20\n6,41\n",
         b"stock,item_id\n1,3\n2,17\n5,20\n6,41\n",
         b",Product ID\n0,3.0\n1,17.0\n2,\n3,20.0\n4,41.0\n",
         b'Recalled, March\nid;sku\n1;3,0\n2;"17"\n3;20\n4;41\n',
@@ -139,6 +141,9 @@ def test_an_entry_that_may_be_two_items_is_refused_and_odd_ids_are_read_whole(tm
 
 def test_a_workbook_is_a_list_too(model, folder):
     pd.DataFrame({"sku": [3, 17, 20, 41], "left": [1, 2, 5, 6]}).to_excel("stock.xlsx")
+    book = openpyxl.load_workbook("stock.xlsx")
+    book.create_sheet("empty")
+    book.save("stock.xlsx")
     assert sorted(items_of(model.popular(only="stock.xlsx"))) == STOCK
 
 

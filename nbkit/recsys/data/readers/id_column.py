@@ -19,10 +19,12 @@ IsItem = Callable[[str], bool]
 
 def read(file: files.File, is_item: IsItem) -> list[str]:
     rows = _rows(file, is_item)
+    widest = max((columns.filled(row) for _, row in rows[:HEADER_WITHIN]), default=0)
     for at, (_, row) in enumerate(rows[:HEADER_WITHIN]):
         if any(map(is_item, row)):
             break
-        if (column := _named(file.label, row)) is not None:
+        is_title = not columns.filled(row[1:]) and widest > 1
+        if not is_title and (column := _named(file.label, row)) is not None:
             return _below(file.label, row, column, rows[at + 1 :])
     if len(rows) == 1:
         return rows[0][1]

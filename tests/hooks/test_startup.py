@@ -38,13 +38,14 @@ def other_dgl(folder, version, code=""):
 def test_in_a_notebook_import_dgl_just_works_and_says_so_once(tmp_path):
     output = in_ipython(
         "import sys; assert 'torch' not in sys.modules",
+        "import nbkit; nbkit.disable_dgl(); nbkit.enable_dgl()",
         "!{sys.executable} -c 'import dgl; print(dgl.rand_graph(3, 7))' 2>/dev/null",
         "import dgl",
         "%reload_ext nbkit",
         "import dgl.nn; assert dgl.rand_graph(4, 5).adj().nnz == 5",
     )
 
-    assert "success [True, True, True, True, True, True]" in output
+    assert "success [True, True, True, True, True, True, True]" in output
     assert "num_edges=7" in output
     assert output.count(ANNOUNCEMENT) == 1
     assert not (tmp_path / "dgl-settings").exists()
@@ -139,6 +140,7 @@ def test_the_autoload_file_imports_nothing_until_dgl_is_asked_for(
     assert done.stdout == f"[]\n{is_hooked} []\n", done.stderr
 
 
+@pytest.mark.slow
 def test_an_autoload_file_of_format_1_reaches_child_processes(tmp_path):
     (tmp_path / "autoload.pth").write_text(FORMAT_1)
     child = "import dgl; print(dgl.function.copy_src('h', 'm').name)"

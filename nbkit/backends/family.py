@@ -101,25 +101,33 @@ class Backend:
         """None in `shape` stands for any length."""
         if tensor is None:
             return
-        actual = tensor.shape
-        fits = len(actual) == len(shape)
-        for length, wanted in zip(actual, shape):  # a loop is quickest, and every call comes here
-            if wanted is not None and wanted != length:
-                fits = False
-        if not fits or tensor.dtype is not dtype or tensor.device != self.device:
-            raise ValueError(
-                f"{name} must be {dtype} {list(shape)} on {self.device}, "
-                f"not {tensor.dtype} {list(actual)} on {tensor.device}"
-            )
+        self._expect_kind(name, tensor, shape, dtype)
         if tensor.layout is not torch.strided or not tensor.is_contiguous():
             raise ValueError(f"{name} must be dense and contiguous")
 
     def _features(self, name: str, tensor: Tensor, *shape: int | None) -> Tensor:
         """`tensor`, made contiguous. It must have this back end's dtype."""
-        if tensor.layout is torch.strided and (tensor.is_neg() or not tensor.is_contiguous()):
-            tensor = tensor.resolve_neg().contiguous()
-        self._expect(name, tensor, shape, self.dtype)
+        self._expect_kind(name, tensor, shape, self.dtype)
+        if tensor.layout is not torch.strided:
+            raise ValueError(f"{name} must be dense and contiguous")
+        if tensor.is_neg() or not tensor.is_contiguous():
+            return tensor.resolve_neg().contiguous()
         return tensor
+
+    def _expect_kind(
+        self, name: str, tensor: Tensor, shape: tuple[int | None, ...], dtype: torch.dtype
+    ) -> None:
+        actual = tensor.shape
+        fits = len(actual) == len(shape)
+        if actual != shape:
+            for length, wanted in zip(actual, shape):  # a loop is quickest
+                if wanted is not None and wanted != length:
+                    fits = False
+        if not fits or tensor.dtype is not dtype or tensor.device != self.device:
+            raise ValueError(
+                f"{name} must be {dtype} {list(shape)} on {self.device}, "
+                f"not {tensor.dtype} {list(actual)} on {tensor.device}"
+            )
 
     def _expect_matrix(self, name: str, tensor: Tensor, rows: int) -> int:
         width = tensor.shape[-1] if tensor.dim() else 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -43,12 +44,11 @@ class Library:
         function = getattr(self._library, name)
         # The thread count and the stream are read at every call: the caller may have changed them.
         if self._gpu is None:
-            place = abi.PLACE(threads=torch.get_num_threads())
-            status = function(ctypes.byref(arguments), ctypes.byref(place))
+            status = function(ctypes.byref(arguments), _place(None, torch.get_num_threads()))
         else:
             with torch.cuda.device(self._gpu):
-                place = abi.PLACE(stream=torch.cuda.current_stream(self._gpu).cuda_stream)
-                status = function(ctypes.byref(arguments), ctypes.byref(place))
+                place = _place(torch.cuda.current_stream(self._gpu).cuda_stream, 0)
+                status = function(ctypes.byref(arguments), place)
         if status:
             raise error(
                 "launch-failed",
@@ -62,16 +62,21 @@ class Library:
             )
 
 
+@lru_cache(maxsize=64)
+def _place(stream: int | None, threads: int) -> object:
+    return ctypes.byref(abi.PLACE(stream, threads))
+
+
 def csr_of(library: Library, graph: Csr, scheduled: bool = False) -> ctypes.Structure:
     p = library.address
-    csr = abi.CSR(p(graph.offsets), p(graph.columns), p(graph.weights), rows=graph.rows)
+    csr = abi.CSR(p(graph.offsets), p(graph.columns), p(graph.weights), None, graph.rows)
     return _with_schedule(library, csr, graph) if scheduled else csr
 
 
 def rows_of(library: Library, rows: Rows) -> ctypes.Structure:
     p = library.address
     return _with_schedule(
-        library, abi.ROWS(p(rows.offsets), p(rows.index("e")), count=rows.count), rows
+        library, abi.ROWS(p(rows.offsets), p(rows.index("e")), None, rows.count), rows
     )
 
 

@@ -44,9 +44,10 @@ class Spmm(Backend):
         shape = (graph.rows, width)
         self._expect("out", out, shape)
         self._expect("z", z, shape)
-        self._expect("the mask of x", masks.x, (graph.cols,), torch.int32)
-        self._expect("the mask of z", masks.z, (graph.rows,), torch.int32)
-        self._expect("the mask of out", masks.out, (graph.rows,), torch.int32)
+        if masks is not NO_MASKS:
+            self._expect("the mask of x", masks.x, (graph.cols,), torch.int32)
+            self._expect("the mask of z", masks.z, (graph.rows,), torch.int32)
+            self._expect("the mask of out", masks.out, (graph.rows,), torch.int32)
         if adam:
             self._expect("Adam's mean", adam.mean, shape)
             self._expect("Adam's variance", adam.variance, shape)

@@ -261,6 +261,7 @@ def test_a_read_only_install_with_a_read_only_cache_still_compiles(tmp_path):
     assert "NBKIT_CACHE" in done.stderr
 
 
+@pytest.mark.slow
 def test_with_no_compiler_reference_runs_and_warns_once(demo, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CXX", raising=False)
@@ -274,6 +275,7 @@ def test_with_no_compiler_reference_runs_and_warns_once(demo, monkeypatch, tmp_p
     assert "Install g++" in message
 
 
+@pytest.mark.slow
 def test_strict_makes_the_fallback_an_error():
     done = nbkit_command(*TRAIN, CXX="no-such-compiler", NBKIT_STRICT=1)
 

@@ -22,8 +22,8 @@ REGISTERED = """
     __lshift__ __rshift__ _embedding_bag _embedding_bag_forward_only _local_scalar_dense _softmax
     _to_copy add addcdiv addcmul addmm addmv any arange baddbmm bitwise_and bitwise_not bitwise_or
     bitwise_xor bmm cat clamp clamp_min clone constant_pad_nd copy cumsum div empty empty_like
-    empty_strided eq exp fill gather ge gt index index_add index_copy index_put index_select isnan
-    le lerp linalg_vector_norm log lt masked_fill maximum mean minimum mm mul ne neg nonzero
+    empty_strided eq equal exp fill gather ge gt index index_add index_copy index_put index_select
+    isnan le lerp linalg_vector_norm log lt masked_fill maximum mean minimum mm mul ne neg nonzero
     ones_like pow reciprocal repeat_interleave roll rsub scatter_add searchsorted sigmoid softplus
     sort sqrt stack sub sum topk where zero
 """

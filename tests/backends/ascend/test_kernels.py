@@ -74,7 +74,7 @@ class Path:
             self._patch(vendor, "VALUES_AT_ONCE", 100 * count**2)
 
 
-@pytest.fixture(params=["ascend-c", "vendor"])
+@pytest.fixture(params=[pytest.param("ascend-c", marks=pytest.mark.slow), "vendor"])
 def path(request):
     return Path(request)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from nbkit.commands.options import Result
@@ -37,8 +38,8 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     data = dataset_from(options.path, options, console)
     parts = {"train": data.train, "validation": data.validation, "test": data.test}
     sizes = {name: 0 if matrix is None else int(matrix.nnz) for name, matrix in parts.items()}
-    whole = sum(matrix for matrix in parts.values() if matrix is not None)
-    assert not isinstance(whole, int)
+    everyone = replace(data, benchmark=False).for_refit()  # cold-start users and items too
+    whole = everyone.train
     degrees = {"user": whole.getnnz(axis=1), "item": whole.getnnz(axis=0)}
     summary = {
         "name": data.name,
@@ -54,12 +55,17 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     report = Report(
         Table(data.name, _counts(summary, degrees)),
         *([Table("Read as", _how(summary["read_as"]))] if summary["read_as"] else []),
-        Table(f"Split: {_SPLITS[data.split]}", [(n, f"{size:,}") for n, size in sizes.items()]),
-        _most_popular(data, degrees["item"]),
+        Table(f"Split: {_split_of(data)}", [(n, f"{size:,}") for n, size in sizes.items()]),
+        _most_popular(everyone, degrees["item"]),
         "\n".join(data.notes) or "Nothing was dropped.",
         degree_plot(degrees["user"], degrees["item"]),
     )
     return {**summary, "value": data}, report
+
+
+def _split_of(data: Dataset) -> str:
+    undated = data.auto_split and data.split == "random" and data.times is None
+    return _SPLITS[data.split] + (", as no dates were found" if undated else "")
 
 
 def _counts(

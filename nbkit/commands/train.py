@@ -7,9 +7,10 @@ import os
 import re
 
 from nbkit.commands.options import Result, add_declared, add_device
-from nbkit.commands.reading import add_reading, dataset_from
+from nbkit.commands.reading import add_reading
 from nbkit.display.console import Console
 from nbkit.display.report import Report
+from nbkit.recsys.data.options import Reading
 from nbkit.recsys.train.config import OPTIONS, Run, Settings, settings_for
 
 
@@ -46,7 +47,8 @@ def run(options: argparse.Namespace, console: Console) -> Result:
             raise BrokenPipeError
 
     model, saved = run_training(
-        lambda: dataset_from(options.dataset, options, console),
+        options.dataset,
+        Reading(**Reading.given_in(vars(options))),
         given,
         how,
         str(options.device),

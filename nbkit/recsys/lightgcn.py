@@ -65,10 +65,12 @@ class LightGCN(nn.Module):
         loss: Tensor = F.softplus(margin).mean() + decay * used.square().sum() / (2 * len(user))
         return loss
 
-    @property
-    def adjacency(self) -> Tensor:
-        """The normalised graph as a sparse COO tensor. Assign to it to drop or reweigh edges."""
-        return torch.sparse_coo_tensor(
+
+class TorchLightGCN(LightGCN):
+    """As its authors wrote it, in plain torch: the tests' oracle and the benchmark's contender."""
+
+    def forward(self) -> tuple[Tensor, Tensor]:
+        adjacency = torch.sparse_coo_tensor(
             self._entries,
             self._weights,
             [sum(self.sizes)] * 2,
@@ -76,18 +78,6 @@ class LightGCN(nn.Module):
             check_invariants=False,
             is_coalesced=True,
         )
-
-    @adjacency.setter
-    def adjacency(self, matrix: Tensor) -> None:
-        matrix = matrix.to_sparse_coo().coalesce()
-        self._entries, self._weights = matrix.indices(), matrix.values()
-
-
-class TorchLightGCN(LightGCN):
-    """As its authors wrote it, in plain torch: the tests' oracle and the benchmark's contender."""
-
-    def forward(self) -> tuple[Tensor, Tensor]:
-        adjacency = self.adjacency
         layers: list[Tensor] = [self.table]
         for _ in range(self.layer):
             layers.append(torch.sparse.mm(adjacency, layers[-1]))

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
+from nbkit.display.message import message, option
 from nbkit.errors import NbkitError, error, is_out_of_memory
 
 _PIECE = 2**28  # bytes in one broadcast, so that a huge graph is not held to one time limit
@@ -186,8 +187,9 @@ def matrix_from(name: str, payload: Mapping[str, Any]) -> csr_matrix:
 
 
 def lost(summary: str, **evidence: object) -> NbkitError:
-    remedy = (
-        "The job has ended, and its last checkpoint, if any, is intact. Add --resume to continue, "
-        "on any number of ranks."
+    remedy = message(
+        "The job has ended, and its last checkpoint, if any, is intact. Add {} to continue, "
+        "on any number of ranks.",
+        option("resume", True),
     )
     return error("rank-lost", summary, remedy, **evidence)

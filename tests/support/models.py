@@ -33,6 +33,9 @@ def shop(seed=0, users=60, items=90, **fields):
 
 
 def quick(data, **options):
+    """A small run, not refitted unless the options, the preset or a resumed file say so."""
+    if not options.get("resume") and options.get("preset") != "best":
+        options.setdefault("refit", False)
     usual = {"epochs": 3, "recdim": 8, "batch": 128, "lr": 0.02, "device": "cpu", "progress": False}
     return nbkit.train(data, **{**usual, **options})
 

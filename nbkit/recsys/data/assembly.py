@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
+from nbkit.display.message import joined, message, option
 from nbkit.display.report import plural
 from nbkit.errors import NbkitError, error
 from nbkit.recsys.data import splits
@@ -16,6 +18,8 @@ from nbkit.recsys.data.dataset import ColdStart, Dataset, pairs_matrix
 from nbkit.recsys.data.interactions import Interactions
 from nbkit.recsys.data.options import Reading
 from nbkit.recsys.data.splits import TEST, TRAIN, VALIDATION, Pairs
+
+_AT_RANDOM = option("split", "random")
 
 
 class _Numbering(NamedTuple):
@@ -32,9 +36,13 @@ class _Numbering(NamedTuple):
         if known.all():
             return cls(codes, warm, warm[:0])
         cold = np.flatnonzero(splits.occurs(codes, ~trained, count) & ~known)
-        new = np.zeros(count, np.int32)
-        new[np.concatenate([warm, cold])] = np.arange(len(warm) + len(cold))
-        return cls(new[codes], warm, cold)
+        return cls(cls(codes, warm, cold).renumbering(count)[codes], warm, cold)
+
+    def renumbering(self, count: int) -> NDArray[np.int32]:
+        """The new code for each of `count` old ones, or -1. Its last entry keeps -1 as it is."""
+        new = np.full(count + 1, -1, np.int32)
+        new[np.concatenate([self.warm, self.cold])] = np.arange(len(self.warm) + len(self.cold))
+        return new
 
     def divided(self, texts: Sequence[str]) -> tuple[list[str], list[str]]:
         return [texts[n] for n in self.warm.tolist()], [texts[n] for n in self.cold.tolist()]
@@ -49,21 +57,24 @@ def assemble(name: str, rows: Interactions, reading: Reading, benchmark: bool = 
             np.isnan(rows.time), f"with no time in column {column}" if column else "with no time"
         )
     if not rows.kept.any():
-        remedy = "Check the columns that were chosen, and --min-rating."
-        raise error("no-data", " ".join([f"No interaction is left of {name}.", *notes]), remedy)
+        remedy = message("Check the columns that were chosen, and {}.", option("min_rating"))
+        raise error("no-data", joined(" ", [f"No interaction is left of {name}.", *notes]), remedy)
     pairs = _k_core(_merged(rows, split), reading.core, notes)
+    if reading.split == "auto":
+        split = _settled(split, rows, pairs, reading)
     part = splits.divide(pairs, split, reading, notes)
     if not (part == TRAIN).any():
-        raise error("no-data", f"{name} has no training pair.", "Give --split random.")
+        raise error("no-data", f"{name} has no training pair.", message("Give {}.", _AT_RANDOM))
 
     data = _dataset(name, rows, pairs, part, split, benchmark and split == "given")
+    data = replace(data, auto_split=reading.split == "auto")
     wanted = reading.test_share > 0 or split in ("given", "last")
     if data.test.nnz == 0 and split != "none" and wanted:
         cause = splits.why_nothing_is_held(pairs, split)
         if rows.repeats and reading.by_time:
             cause += f" {_merged_to_first(rows)}"
         if reading.split != "auto" or split == "given":
-            remedy = "Choose another split; --split none scores nothing."
+            remedy = message("Choose another split; {} scores nothing.", option("split", "none"))
             raise error("no-data", f"{name}: {cause}", remedy)
         notes.append(cause[0].upper() + cause[1:])
     full = np.flatnonzero(np.diff(data.train.indptr) == len(data.items))
@@ -128,31 +139,71 @@ def _dataset(
         times,
         cold,
         tuple(dict.fromkeys(path.resolve() for path in rows.files)),
+        None if benchmark else _dropped(rows, user, item, whole),
     )
 
 
-def _which_split(name: str, rows: Interactions, reading: Reading) -> str:
-    def lacks(what: str, option: str, remedy: str) -> NbkitError:
-        return error("bad-option", f"{option} needs {what}, and none was found in {name}.", remedy)
+def _dropped(
+    rows: Interactions, user: _Numbering, item: _Numbering, shape: tuple[int, int]
+) -> csr_matrix | None:
+    """The filtered rows between users and items that remain. The k-core leaves no such row."""
+    which = np.flatnonzero(rows.has & ~rows.kept)
+    if not len(which):
+        return None
+    users = user.renumbering(len(rows.users))[rows.user[which]]
+    items = item.renumbering(len(rows.items))[rows.item[which]]
+    remain = (users >= 0) & (items >= 0)
+    return pairs_matrix((users[remain], items[remain]), shape) if remain.any() else None
 
+
+def _which_split(name: str, rows: Interactions, reading: Reading) -> str:
+    """`auto` is "given" or "random" here, until `_settled` has seen the dates."""
+
+    def lacks(what: str, wanting: str, remedy: str, *options: str) -> NbkitError:
+        summary = message("{} needs {}, and none was found in {}.", wanting, what, name)
+        return error("bad-option", summary, message(remedy, *options))
+
+    asked = option("split", reading.split)
     if reading.min_rating is not None and not rows.measured:
-        raise lacks("ratings", "--min-rating", "Name their column with --rating-column.")
+        remedy = "Name their column with {}."
+        raise lacks("ratings", option("min_rating"), remedy, option("rating_column"))
     if reading.by_time and rows.time is None:
-        remedy = "Name their column with --time-column, or give --split random."
-        raise lacks("times", f"--split {reading.split}", remedy)
+        remedy = "Name their column with {}, or give {}."
+        raise lacks("times", asked, remedy, option("time_column"), _AT_RANDOM)
     if reading.split == "given" and rows.part is None:
-        remedy = "Name its column with --split-column, or give a folder of train and test files."
-        raise lacks("a split", "--split given", remedy)
+        remedy = "Name its column with {}, or give a folder of train and test files."
+        raise lacks("a split", asked, remedy, option("split_column"))
     split = reading.split
     if split == "auto":
         split = "random" if rows.part is None else "given"
     shares = {"test_share", "validation_share"}.intersection(reading.given())
     if shares and split not in ("random", "time"):
         summary = f"The split is {split!r}, so the test and validation shares have no effect."
-        raise error(
-            "bad-option", summary, "Leave them out, or give --split random or --split time."
-        )
+        remedy = message("Leave them out, or give {} or {}.", _AT_RANDOM, option("split", "time"))
+        raise error("bad-option", summary, remedy)
     return split
+
+
+def _settled(split: str, rows: Interactions, pairs: Pairs, reading: Reading) -> str:
+    """What `auto` comes to: by time if the data has no split of its own and the dates allow."""
+    if split == "given":
+        if splits.training_sees_the_future(pairs):
+            note = "The data's own split trains on dates after those that it tests; {} does not."
+            rows.notes.append(message(note, option("split", "time")))
+        return split
+    if pairs.time is not None:
+        obstacle = splits.why_not_by_time(pairs, reading)
+    elif column := rows.read_as.get("columns", {}).get("time"):
+        obstacle = f"no dates could be read from column {column}"
+    else:
+        return "random"
+    if obstacle:
+        rows.notes.append(f"Split at random and not by time, because {obstacle}.")
+        return "random"
+    if "split_seed" in reading.given():
+        note = "{} has no effect on a split by time; it needs {}."
+        rows.notes.append(message(note, option("split_seed"), _AT_RANDOM))
+    return "time"
 
 
 def _merged(rows: Interactions, split: str) -> Pairs:
@@ -193,10 +244,11 @@ def _one_moment(rows: Interactions) -> NbkitError:
     assert rows.time is not None
     if np.ptp(rows.time[rows.kept]) == 0:
         summary = "Every row has the same time, so there is nowhere to cut."
-        return error("no-data", summary, "Check --time-column, or give --split random.")
+        remedy = message("Check {}, or give {}.", option("time_column"), _AT_RANDOM)
+        return error("no-data", summary, remedy)
     summary = f"{_merged_to_first(rows)} No pair is new after that, so there is nowhere to cut."
-    remedy = "Only items that are new to a user are recommended and scored. Give --split random."
-    return error("no-data", summary, remedy)
+    why = "Only items that are new to a user are recommended and scored."
+    return error("no-data", summary, message("{} Give {}.", why, _AT_RANDOM))
 
 
 def _merged_to_first(rows: Interactions) -> str:
@@ -228,7 +280,7 @@ def _k_core(pairs: Pairs, k: int, notes: list[str]) -> Pairs:
     inside = (degree >= k)[ends[0]] & (degree >= k)[ends[1]]
     if not inside.any():
         summary = f"No users and items are left when each must have {k} pairs."
-        raise error("no-data", summary, "Lower --core.")
+        raise error("no-data", summary, message("Lower {}.", option("core")))
     if dropped := int(np.count_nonzero(~inside)):
         notes.append(f"Dropped {plural(dropped, 'pair')} outside the {k}-core.")
     time, part = (None if column is None else column[inside] for column in pairs[2:])

@@ -31,7 +31,7 @@ class ColdStart(NamedTuple):
 class Counts(NamedTuple):
     users: int
     items: int
-    pairs: int
+    interactions: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,15 +47,17 @@ class Dataset:
     notes: Sequence[str] = ()  # what was guessed, merged or left out on reading
     validation: csr_matrix | None = None  # shares no pair with train or test
     split: str = "given"  # or random, last, time or none
-    benchmark: bool = True  # the test pairs are answers to find, not part of anyone's known past
+    benchmark: bool = True  # `demo` or a published split, whose test set is never learnt or hidden
     reading: Mapping[str, Any] = field(default_factory=dict)  # for `nbkit data`
     times: csr_matrix | None = None  # of the pairs of every part, cold ones too; see `times_of`
     cold: ColdStart | None = None
     files: Sequence[Path] = ()  # resolved paths of all that was read
+    dropped: csr_matrix | None = None  # what users have though a filter left it out; like `times`
+    auto_split: bool = False  # whether nbkit chose the split, not the user
 
     @property
     def nodes(self) -> int:
-        """The rows of an embedding table: the users, then the items."""
+        """The rows of the embedding matrix: the users, then the items."""
         return len(self.users) + len(self.items)
 
     def adjacency(self) -> csr_matrix:
@@ -77,6 +79,16 @@ class Dataset:
             return np.zeros(0)
         users = np.repeat(np.arange(pairs.shape[0]), np.diff(pairs.indptr))
         return np.asarray(self.times[users, pairs.indices], np.float64).ravel()
+
+    def seen(self) -> csr_matrix:
+        """All that each user has, and so is not offered. A benchmark's test set is yet to come."""
+        users, items = self.train.shape
+        others = [
+            self.validation,
+            None if self.benchmark else self.test,
+            None if self.dropped is None else self.dropped[:users, :items],
+        ]
+        return sum((matrix for matrix in others if matrix is not None), self.train)
 
     def with_cold_start(self) -> Dataset:
         """The same split with the cold-start users and items appended, and their pairs restored."""

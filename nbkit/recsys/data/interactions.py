@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from nbkit.display.message import message, option
 from nbkit.display.report import plural
 from nbkit.errors import error
 from nbkit.recsys.data.dataset import Dataset
@@ -25,6 +26,7 @@ class Interactions:
     ) -> None:
         self.user, self.item, self.users, self.items = user, item, users, items
         self.kept = np.ones(len(user), bool)
+        self.has = np.ones(len(user), bool)  # false where a row says that the user lacks the item
         self.rows = len(user)  # that are not blank
         self.repeats = 0  # rows merged into another of the same pair
         self.time: NDArray[np.float64] | None = None  # NaN where a row has none
@@ -49,7 +51,7 @@ class Interactions:
             place = self.place and self.place(int(which.argmax()))
             at = "first at" if count > 1 else "at"
             first = f" ({at} {place})" if place else ""
-            self.notes.append(f"Dropped {plural(count, 'row')} {why}{first}.{remedy}")
+            self.notes.append(f"Dropped {plural(count, 'row')} {why}{first}." + remedy)
             self.kept &= ~which
 
     def measure(
@@ -57,6 +59,8 @@ class Interactions:
     ) -> None:
         """Apply the threshold `least` to ratings, labels or quantities, or say what they hide."""
         first, self.measured = not self.measured, True
+        if role == "label":
+            self.has &= ~(numbers <= 0)
         if least is not None:
             self.drop(np.isnan(numbers), f"with no number in {name}")
             self.drop(numbers < least, f"below {least:g} in {name}")
@@ -65,21 +69,23 @@ class Interactions:
         highest = np.fmax.reduce(numbers, initial=0)
         binary = highest == 1 and np.isin(low, (0, -1)).all()
         binary = binary and not ((numbers > 0) & (numbers < 1)).any()
-        option = "" if first else f"--rating-column {name.removeprefix('column ')!r} "
+        column = option("rating_column", name.removeprefix("column "))
+        choosing = "" if first else column + " "
         if len(low) and ((role == "label" and highest <= 1) or (role == "rating" and binary)):
-            remedy = f" They are not positives; {option}--min-rating {low.min():g} keeps them."
+            keeping = option("min_rating", int(low.min()) if binary else float(low.min()))
+            remedy = message(" They are not positives; {}{} keeps them.", choosing, keeping)
             self.drop(
                 numbers <= 0, f"with {'0 or less' if low.any() else 'zeros'} in {name}", remedy
             )
         elif count := int(np.count_nonzero(low)):
             self.notes.append(
                 f"Kept {plural(count, 'row')} with a negative {role} in {name}; "
-                f"{option}--min-rating 0 drops such rows."
+                + message("{}{} drops such rows.", choosing, option("min_rating", 0))
             )
         elif role == "rating" and not binary:
             self.notes.append(
                 f"The ratings in {name} are not used: every row counts alike, and scores only "
-                "rank. --min-rating drops the low ones."
+                + message("rank. {} drops the low ones.", option("min_rating"))
             )
 
 
@@ -97,19 +103,24 @@ def from_matrix(matrix: sp.spmatrix, reading: Reading) -> Interactions:
     if (len(users), len(items)) != matrix.shape:
         rows.notes.append("Left out the empty rows and columns; IDs are the matrix's own numbers.")
     numbers = entries.data.astype(float)
-    rows.drop((numbers == 0) | np.isnan(numbers), "whose stored value is 0 or NaN")
+    rows.has = (numbers != 0) & ~np.isnan(numbers)
+    rows.drop(~rows.has, "whose stored value is 0 or NaN")
     rows.measure("the matrix", "rating", numbers, reading.min_rating)
     return rows
 
 
 def from_dataset(data: Dataset) -> Interactions:
     data = data.with_cold_start()
-    given = {TRAIN: data.train, TEST: data.test, VALIDATION: data.validation}
-    parts = {part: matrix for part, matrix in given.items() if matrix is not None}
-    user, item = map(np.concatenate, zip(*(matrix.nonzero() for matrix in parts.values())))
+    given = [(TRAIN, data.train), (TEST, data.test), (VALIDATION, data.validation)]
+    given = [(part, m) for part, m in [*given, (TRAIN, data.dropped)] if m is not None]
+    parts, matrices = zip(*given)
+    user, item = map(np.concatenate, zip(*(matrix.nonzero() for matrix in matrices)))
     rows = Interactions(user, item, list(data.users), list(data.items))
-    rows.part = np.repeat(np.array(list(parts), np.int8), [m.nnz for m in parts.values()])
-    times = [time for matrix in parts.values() if (time := data.times_of(matrix)) is not None]
+    rows.part = np.repeat(np.array(parts, np.int8), [matrix.nnz for matrix in matrices])
+    if data.dropped is not None:
+        rows.rows -= data.dropped.nnz
+        rows.kept[rows.rows :] = False
+    times = [time for matrix in matrices if (time := data.times_of(matrix)) is not None]
     rows.time = np.concatenate(times) if times else None
     rows.names, rows.files = list(data.item_names), list(data.files)
     return rows

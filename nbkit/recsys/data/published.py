@@ -8,6 +8,7 @@ from pathlib import Path
 from nbkit.display.console import Console
 from nbkit.errors import error, without_secrets
 from nbkit.host import Host
+from nbkit.recsys.data.interactions import Interactions
 
 TIMEOUT_SECONDS = 15
 
@@ -31,6 +32,17 @@ SHA256 = {
         "test.txt": "6250754994dd953b91b48dccdd77a73f318e0634b4757c2abfcc9d33a54ab0f5",
     },
 }
+SIZES = {  # users, items and interactions
+    "gowalla": (29_858, 40_981, 1_027_370),
+    "yelp2018": (31_668, 38_048, 1_561_406),
+    "amazon-book": (52_643, 91_599, 2_984_108),
+}
+
+
+def is_benchmark(rows: Interactions) -> bool:
+    """Whether these are a published data set. Sizes tell, as copies differ in order and packing."""
+    sizes = len(rows.users), len(rows.items), len(rows.user)
+    return rows.read_as["format"] == "lists" and sizes in SIZES.values()
 
 
 def fetch(name: str, host: Host, console: Console) -> Path:

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
+from nbkit.display.message import message, option
 from nbkit.display.report import plural
 from nbkit.errors import error
 from nbkit.recsys.data.options import Reading
 
 TRAIN, TEST, VALIDATION = 0, 1, 2  # a pair that is given in two parts goes to the lower
+LEAST_SCORED = 0.02  # the share of a time split's test set that must be scorable for `auto`
 
 
 class Pairs(NamedTuple):
@@ -43,6 +45,37 @@ def divide(pairs: Pairs, split: str, reading: Reading, notes: list[str]) -> NDAr
     if split == "time":
         return _by_time(pairs, reading.test_share, reading.validation_share, notes)
     return np.full(len(pairs.user), TRAIN, np.int8) if pairs.part is None else pairs.part
+
+
+def why_not_by_time(pairs: Pairs, reading: Reading) -> str | None:
+    """What keeps these dates from giving a usable split, if anything does."""
+    assert pairs.time is not None
+    dated = pairs.time[~np.isnan(pairs.time)]
+    if 2 * len(dated) < len(pairs.time):
+        return "most interactions have no date"
+    if dated.min() == dated.max():
+        return "every interaction first occurred at the same time"
+    part = _by_time(pairs, reading.test_share, reading.validation_share, [])
+    trained = part == TRAIN
+    if 2 * trained.mean() < 1 - reading.test_share - reading.validation_share:
+        return "so many interactions share a late date that few would be left to train on"
+    tested = part == (TEST if reading.test_share else VALIDATION)
+    scored = tested.copy()
+    for codes in (pairs.user, pairs.item):
+        scored &= occurs(codes, trained, int(codes.max()) + 1)[codes]
+    if scored.sum() < LEAST_SCORED * tested.sum():
+        return "hardly any late interaction is between a user and an item that occur earlier"
+    return None
+
+
+def training_sees_the_future(pairs: Pairs) -> bool:
+    """Whether the data's own split trains on what a user did after one of their test items."""
+    if pairs.time is None or pairs.part is None:
+        return False
+    starts = np.flatnonzero(np.diff(pairs.user, prepend=-1))
+    last_trained = np.fmax.reduceat(np.where(pairs.part == TRAIN, pairs.time, np.nan), starts)
+    first_tested = np.fmin.reduceat(np.where(pairs.part == TEST, pairs.time, np.nan), starts)
+    return bool((last_trained > first_tested).any())
 
 
 def matrix(
@@ -119,14 +152,18 @@ def _last_out(pairs: Pairs, seed: int, notes: list[str]) -> NDArray[np.int8]:
 
 
 def _by_time(pairs: Pairs, test: float, validation: float, notes: list[str]) -> NDArray[np.int8]:
-    """Two moments cut the pairs of all users. Pairs of one moment stay together."""
+    """Two moments cut the pairs of all users. Pairs of one moment stay together.
+
+    A pair with no time is trained on.
+    """
     assert pairs.time is not None
-    ordered = np.sort(pairs.time)
+    ordered = np.sort(pairs.time[~np.isnan(pairs.time)])
     if ordered[0] == ordered[-1]:
         summary = "Every pair that is left has the same time, so there is nowhere to cut."
-        raise error("no-data", summary, "Lower --core, or give --split random.")
+        remedy = message("Lower {}, or give {}.", option("core"), option("split", "random"))
+        raise error("no-data", summary, remedy)
     second = ordered[np.searchsorted(ordered, ordered[0], "right")]
-    part, cuts = np.full(len(ordered), TRAIN, np.int8), []
+    part, cuts = np.full(len(pairs.time), TRAIN, np.int8), []
     for which, own, share in ((VALIDATION, validation, test + validation), (TEST, test, test)):
         if own:
             cut = max(second, ordered[-max(1, round(share * len(ordered)))])
@@ -134,6 +171,8 @@ def _by_time(pairs: Pairs, test: float, validation: float, notes: list[str]) -> 
             cuts.append(f"{'test' if which == TEST else 'validation'} pairs from {_moment(cut)}")
     if cuts:
         notes.append(f"Split by time: {', '.join(cuts)}.")
+        if undated := len(part) - len(ordered):
+            notes.append(f"Put {plural(undated, 'interaction')} with no date in train.")
     return part
 
 

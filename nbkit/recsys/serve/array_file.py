@@ -17,19 +17,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 import nbkit
+from nbkit.display.message import message, option
 from nbkit.errors import NbkitError, error, is_out_of_memory
 from nbkit.files import replacing
 from nbkit.host import Host
 
-FORMAT = 2  # the latest
+FORMAT = 3  # the one that is written
 DOCUMENT = "nbkit-model.json"
 _NAME_AT = 30  # the offset of the first member's name in any zip
+_GIVE_A_MODEL = message("Give the file that training wrote to {}.", option("out"))
 
 Arrays = Mapping[str, NDArray[Any]]
 
 
-def write(path: Path, version: int, document: Mapping[str, Any], arrays: Arrays) -> None:
-    head = {"format": version, "nbkit": nbkit.__version__, "arrays": list(arrays)}
+def write(path: Path, document: Mapping[str, Any], arrays: Arrays) -> None:
+    head = {"format": FORMAT, "nbkit": nbkit.__version__, "arrays": list(arrays)}
     text = json.dumps({**head, **document}, allow_nan=False)
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(DOCUMENT), text)
@@ -55,7 +57,7 @@ def read(path: Path, with_arrays: bool = True) -> tuple[dict[str, Any], Arrays]:
         raise error(
             "no-model",
             f"{path} cannot be read: {failure.strerror}.",
-            "Give the file that training wrote to --out.",
+            _GIVE_A_MODEL,
         ) from None
     try:
         with file, zipfile.ZipFile(file) as archive:
@@ -74,7 +76,7 @@ def read(path: Path, with_arrays: bool = True) -> tuple[dict[str, Any], Arrays]:
         raise error(
             "not-a-model",
             f"{path} is not an nbkit model, or its start is damaged.",
-            "Pickles are never opened. Give the file that training wrote to --out.",
+            "Pickles are never opened. " + _GIVE_A_MODEL,
         ) from None
 
 

@@ -1,4 +1,4 @@
-"""Formats 1 and 2 of the model file, which docs/models.md describes. Later releases must read both.
+"""Formats 1 to 3 of the model file, which docs/models.md describes. Later releases must read all.
 
 Using a model reads its data, its embeddings and its blend, and never its settings or checkpoint.
 Those two are carried as they are, so a new setting or loss needs no new format.
@@ -6,25 +6,26 @@ Those two are carried as they are, so a new setting or loss needs no new format.
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from nbkit.errors import is_out_of_memory
-from nbkit.files import check_not_input
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.evaluate.scorers import Embeddings, ItemKnn, Popularity
 from nbkit.recsys.evaluate.scores import Floats
-from nbkit.recsys.serve import array_file
+from nbkit.recsys.serve import array_file, origins
 from nbkit.recsys.serve.array_file import Arrays
-from nbkit.recsys.serve.blend import LIGHTGCN, SIGNALS, Blend, BlendSettings, GraphFilter
-from nbkit.recsys.serve.trained_model import TrainedModel
+from nbkit.recsys.serve.blend import SIGNALS, Blend, BlendSettings, GraphFilter
+from nbkit.recsys.serve.trained_model import FirstStage, TrainedModel
 
 PARTS = ("train", "validation", "test")
 _NOTHING = type(None)
@@ -52,57 +53,71 @@ _CHOSEN_BY = ["recall@20", "ndcg@20"]
 Model = TypeVar("Model", bound=TrainedModel)
 
 
-def save(model: TrainedModel, path: Path) -> None:
-    check_not_input(path, model.inputs)
+class Header(NamedTuple):
+    """What a file says of itself, short of its arrays."""
+
+    run: dict[str, Any]
+    digest: str  # tells this save from any other
+    successor_of: str | None  # the digest of the model that this checkpoint's run will replace
+
+
+def write(model: TrainedModel, path: Path, successor_of: str | None = None) -> None:
+    """Replaces whatever is at `path`; `saving.Destination` decides whether that may be."""
     data, blend = model.data, model.blend
-    texts = {name: list(getattr(data, name)) for name in _TEXTS}
-    files = [str(file) for file in data.files]
+    record = {name: getattr(data, name) for name in _DATA}
+    record.update({name: list(getattr(data, name)) for name in _TEXTS})
+    run = {name: getattr(model, name) for name in _RUN}
     document = {
-        "data": {**{name: getattr(data, name) for name in _DATA}, **texts, "files": files},
-        "run": {name: getattr(model, name) for name in _RUN},
+        "data": _without_folders(record, data),
+        "fingerprints": sorted({*model.fingerprints, *origins.fingerprints(data)}),
+        "run": {**run, "refit": model.refit and _without_folders(model.refit, data)},
+        "blend": blend and asdict(blend.settings),
+        "successor_of": successor_of,
     }
-    arrays: dict[str, NDArray[Any]] = {
-        "vectors/users": model.embeddings.users,
-        "vectors/items": model.embeddings.items,
-        "vectors/pulls": model.embeddings.contributions,
-    }
-    for part in PARTS:
-        if (matrix := getattr(data, part)) is not None:
-            ordered = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
-            arrays.update(_members(part, ordered))
+    arrays = _stage_members(data, model.embeddings, model.state)
+    if data.dropped is not None:
+        arrays.update(_members("dropped", data.dropped[: len(data.users), : len(data.items)]))
+    if first := model.first_stage:
+        notes = [origins.without_folders(note, data) for note in first.data.notes]
+        document["first_stage"] = {"split": first.data.split, "notes": notes}
+        arrays.update({f"first_stage/{n}": a for n, a in _stage_members(*first).items()})
     if blend:
-        document["blend"] = asdict(blend.settings)
         arrays["blend/basis"] = blend.graph_filter.basis
         votes = {"blend/two_hops": blend.graph_filter.two_hops, "blend/knn": blend.knn.neighbours}
         for name, matrix in votes.items():
             arrays.update({**_members(name, matrix), f"{name}/weights": matrix.data})
         if blend.recent:
             arrays["blend/recent"] = blend.recent.counts[:, None]
-    arrays.update({f"state/{name}": array for name, array in model.state.items()})
-    older_would_err = blend and (model.served != LIGHTGCN or blend.prefers_recent)
-    array_file.write(path, 2 if older_would_err else 1, document, arrays)
+    array_file.write(path, document, arrays)
 
 
 def load(path: Path, kind: type[Model]) -> Model:
     with _reading(path):
         document, arrays = array_file.read(path)
         data = _dataset(document["data"], arrays)
-        users = _table(arrays, "vectors/users", len(data.users))
-        items, shares = (
-            _table(arrays, f"vectors/{n}", len(data.items)) for n in ("items", "pulls")
+        embeddings, blend = _embeddings(arrays, data), None
+        record = document.get("blend") if document["format"] == 1 else document["blend"]
+        if record is not None:
+            blend = _blend(record, arrays, data, embeddings)
+        first_stage = None
+        if "first_stage" in document:
+            first_stage = _first_stage(document, _under("first_stage", arrays))
+        return kind(
+            data,
+            embeddings,
+            state=_under("state", arrays),
+            blend=blend,
+            first_stage=first_stage,
+            fingerprints=_texts(document.get("fingerprints", []), "fingerprints"),
+            **_run(document["run"]),
         )
-        _expect(users.shape[1] == items.shape[1] == shares.shape[1], "the embeddings' width")
-        embeddings, blend = Embeddings(users, items, shares), None
-        if "blend" in document or document["format"] == 2:
-            blend = _blend(document["blend"], arrays, data, embeddings)
-        state = {n[len("state/") :]: a for n, a in arrays.items() if n.startswith("state/")}
-        return kind(data, embeddings, state=state, blend=blend, **_run(document["run"]))
 
 
-def run_of(path: Path) -> dict[str, Any]:
-    """The record of the run that a file holds. No array is read."""
+def header_of(path: Path) -> Header:
     with _reading(path):
-        return _run(array_file.read(path, with_arrays=False)[0]["run"])
+        document, _ = array_file.read(path, with_arrays=False)
+        digest = hashlib.sha256(json.dumps(document).encode()).hexdigest()
+        return Header(_run(document["run"]), digest, document.get("successor_of"))
 
 
 @contextmanager
@@ -117,6 +132,24 @@ def _reading(path: Path) -> Iterator[None]:
         raise
 
 
+def _without_folders(record: Mapping[str, Any], data: Dataset) -> dict[str, Any]:
+    notes = [origins.without_folders(note, data) for note in record["notes"]]
+    return {**record, "name": origins.without_folders(record["name"], data), "notes": notes}
+
+
+def _stage_members(data: Dataset, embeddings: Embeddings, state: Arrays) -> dict[str, NDArray[Any]]:
+    arrays: dict[str, NDArray[Any]] = {
+        "vectors/users": embeddings.users,
+        "vectors/items": embeddings.items,
+        "vectors/pulls": embeddings.contributions,
+    }
+    for part in PARTS:
+        if (matrix := getattr(data, part)) is not None:
+            ordered = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
+            arrays.update(_members(part, ordered))
+    return {**arrays, **{f"state/{name}": array for name, array in state.items()}}
+
+
 def _members(name: str, matrix: csr_matrix) -> Arrays:
     return {
         f"{name}/offsets": matrix.indptr.astype(np.int64, copy=False),
@@ -124,11 +157,35 @@ def _members(name: str, matrix: csr_matrix) -> Arrays:
     }
 
 
+def _under(folder: str, arrays: Arrays) -> Arrays:
+    prefix = f"{folder}/"
+    return {n.removeprefix(prefix): array for n, array in arrays.items() if n.startswith(prefix)}
+
+
+def _first_stage(document: Mapping[str, Any], arrays: Arrays) -> FirstStage:
+    whole, own = document["data"], document["first_stage"]
+    users, items = (arrays[f"vectors/{name}"].shape[:1] for name in ("users", "items"))
+    ids = {name: whole[name][slice(*items)] for name in ("items", "item_names")}
+    ids["users"] = whole["users"][slice(*users)]
+    data = _dataset({**whole, **ids, "split": own["split"], "notes": own["notes"]}, arrays)
+    return FirstStage(data, _embeddings(arrays, data), _under("state", arrays))
+
+
+def _embeddings(arrays: Arrays, data: Dataset) -> Embeddings:
+    users = _rows(arrays, "vectors/users", len(data.users))
+    items, shares = (_rows(arrays, f"vectors/{n}", len(data.items)) for n in ("items", "pulls"))
+    _expect(users.shape[1] == items.shape[1] == shares.shape[1], "the embeddings' width")
+    return Embeddings(users, items, shares)
+
+
+def _texts(values: Any, name: str) -> list[str]:
+    _expect(type(values) is list and all(type(value) is str for value in values), name)
+    return list(values)
+
+
 def _dataset(record: Mapping[str, Any], arrays: Arrays) -> Dataset:
-    texts = {name: record[name] for name in _TEXTS}
-    files = record.get("files", [])
-    for name, values in {**texts, "files": files}.items():
-        _expect(type(values) is list and all(type(value) is str for value in values), name)
+    texts: dict[str, Any] = {name: _texts(record[name], name) for name in _TEXTS}
+    files = _texts(record.get("files", []), "files")  # formats 1 and 2
     for name in ("users", "items"):
         _expect(0 < len(texts[name]) == len(set(texts[name])), name)
     _expect(len(texts["item_names"]) == len(texts["items"]), "item_names")
@@ -142,6 +199,8 @@ def _dataset(record: Mapping[str, Any], arrays: Arrays) -> Dataset:
     }
     for part, matrix in parts.items():
         _expect(matrix.has_canonical_format, part)
+    if "dropped/items" in arrays:
+        parts["dropped"] = _matrix(arrays, "dropped", shape)
     plain = {name: record[name] for name in _DATA}
     return Dataset(**plain, **parts, **texts, files=tuple(map(Path, files)))
 
@@ -160,8 +219,8 @@ def _blend(
         for name in ("two_hops", "knn")
     )
     if "blend/recent" in arrays:
-        recent = Popularity(_table(arrays, "blend/recent", items).reshape(items))
-    graph_filter = GraphFilter(_table(arrays, "blend/basis", items), two_hops)
+        recent = Popularity(_rows(arrays, "blend/recent", items).reshape(items))
+    graph_filter = GraphFilter(_rows(arrays, "blend/basis", items), two_hops)
     blend = Blend(settings, embeddings, graph_filter, ItemKnn(data.train, votes), recent)
     _expect(settings.served in blend.names(), "served")
     _expect(type(settings.validation) is dict, "validation")
@@ -184,7 +243,7 @@ def _matrix(
     return csr_matrix((weights.astype(np.float32, copy=False), items, offsets), shape)
 
 
-def _table(arrays: Arrays, name: str, rows: int) -> Floats:
+def _rows(arrays: Arrays, name: str, rows: int) -> Floats:
     array = arrays[name]
     _expect(array.dtype.kind == "f" and array.ndim == 2 and len(array) == rows, name)
     return array.astype(np.float32, copy=False)
@@ -200,11 +259,11 @@ def _run(record: Mapping[str, Any]) -> dict[str, Any]:
     if run["best_epoch"] is not None:
         _expect(0 < run["best_epoch"] <= len(run["epochs"]), "best_epoch")
         _expect_numbers(run["epochs"][run["best_epoch"] - 1]["validation"], _CHOSEN_BY)
-    rivals = [run["baseline"], *run["parts"].values()]
+    baselines = [run["baseline"], *run["parts"].values()]
     if run["knn"] is not None:
         _expect_numbers(run["knn"], ["neighbours"])
-        rivals.append(run["knn"]["metrics"])
-    for metrics in [run["metrics"], *rivals] if run["metrics"] else []:
+        baselines.append(run["knn"]["metrics"])
+    for metrics in [run["metrics"], *baselines] if run["metrics"] else []:
         _expect_numbers(metrics, ["recall@20", *run["metrics"]])
     _expect_numbers(run["margins"], list(run["margins"]))
     return run

@@ -20,7 +20,7 @@ from nbkit.recsys.data.dataset import Dataset, pairs_matrix
 from nbkit.recsys.evaluate.scorers import Embeddings, Popularity, Scorer
 from nbkit.recsys.evaluate.scores import Floats, Products, Rows, Scores
 from nbkit.recsys.evaluate.top_k import LISTED_AT_ONCE, TopK
-from nbkit.recsys.serve import export, model_file
+from nbkit.recsys.serve import export, model_file, saving
 from nbkit.recsys.serve.item_lists import Allowed, ItemList, allowed_items
 from nbkit.recsys.serve.report import report_of
 from nbkit.recsys.serve.results import Ids, Recommendation, Recommendations
@@ -41,7 +41,7 @@ class _Question(NamedTuple):
     allowed: Allowed
 
 
-@keyword_errors({"out": ()})
+@keyword_errors(["out"])
 def load_model(path: Place) -> Recommender:
     """Open a file that `train(out=...)` or `Recommender.save` wrote."""
     return model_file.load(path_of(path), Recommender)
@@ -169,8 +169,11 @@ class Recommender(TrainedModel, Shown):
         return Explorer(users, users[0] if user is None else str(user), self._profile)
 
     def save(self, path: Place) -> None:
-        """Write the model file, from which `load_model` recommends and `train` resumes."""
-        model_file.save(self, path_of(path))
+        """Write the model file, from which `load_model` recommends and `train` resumes.
+
+        It replaces no file but a model, and a finished model only if this one is finished too.
+        """
+        saving.save(self, path_of(path))
 
     def export_lists(
         self,
@@ -295,10 +298,7 @@ class Recommender(TrainedModel, Shown):
 
     @cached_property
     def _seen(self) -> csr_matrix:
-        """A user has what was held out of their history too. A benchmark's test part is to come."""
-        data = self.data
-        held = [data.validation, None if data.benchmark else data.test]
-        return sum((part for part in held if part is not None), data.train)
+        return self.data.seen()
 
     @cached_property
     def _popularity(self) -> Popularity:

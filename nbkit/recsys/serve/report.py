@@ -1,4 +1,4 @@
-"""A model's test scores beside its rivals', and what follows from them."""
+"""A model's test scores beside the baselines', and what follows from them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def report_of(model: TrainedModel) -> Report:
         why = (
             "It was saved before it was scored; resuming finishes the run."
             if model.data.test.nnz
-            else "The data has no test part, so there is no score."
+            else "The data has no test set, so there is no score."
         )
         what = f"LightGCN on {model.data.name}, {plural(len(model.epochs), 'epoch')}."
         return Report(" ".join([what, *_serving(model), why]))
@@ -54,12 +54,12 @@ def _training(model: TrainedModel) -> Iterator[str]:
     elif not model.blend:
         yield "The model is the latest step's, as in the paper: no validation chose it."
     if model.refit:
-        pairs = plural(model.data.train.nnz, "pair")
-        yield f"After this scoring it was refitted on {pairs}, and that is what it serves from."
+        pairs = plural(model.data.train.nnz, "interaction")
+        yield f"After this evaluation the model was refitted on {pairs}."
 
 
 def _comparisons(model: TrainedModel, contenders: dict[str, Metrics]) -> Iterator[str]:
-    """With every rival that the model does not clearly beat. An older file has no intervals."""
+    """With every baseline that the model does not clearly beat. An older file has no intervals."""
     ours, lost, ties = model.metrics["recall@20"], False, []
     we = "the blend" if model.served == BLEND else model.served
     for name, metrics in contenders.items():

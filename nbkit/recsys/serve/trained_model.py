@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from numpy.typing import NDArray
 
@@ -15,10 +14,19 @@ from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.evaluate.metrics import Metrics
 from nbkit.recsys.evaluate.scorers import Embeddings
 from nbkit.recsys.evaluate.scores import Floats
+from nbkit.recsys.serve import origins
 from nbkit.recsys.serve.blend import LIGHTGCN, Blend
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+class FirstStage(NamedTuple):
+    """The first stage of a run that went on to train again, kept so that it can be resumed."""
+
+    data: Dataset  # its users and items are the first of the model's
+    embeddings: Embeddings
+    state: Mapping[str, NDArray[Any]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,16 +39,18 @@ class TrainedModel:
     patience: int | None = None
     epochs: list[dict[str, Any]] = field(default_factory=list)  # "loss", "seconds", "validation"
     best_epoch: int | None = None  # whose embeddings these are; None for the latest step's
-    interrupted: bool = False
+    interrupted: bool = False  # also true of every checkpoint: the run has not finished
     state: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # the trainer's checkpoint
-    metrics: Metrics = field(default_factory=dict)  # on the test part; empty until it is scored
+    metrics: Metrics = field(default_factory=dict)  # on the test set; empty until it is scored
     baseline: Metrics = field(default_factory=dict)  # the same for the most popular items
     knn: dict[str, Any] | None = None  # the settings and "metrics" of item-kNN
     blend: Blend | None = None
     parts: Mapping[str, Metrics] = field(default_factory=dict)  # of a blend, and of each part
-    margins: Mapping[str, float] = field(default_factory=dict)  # see `Evaluation.margin`, by rival
+    margins: Mapping[str, float] = field(default_factory=dict)  # `Evaluation.margin`, by baseline
     sampled_users: int | None = None  # how many were scored, if not all
     refit: Mapping[str, Any] | None = None  # the data that was scored, if it then learnt more
+    first_stage: FirstStage | None = None
+    fingerprints: Sequence[str] = ()  # of the data's files, if the model was loaded; see `origins`
 
     @property
     def served(self) -> str:
@@ -51,10 +61,11 @@ class TrainedModel:
 
     @property
     def inputs(self) -> list[Path]:
-        """What no export may overwrite. The data's name is its path as it was typed, which still
-        holds when a project has been moved, and is all that the first release saved."""
-        typed = Path(os.path.expanduser(self.data.name))
-        return [*self.data.files, typed] if typed.suffix else list(self.data.files)
+        return list(self.data.files)
+
+    def check_not_data(self, path: Path) -> None:
+        """Refuse to write over a file that the model was trained on."""
+        origins.check_not_among(path, {*self.fingerprints, *origins.fingerprints(self.data)})
 
     @cached_property
     def user_vectors(self) -> Tensor:

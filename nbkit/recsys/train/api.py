@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import inspect
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,23 +15,27 @@ from nbkit.backends.chooser import backend_for
 from nbkit.backends.devices import choose_device
 from nbkit.backends.families.training import Training
 from nbkit.display.console import Console, console_for
+from nbkit.display.message import command, message, option
 from nbkit.display.report import plural
-from nbkit.errors import NbkitError, error
-from nbkit.files import check_not_input
+from nbkit.errors import error
 from nbkit.keywords import keyword_errors
 from nbkit.recsys.data.dataset import Dataset
-from nbkit.recsys.data.loading import load, load_dataset
+from nbkit.recsys.data.loading import load
+from nbkit.recsys.data.options import Reading
 from nbkit.recsys.data.splits import hold_out
 from nbkit.recsys.options import taking
+from nbkit.recsys.serve import origins
 from nbkit.recsys.serve.recommender import Recommender
+from nbkit.recsys.serve.saving import reserved
 from nbkit.recsys.train import launcher, memory, notebook, resuming
-from nbkit.recsys.train.checkpoints import Checkpoints, reserved
+from nbkit.recsys.train.checkpoints import Checkpoints
 from nbkit.recsys.train.config import KEYWORDS, OPTIONS, Run, Settings, settings_for
 from nbkit.recsys.train.loop import Callback
+from nbkit.recsys.train.signals import deferred
 from nbkit.recsys.train.stages import Stages
 
 
-@taking(OPTIONS)
+@taking({**OPTIONS, **Reading.declared()})
 def train(
     dataset: object = "demo",
     *,
@@ -56,22 +59,15 @@ def train(
         summary = f"callback cannot be {callback!r}."
         raise error("bad-option", summary, "It must be a function of (epoch, entry).")
 
-    def read() -> Dataset:
-        try:
-            return load_dataset(dataset, progress=progress)
-        except NbkitError as failure:
-            if not re.search(r"\w=", remedy := failure.finding.remedy):
-                raise
-            remedy += " That is a keyword of nbkit.load_dataset; give its result to train."
-            raise NbkitError(replace(failure.finding, remedy=remedy)) from None
-
     with keyword_errors(KEYWORDS):
         given, run = Settings.given_in(options), Run(**Run.given_in(options))
-        return run_training(read, given, run, str(device), console_for(progress), callback)[0]
+        reading, console = Reading(**Reading.given_in(options)), console_for(progress)
+        return run_training(dataset, reading, given, run, str(device), console, callback)[0]
 
 
 def run_training(
-    read: Callable[[], Dataset],
+    source: object,
+    reading: Reading,
     given: Mapping[str, Any],
     run: Run,
     device: str,
@@ -85,49 +81,65 @@ def run_training(
     size = launcher.world_size(run, place)
     with reserved(run.out):
         checkpoints = Checkpoints(run, console)
-        if earlier := checkpoints.resumed:
+        if earlier := checkpoints.earlier():
             settings = resuming.settings_of(earlier, run.preset, given)
             run = replace(run, patience=resuming.patience_of(earlier, run.patience))
-        data = read()
+        data = load(source, console, reading)
+        data = replace(data, notes=list(map(run.worded, data.notes)))
         if run.out:
-            check_not_input(run.out, data.files)
-        if earlier and resuming.is_final(earlier):
-            resuming.check_same_data(earlier, data.for_refit() if earlier.refit else data)
-            console.say(f"The run in {run.out} has finished already.")
-            return earlier, run.out
+            origins.check_not_among(run.out, origins.fingerprints(data))
         if earlier:
-            held_out = earlier.data.train.nnz < data.train.nnz
-            tuning = _with_validation(data) if held_out else data
-            resuming.check_same_data(earlier, tuning)
+            data = resuming.as_it_was_split(data, earlier)
+            held_out = resuming.held_validation_out(earlier, data)
+            first_data = _with_validation(data) if held_out else data
+            resuming.check_same_data(earlier, first_data)
+            if resuming.has_nothing_left(earlier, settings, run.patience):
+                console.say(f"The run in {run.out} has finished already.")
+                return earlier, run.out
+            earlier = resuming.at_first_stage(earlier)
         else:
-            tuning = _with_validation(data) if run.patience or settings.blend else data
-            settings = settings_for(run.preset, given, tuning.train.nnz, len(data.items))
-        _check_settings(tuning, settings, run, size)
-        backend = _backend(tuning, settings, place, console, size, run.torchrun)
+            first_data = _with_validation(data) if run.patience or settings.blend else data
+            sizes = first_data.train.nnz, len(data.items)
+            settings = settings_for(run.preset, given, *sizes, data.benchmark)
+        _check_settings(first_data, settings, run, size)
+        backend = _backend(first_data, settings, place, console, size, run.torchrun)
 
         model = None
         explaining = memory.naming_the_setting(data, settings, place, size)
         try:
             with explaining, launcher.launch(run, place, console) as ranks:
                 stages = Stages(settings, run, backend, ranks, console)
-                for latest in stages.models(data, tuning, checkpoints, callback):
+                for latest in stages.models(data, first_data, earlier, checkpoints, callback):
                     model = latest
         except KeyboardInterrupt:
             if model is None:
                 raise
-            console.say("Interrupted. The model is that of the last stage that finished.")
-            if run.out and checkpoints.written == run.out:
-                console.say(run.worded("Add --resume to do the remaining stages."))
-            model = replace(model, interrupted=True)
+            return _conclude(model, run, checkpoints, console, stopped=True)
         assert model is not None
+        return _conclude(model, run, checkpoints, console, stopped=False)
+
+
+def _conclude(
+    model: Recommender, run: Run, checkpoints: Checkpoints, console: Console, stopped: bool
+) -> tuple[Recommender, Path | None]:
+    """Save the model and hand it over, however often Ctrl-C is pressed meanwhile."""
+    with deferred(fatal_too=run.out is not None) as requests:
+        newly_stopped = stopped and not model.interrupted
+        if newly_stopped:
+            model = replace(model, interrupted=True)
         checkpoints.save(model, last=True)
-    if checkpoints.written:
-        console.say(f"Saved {checkpoints.written}.")
-        if lacks := _what_it_lacks(model):
-            console.say(run.worded(lacks))
-    if model.interrupted:
-        notebook.note_interrupt(model, console)
-    return model, checkpoints.written
+        if newly_stopped:
+            console.say("Interrupted. The model is that of the last stage that finished.")
+            checkpoints.say_how_to_resume()
+        if checkpoints.written:
+            console.say(f"Saved {checkpoints.written}.")
+            if lacks := _what_it_lacks(model):
+                console.say(run.worded(lacks))
+        if requests:
+            model = replace(model, interrupted=True)
+        if model.interrupted:
+            notebook.note_interrupt(model, console)
+        return model, checkpoints.written
 
 
 def prepare(
@@ -146,17 +158,18 @@ def _with_validation(data: Dataset) -> Dataset:
     kept, held = hold_out(data.train, 0.1, seed=0)
     if held.nnz == 0:
         return data
-    note = f"Held {plural(held.nnz, 'training pair')} out for validation."
+    note = f"Held {plural(held.nnz, 'training interaction')} out for validation."
     return replace(data, train=kept, validation=held, notes=(*data.notes, note))
 
 
 def _check_settings(data: Dataset, settings: Settings, run: Run, ranks: int) -> None:
     if run.patience and data.validation is None:
-        summary = f"{data.name} has too few pairs a user to hold any out for early stopping."
-        raise error("bad-option", summary, "Leave out --patience.")
+        summary = f"{data.name} has too few interactions to hold any out for early stopping."
+        raise error("bad-option", summary, message("Leave out {}.", option("patience")))
     if ranks > settings.recdim:
         summary = f"{ranks} ranks cannot share {plural(settings.recdim, 'column')}."
-        raise error("bad-option", summary, "Use fewer ranks, or raise --recdim.")
+        remedy = message("Use fewer ranks, or raise {}.", option("recdim"))
+        raise error("bad-option", summary, remedy)
 
 
 def _backend(
@@ -174,7 +187,7 @@ def _backend(
         raise error(
             "no-data",
             f"There is nothing to learn from {data.name}: no user has one item and lacks another.",
-            "`nbkit data` shows how it was read.",
+            message("{} shows how it was read.", command("data")),
         )
     if len(full) and (settings.loss == "bpr" or settings.sampling == "user"):
         console.say(
@@ -197,6 +210,7 @@ def _what_it_lacks(model: Recommender) -> str:
     if not pairs:
         return ""
     ids = ", ".join(plural(n, noun) for n, noun in ((users, "user"), (items, "item")) if n)
-    counts = " and ".join(filter(None, [ids, plural(pairs, "pair")]))
+    counts = " and ".join(filter(None, [ids, plural(pairs, "interaction")]))
     lacks = f"The model lacks {counts}, which were held out to evaluate it."
-    return lacks if model.settings["refit"] else f"{lacks}\nAdd --refit to learn from them too."
+    advice = message("\nAdd {} to learn from them too.", option("refit", True))
+    return lacks if model.settings["refit"] else lacks + advice

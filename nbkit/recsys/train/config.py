@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from nbkit.display import message as messages
 from nbkit.errors import error
-from nbkit.keywords import Keywords, as_keywords
+from nbkit.recsys.data.options import Reading
 from nbkit.recsys.options import (
     PATH,
     POSITIVE,
@@ -27,6 +28,7 @@ from nbkit.recsys.options import (
 LOSSES = {"bpr": "BPR", "softmax": "Softmax"}  # and what an epoch's line calls each
 SAMPLINGS = ("user", "interaction")
 PRESETS = ("paper", "fast", "best")
+RESUME, OUT = messages.option("resume", True), messages.option("out")  # as messages name them
 SMALL = 200_000  # pairs; below this, 20 epochs take seconds and smoothing gains little
 COLDEST = 0.025  # below this temperature, a probability of exp(-2 / temperature) is lost in float32
 
@@ -71,14 +73,17 @@ class Settings(Options):
         "initial embeddings: random, or smoothed over the graph",
     )
     refit: bool = option(
-        False, SWITCH, "after evaluating, train the model again on all the interactions"
+        False,
+        SWITCH,
+        "after evaluating, train the model again on all the interactions (default: yes for your "
+        "own data and for the best preset)",
     )
     blend: bool = False  # whether LightGCN is blended with training-free scorers
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.loss == "softmax" and self.batch < 2:
-            remedy = "It must be 2 or more: a pair's negatives are the other pairs' items."
+            remedy = "It must be 2 or more: an interaction's negatives are the batch's other items."
             raise error("bad-option", f"batch cannot be {self.batch}.", remedy)
 
 
@@ -114,37 +119,38 @@ class Run(Options):
             raise error(
                 "bad-option",
                 "resume is a switch, and continues the run in the file that out names.",
-                "Give `--out FILE --resume`; in Python, out=FILE, resume=True.",
+                messages.message("Give {} and {}.", messages.option("out", "FILE"), RESUME),
             )
         super().__post_init__()
 
     def worded(self, text: str) -> str:
         """Messages name flags, and a Python caller is told the keywords."""
-        return text if self.is_command else as_keywords(text, KEYWORDS)
+        return text if self.is_command else messages.with_keywords(text, KEYWORDS)
 
 
 def _as_offered(setting: Option) -> Option:
     """Users leave a hyperparameter to the preset by not giving it."""
-    paper = "" if setting.kind is CUTOFFS else f" (paper preset: {setting.default})"
+    paper = "" if setting.kind in (CUTOFFS, SWITCH) else f" (paper preset: {setting.default})"
     return replace(setting, default=None, help=setting.help + paper)
 
 
 OPTIONS = {name: _as_offered(each) for name, each in Settings.declared().items()} | Run.declared()
-KEYWORDS: Keywords = {
-    **{name: bool if each.kind is SWITCH else each.kind.choices for name, each in OPTIONS.items()},
-    "dataset": (),
-    "device": ("auto", "cpu", "cuda"),
-}
+KEYWORDS = {"dataset", "device", *OPTIONS, *Reading.declared()}
 
 
 def settings_for(
-    preset: str | None, given: Mapping[str, Any], pairs: int = 1, items: int = 1
+    preset: str | None,
+    given: Mapping[str, Any],
+    pairs: int = 1,
+    items: int = 1,
+    benchmark: bool = True,
 ) -> Settings:
     """The preset's settings for so many training pairs and items, but for those `given`.
 
     Leave out the sizes to check the options before reading data.
     """
     supplied = _fast(pairs, items) if Run(preset).preset in ("fast", "best") else {}
+    supplied["refit"] = not benchmark
     if preset == "best":
         supplied.update(epochs=max(supplied["epochs"], 10), blend=True, refit=True)
     return Settings(**{**supplied, **Settings.given_in(given)})

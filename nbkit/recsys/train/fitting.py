@@ -23,7 +23,7 @@ SAMPLED_ABOVE, SAMPLED_USERS = 10**10, 10_000  # for a blend only
 
 
 def tune_blend(model: Recommender, backend: Training, console: Console) -> Blend:
-    """The blend of `model` that does best on its data's validation part."""
+    """The blend of `model` that does best on its data's validation set."""
     data, rank = model.data, rank_for(model.data.train)
     console.say(f"Fitting item-kNN and a graph filter of rank {rank}.")
     if not knn_is_affordable(data.train):
@@ -41,7 +41,7 @@ def tune_blend(model: Recommender, backend: Training, console: Console) -> Blend
     )
     blend = Blend(untuned, model.embeddings, fitted_filter(data.train, rank, backend), knn, None)
     if data.validation is None or data.validation.nnz == 0:
-        console.say("There are no validation pairs to weigh a blend by, so LightGCN is served.")
+        console.say("There is no validation set to weigh a blend by, so the model is LightGCN.")
         return blend
     console.say("Choosing the blend's weights on validation.")
     blend = tuning.tuned(blend, data, backend)
@@ -57,7 +57,8 @@ def with_blend(
     data, settings = model.data, tuned.settings
     if tuned.knn.train is data.train:
         return replace(model, blend=replace(tuned, embeddings=model.embeddings))
-    console.say(f"Fitting item-kNN and the graph filter on {plural(data.train.nnz, 'pair')}.")
+    interactions = plural(data.train.nnz, "interaction")
+    console.say(f"Fitting item-kNN and the graph filter on {interactions}.")
     knn_settings = KnnSettings(settings.neighbours, settings.popularity_power)
     times, recent = data.times_of(data.train), None
     if times is not None and settings.half_life:
@@ -70,7 +71,7 @@ def with_blend(
 def scored(
     model: Recommender, backend: Training, console: Console, ranks: Ranks = ALONE, knn: bool = True
 ) -> Recommender:
-    """The only place where the test part is read."""
+    """The only place where the test set is read."""
     data, blend = model.data, model.blend
     if data.test.nnz == 0:
         return model
@@ -98,18 +99,18 @@ def scored(
         try:
             settings, scorer = tuned_knn(data, backend)
             results[KNN] = evaluator.evaluate(scorer)
-        except KeyboardInterrupt:  # the model is worth more than its rival's score
+        except KeyboardInterrupt:  # the model is worth more than its baseline's score
             console.say("Interrupted: item-kNN is left out.")
             model = replace(model, interrupted=True)
-    rival = None
+    baseline = None
     if settings and KNN in results:
-        rival = {**settings._asdict(), "metrics": results[KNN].metrics}
+        baseline = {**settings._asdict(), "metrics": results[KNN].metrics}
     served = results[model.served]
     return replace(
         model,
         metrics=served.metrics,
         baseline=results[POPULAR].metrics,
-        knn=rival,
+        knn=baseline,
         parts={name: result.metrics for name, result in results.items()} if blend else {},
         margins={name: served.margin(r) for name, r in results.items() if r is not served},
         sampled_users=sample,
@@ -118,5 +119,12 @@ def scored(
 
 def refitted(model: Recommender, new: Recommender) -> Recommender:
     """What `new` learnt from more pairs, with the run and the scores of `model`."""
-    learnt = {"data": new.data, "embeddings": new.embeddings, "blend": new.blend}
-    return replace(model, **learnt, state={}, refit=model.data.summary())  # type: ignore[arg-type]
+    return replace(
+        model,
+        data=new.data,
+        embeddings=new.embeddings,
+        blend=new.blend,
+        state={},
+        first_stage=new.first_stage,
+        refit=model.data.summary(),
+    )

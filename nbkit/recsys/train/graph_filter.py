@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from nbkit.backends.families.training import Training
 from nbkit.csr import Csr
-from nbkit.host import Host
 from nbkit.recsys.evaluate.baselines import nearest
 from nbkit.recsys.evaluate.scorers import Popularity, by_size, scaled
 from nbkit.recsys.evaluate.scores import Floats
 from nbkit.recsys.serve.blend import GraphFilter
+from nbkit.recsys.train.initialization import product, whitening
 
 RANK, TWO_HOPS = 256, 100  # more of either gained nothing on validation
 MOST_FLOATS = 2**27  # in the basis
@@ -24,11 +23,12 @@ PANEL = 64  # columns in one sparse product, so that the rows that it gathers st
 
 
 def rank_for(train: csr_matrix) -> int:
-    """It shrinks for a small graph, and to fit in memory."""
-    floats, free = MOST_FLOATS, Host().free_memory()
-    if free is not None:
-        floats = min(floats, free // (4 * COPIES))
-    return int(max(1, min(RANK, min(train.shape) // 4, floats // train.shape[1])))
+    """It follows from the data's size alone, so that every machine fits the same model."""
+    return int(max(1, min(RANK, min(train.shape) // 4, MOST_FLOATS // train.shape[1])))
+
+
+def bytes_needed(train: csr_matrix) -> int:
+    return 4 * COPIES * rank_for(train) * int(train.shape[1])
 
 
 def fitted_filter(train: csr_matrix, rank: int, backend: Training) -> GraphFilter:
@@ -47,13 +47,13 @@ def leading_basis(matrix: csr_matrix, rank: int, backend: Training) -> Floats:
     forward, backward = Csr(matrix, backend.device), Csr(matrix.T, backend.device)
 
     def gram_times(vectors: Tensor) -> Tensor:
-        product = torch.empty_like(vectors)
-        for panel, into in zip(vectors.split(PANEL, 1), product.split(PANEL, 1)):
+        result = torch.empty_like(vectors)
+        for panel, into in zip(vectors.split(PANEL, 1), result.split(PANEL, 1)):
             between, out = (panel.new_empty(size, panel.shape[1]) for size in matrix.shape)
             backend.spmm(forward, panel.contiguous(), between)
             backend.spmm(backward, between, out)
             into.copy_(out)
-        return product
+        return result
 
     width = min(rank + rank // 8 + 4, matrix.shape[1])
     noise = np.random.default_rng(0).standard_normal((matrix.shape[1], width), np.float32)
@@ -63,27 +63,13 @@ def leading_basis(matrix: csr_matrix, rank: int, backend: Training) -> Floats:
         vectors, least = _orthonormal(gram_times(vectors).sub_(vectors, alpha=shift))
         shift = max(shift, (shift + least) / 2)
     vectors, _ = _orthonormal(vectors)
-    values, turn = _eigen(_times(vectors.T, gram_times(vectors)))
-    return _turned(vectors, (turn * (values > 1e-5))[:, ::-1][:, :rank]).cpu().numpy()
+    # On the host, because not every device has a solver or float64.
+    values, turn = torch.linalg.eigh(product(vectors.T, gram_times(vectors)).cpu().double())
+    leading = (turn * (values > 1e-5)).flip(1)[:, :rank].float().contiguous()
+    return product(vectors, leading.to(vectors.device)).cpu().numpy()
 
 
 def _orthonormal(vectors: Tensor) -> tuple[Tensor, float]:
-    """And their least singular value. A direction that float32 has lost stays short."""
-    squares, turn = _eigen(_times(vectors.T, vectors))
-    lengths = np.sqrt(np.maximum(squares, 1e-6 * squares[-1] + 1e-30))
-    return _turned(vectors, turn / lengths), float(np.sqrt(max(squares[0], 0)))
-
-
-def _eigen(small: Tensor) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """On the host, because not every device has a solver or float64."""
-    values, vectors = np.linalg.eigh(small.cpu().numpy().astype(np.float64))
-    return values, vectors
-
-
-def _turned(vectors: Tensor, turn: NDArray[np.float64]) -> Tensor:
-    return _times(vectors, torch.from_numpy(turn.astype(np.float32)).to(vectors.device))
-
-
-def _times(left: Tensor, right: Tensor) -> Tensor:
-    """With `out` given, a notebook's autocast leaves it in float32."""
-    return torch.mm(left, right, out=left.new_empty(len(left), right.shape[1]))
+    """And their least singular value."""
+    mixing, least = whitening([vectors])
+    return product(vectors, mixing.to(vectors.device)), least

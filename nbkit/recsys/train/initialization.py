@@ -42,17 +42,18 @@ def initial_table(data: Dataset, settings: Settings) -> Tensor:
     return torch.cat([block for _, block in random_blocks(data.nodes, settings)])
 
 
-def whitening(blocks: Iterable[Tensor]) -> Tensor:
-    """W such that X @ W has orthonormal columns, where X is `blocks` stacked.
+def whitening(blocks: Iterable[Tensor]) -> tuple[Tensor, float]:
+    """W such that X @ W has orthonormal columns, and X's least singular value.
 
-    The inverse square root of X'X is unique, unlike a QR factor when the nodes are too few.
+    X is `blocks` stacked. W is the inverse square root of X'X, which is unique, unlike a QR factor
+    when the nodes are too few. A direction that float32 has lost stays short.
     """
     gram = torch.zeros((), dtype=torch.float64, device="cpu")
     for block in blocks:
         gram = gram + product(block.T, block).cpu()
     values, vectors = torch.linalg.eigh(gram.double())
-    scales = values.clamp(min=1e-6 * float(values[-1])).rsqrt()
-    return product(vectors * scales, vectors.T).float()
+    scales = values.clamp(min=1e-6 * float(values[-1]) + 1e-30).rsqrt()
+    return product(vectors * scales, vectors.T).float(), max(float(values[0]), 0) ** 0.5
 
 
 def scale_rows(block: Tensor, settings: Settings) -> Tensor:

@@ -29,6 +29,7 @@ import torch.distributed as dist
 import nbkit
 from nbkit.backends.devices import choose_device, vendor_of
 from nbkit.display.console import SILENT, Console
+from nbkit.display.message import message, option
 from nbkit.display.report import plural
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host, Outcome, call_command
@@ -42,6 +43,8 @@ if TYPE_CHECKING:  # a torch without torch.distributed lacks it
 # A process that dies closes its sockets and is missed at once. These are for one that hangs.
 # The others wait longer, because meanwhile the first rank reads, saves and scores the baselines.
 FIRST_WAITS, OTHERS_WAIT = timedelta(minutes=10), timedelta(hours=6)
+_NPROC = option("nproc")
+_IN_ONE_PROCESS = message("Train in one process: leave out {}.", _NPROC)
 
 
 def world_size(run: Run, device: torch.device) -> int:
@@ -49,7 +52,7 @@ def world_size(run: Run, device: torch.device) -> int:
     size = int(os.environ["WORLD_SIZE"]) if run.torchrun else run.nproc or 1
     if run.nproc not in (None, size):
         summary = f"nproc is {run.nproc}, and torchrun has started {plural(size, 'rank')}."
-        raise error("bad-option", summary, "Leave out --nproc.")
+        raise error("bad-option", summary, message("Leave out {}.", _NPROC))
     if size > 1:
         _check(device, 1 if run.torchrun else size)
     return size
@@ -146,18 +149,20 @@ def _collectives(device: torch.device) -> str | None:
 def _check(device: torch.device, here: int) -> None:
     if not dist.is_available() or not _collectives(device) or os.name != "posix":
         summary = f"Several ranks cannot train on {device.type} with this system and torch."
-        raise error("no-ranks", summary, "Train in one process: leave out --nproc.")
+        raise error("no-ranks", summary, _IN_ONE_PROCESS)
     if dist.is_initialized():
         summary = "This process already belongs to a torch.distributed group."
-        raise error("no-ranks", summary, "Leave out --nproc, or destroy_process_group() first.")
+        remedy = message("Leave out {}, or call destroy_process_group() first.", _NPROC)
+        raise error("no-ranks", summary, remedy)
     if device.type != "cpu":
         count = getattr(torch, device.type).device_count() - device.index
         if count < here:
             summary = f"{here} ranks need a device each, and torch sees {count} from {device} on."
-            raise error("no-device", summary, "Lower --nproc, or choose --device cpu.")
+            remedy = message("Lower {}, or choose {}.", _NPROC, option("device", "cpu"))
+            raise error("no-device", summary, remedy)
     if not dist.is_backend_available(library := str(_collectives(device))):
         summary = f"This build of torch lacks {library}, which ranks on {device.type} need."
-        raise error("no-ranks", summary, "Train in one process: leave out --nproc.")
+        raise error("no-ranks", summary, _IN_ONE_PROCESS)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nbkit.display.console import Console
+from nbkit.display.message import message, option
 from nbkit.display.report import plural
 from nbkit.errors import NbkitError, error
 from nbkit.recsys.data.dataset import Dataset
@@ -63,9 +64,9 @@ class Loop:
         self._patience = run.patience or usual_patience(trainer)
         self._saved_at, self._seconds_saving = time.monotonic(), 0.0
 
-    def finish(self, console: Console) -> Recommender:
+    def finish(self, console: Console, earlier: Recommender | None = None) -> Recommender:
         """Train to the end or to a signal, and return the model, saved but not yet evaluated."""
-        backend, earlier = self._trainer.backend, self._checkpoints.resumed
+        backend = self._trainer.backend
         if earlier:
             self._continue_from(earlier, console)
         where = backend.device, backend.name
@@ -76,7 +77,7 @@ class Loop:
                     model = self._model(interrupted=False)
                 except _Stop:
                     model = self._model(interrupted=True)
-                except KeyboardInterrupt:  # Adam's moments may be half updated, but not the table
+                except KeyboardInterrupt:  # in mid-step, so Adam's moments may be half updated
                     model = self._model(interrupted=True, resumable=False)
                 self._watcher.outcome = "interrupted" if model.interrupted else "finished"
             self._checkpoints.save(model)
@@ -84,9 +85,7 @@ class Loop:
                 model = replace(model, interrupted=True)
             if model.interrupted:
                 console.say(f"Interrupted after {plural(len(self._epochs), 'epoch')}.")
-                if path := self._checkpoints.written:
-                    out = "" if path == self._run.out else f' and --out "{path}"'
-                    console.say(self._run.worded(f"Add --resume{out} to continue from {path}."))
+                self._checkpoints.say_how_to_resume()
         return model
 
     def _continue_from(self, earlier: Recommender, console: Console) -> None:
@@ -97,9 +96,11 @@ class Loop:
         self._epochs = list(earlier.epochs)
         if self._evaluator and earlier.best_epoch:
             self._best, self._best_epoch = earlier.embeddings, earlier.best_epoch
-        console.say(f"Resuming {self._run.out} after {plural(len(self._epochs), 'epoch')}.")
+        path = self._checkpoints.resumed_from
+        console.say(f"Resuming {path} after {plural(len(self._epochs), 'epoch')}.")
         if len(self._epochs) >= self._trainer.settings.epochs:
-            console.say(self._run.worded("To train it further, raise --epochs above that."))
+            advice = message("To train it further, raise {} above that.", option("epochs"))
+            console.say(self._run.worded(advice))
 
     def _train(self, requests: Requests) -> None:
         trainer, total, console = (
@@ -114,8 +115,9 @@ class Loop:
         with console.progress(left, "batches") as advance:
 
             def after_step() -> None:
-                advance()
-                self._stop_or_save(requests)
+                with requests.interruptible(False):
+                    advance()
+                    self._stop_or_save(requests)
 
             while len(self._epochs) < total:
                 if self._best_epoch and len(self._epochs) - self._best_epoch >= self._patience:
@@ -123,8 +125,10 @@ class Loop:
                     return
                 if requests:
                     raise _Stop
-                self._epoch(after_step)
-                self._call_back()
+                with requests.interruptible():
+                    entry, embeddings = self._epoch(after_step)
+                self._record(entry, embeddings)
+                self._call_back(requests)
 
     def _stop_or_save(self, requests: Requests) -> None:
         if requests:
@@ -135,7 +139,8 @@ class Loop:
             self._saved_at = time.monotonic()
             self._seconds_saving += self._saved_at - now
 
-    def _epoch(self, after_step: Callable[[], None]) -> None:
+    def _epoch(self, after_step: Callable[[], None]) -> tuple[dict[str, Any], Tensor | None]:
+        """The epoch's entry and, if they were validated, the embeddings."""
         settings, number = self._trainer.settings, len(self._epochs) + 1
         start = time.monotonic() - self._seconds_saving
         loss = self._trainer.epoch(after_step)
@@ -143,14 +148,20 @@ class Loop:
         if not loss < WORST_LOSS * (1 + settings.decay * settings.recdim):
             raise self._diverged(f"The loss became {loss:.3g} in epoch {number}.")
         entry: dict[str, Any] = {"loss": loss, "seconds": seconds}
+        if not self._evaluator:
+            return entry, None
+        embeddings = self._trainer.embeddings()
+        users, items = embeddings.split(list(self._data.train.shape))
+        return {**entry, "validation": self._evaluator.embeddings(users, items)}, embeddings
+
+    def _record(self, entry: dict[str, Any], embeddings: Tensor | None) -> None:
+        settings, number = self._trainer.settings, len(self._epochs) + 1
         line = (
-            f"Epoch {number}/{settings.epochs} finished. Epoch time: {seconds:.2f}s, "
-            f"Average {LOSSES[settings.loss]} Loss: {loss:.4f}"
+            f"Epoch {number}/{settings.epochs} finished. Epoch time: {entry['seconds']:.2f}s, "
+            f"Average {LOSSES[settings.loss]} Loss: {entry['loss']:.4f}"
         )
-        if self._evaluator:
-            embeddings = self._trainer.embeddings()
-            metrics = self._evaluator.embeddings(*embeddings.split(list(self._data.train.shape)))
-            entry["validation"] = metrics
+        if embeddings is not None:
+            metrics = entry["validation"]
             line += f", validation recall@20: {metrics['recall@20']:.4f}"
             best = self._best_epoch and self._epochs[self._best_epoch - 1]["validation"]
             if not best or selection_key(metrics) > selection_key(best):
@@ -159,11 +170,12 @@ class Loop:
         self._watcher.console.say(line)
         self._watcher.add(number, entry)
 
-    def _call_back(self) -> None:
+    def _call_back(self, requests: Requests) -> None:
         """A callback may raise to end the run, as a pruner does. The checkpoint is saved first."""
         try:
             if self._callback:
-                self._callback(len(self._epochs), copy.deepcopy(self._epochs[-1]))
+                with requests.interruptible():
+                    self._callback(len(self._epochs), copy.deepcopy(self._epochs[-1]))
         except KeyboardInterrupt:
             raise _Stop from None
         except Exception:
@@ -197,9 +209,9 @@ class Loop:
 
     def _diverged(self, summary: str) -> NbkitError:
         self._watcher.outcome = "diverged"
-        remedy = (
-            f"Training has diverged. Lower --lr (the paper's learning rate is {Settings.lr}) "
-            f"or --decay ({Settings.decay})."
+        remedy = message(
+            "Training has diverged. Lower {} (the paper's learning rate is {}) or {} ({}).",
+            *(option("lr"), Settings.lr, option("decay"), Settings.decay),
         )
         return error("diverged", summary, remedy)
 

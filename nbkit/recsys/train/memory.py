@@ -9,10 +9,12 @@ from contextlib import contextmanager
 
 import torch
 
+from nbkit.display.message import message, option
 from nbkit.errors import NbkitError, error, is_out_of_memory
 from nbkit.host import Host
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.train.config import Settings
+from nbkit.recsys.train.graph_filter import bytes_needed
 from nbkit.recsys.train.trainer import TABLES
 
 KEPT_TABLES = 5  # beside the trainer's: the model's embeddings, their layer 0, the state's three
@@ -21,12 +23,16 @@ KEPT_TABLES = 5  # beside the trainer's: the model's embeddings, their layer 0, 
 def check_fits(
     data: Dataset, settings: Settings, device: torch.device, ranks: int = 1, torchrun: bool = False
 ) -> None:
-    """Only on the CPU, where the system may kill a process rather than refuse it memory."""
+    """Only host memory is checked: the system may kill a process rather than refuse it more."""
     here = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if torchrun else ranks
     needs, free = _needs(data, settings, ranks, here), Host().free_memory()
     if device.type == "cpu" and free is not None and (needed := sum(needs.values())) > free:
         summary = f"Training needs about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free."
         raise _too_little(summary, needs, settings)
+    if settings.blend and free is not None and (needed := bytes_needed(data.train)) > free:
+        summary = f"The blend needs about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free."
+        remedy = message("Free some memory, or give {}.", option("preset", "fast"))
+        raise error("out-of-memory", summary, remedy)
 
 
 @contextmanager
@@ -66,6 +72,8 @@ def _too_little(
     summary: str, needs: dict[str, float], settings: Settings, cause: str = ""
 ) -> NbkitError:
     name = max(needs, key=needs.__getitem__)
-    fix = f"Lower --{name} (now {getattr(settings, name)})" if name else "Train on less data"
-    remedy = f"{fix}, free some memory, or train on more devices."
+    fix = "Train on less data"
+    if name:
+        fix = message("Lower {} (now {})", option(name), getattr(settings, name))
+    remedy = fix + ", free some memory, or train on more devices."
     return error("out-of-memory", summary, remedy, **({"error": cause} if cause else {}))

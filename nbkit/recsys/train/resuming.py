@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
 from scipy.sparse import csr_matrix
 
+from nbkit.display.message import message, option
 from nbkit.errors import NbkitError, error
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.serve.recommender import Recommender
-from nbkit.recsys.train.config import Settings, settings_for
+from nbkit.recsys.train.config import OUT, RESUME, Settings, settings_for
 
 MAY_CHANGE = ("epochs", "topks", "refit")
-START_AGAIN = "To start again, leave out --resume, or give another --out."
+START_AGAIN = message("To start again, leave out {}, or give another {}.", RESUME, OUT)
 
 
 def settings_of(earlier: Recommender, preset: str | None, given: Mapping[str, Any]) -> Settings:
@@ -25,7 +26,7 @@ def settings_of(earlier: Recommender, preset: str | None, given: Mapping[str, An
         stored = Settings(**earlier.settings)
     except NbkitError as failure:
         raise _from_a_newer_release(failure.finding.summary) from None
-    if not earlier.state and not is_final(earlier):
+    if not (earlier.state or earlier.first_stage or is_final(earlier)):
         stopped = "it was stopped in the middle of a step"
         raise cannot_resume(stopped if earlier.interrupted else "it was not made by train")
     asked = settings_for(preset, given)
@@ -37,32 +38,81 @@ def settings_of(earlier: Recommender, preset: str | None, given: Mapping[str, An
             raise error(
                 "other-settings",
                 f"The saved run has {name} {getattr(stored, name)}, not {getattr(asked, name)}.",
-                f"To continue it, leave that option out. {START_AGAIN}",
+                "To continue it, leave that option out. " + START_AGAIN,
             )
-    if is_final(earlier) and "epochs" in names and asked.epochs > stored.epochs:
-        raise cannot_resume("it has been refitted, which ends a run")
     return replace(stored, **{name: getattr(asked, name) for name in MAY_CHANGE if name in names})
 
 
 def patience_of(earlier: Recommender, given: int | None) -> int | None:
-    if given and earlier.data.validation is None and not is_final(earlier):
+    if given and _first_data(earlier).validation is None and not _lacks_first_stage(earlier):
         raise error(
             "other-settings",
             "The saved run trains on all of train, so it has no validation set to stop early by.",
-            f"To continue it, leave out --patience. {START_AGAIN}",
+            message("To continue it, leave out {}. {}", option("patience"), START_AGAIN),
         )
     return earlier.patience if given is None else given
 
 
 def is_final(earlier: Recommender) -> bool:
-    """Whether it is a refitted model, which holds no checkpoint."""
+    """Whether it is the finished model of a run that trained again after its first stage."""
     refits = earlier.settings.get("refit") or earlier.settings.get("blend")
     return bool(refits) and not earlier.state and not earlier.interrupted
 
 
+def has_nothing_left(earlier: Recommender, settings: Settings, patience: int | None) -> bool:
+    """Whether resuming would only make `earlier` again."""
+    if not is_final(earlier):
+        return False
+    stored = Settings(**earlier.settings)
+    if _lacks_first_stage(earlier):
+        if settings.epochs > stored.epochs:
+            raise cannot_resume("it was refitted by nbkit 0.1.0, which kept no checkpoint")
+        return True
+    same_epochs = replace(settings, epochs=max(settings.epochs, stored.epochs))
+    return same_epochs == stored and patience == earlier.patience
+
+
+def at_first_stage(earlier: Recommender) -> Recommender:
+    """The model that training continues from."""
+    first = earlier.first_stage
+    return replace(earlier, **first._asdict(), first_stage=None) if first else earlier
+
+
+def as_it_was_split(data: Dataset, earlier: Recommender) -> Dataset:
+    """`data` under the earlier run's random split, if nbkit has now chosen another by itself."""
+    old = _first_data(earlier)
+    if not (data.auto_split and data.split == "time" and old.split in ("random", "none")):
+        return data
+    new = data.for_refit()
+    if set(new.users) != set(old.users) or set(new.items) != set(old.items):
+        return data
+    users, items = _places(old.users, new.users), _places(old.items, new.items)
+
+    def reordered(matrix: csr_matrix | None) -> csr_matrix | None:
+        return None if matrix is None else matrix[users][:, items]
+
+    if not _same_pairs(reordered(new.train), replace(old, benchmark=False).for_refit().train):
+        return data
+    return replace(
+        old,
+        name=data.name,
+        item_names=[new.item_names[item] for item in items],
+        reading=data.reading,
+        times=reordered(new.times),
+        files=data.files,
+        dropped=reordered(new.dropped),
+    )
+
+
+def held_validation_out(earlier: Recommender, data: Dataset) -> bool:
+    return bool(_first_data(earlier).train.nnz < data.train.nnz)
+
+
 def check_same_data(earlier: Recommender, data: Dataset) -> None:
-    """The same ids and pairs. The path and the items' names may have changed."""
-    old = earlier.data
+    """The same IDs and interactions. The path and the items' names may have changed."""
+    old = _first_data(earlier)
+    if _lacks_first_stage(earlier) and earlier.refit:
+        data = replace(data, benchmark=old.benchmark).for_refit()
     differences = [n for n in ("users", "items") if list(getattr(old, n)) != list(getattr(data, n))]
     differences = differences or [
         f"{part} pairs"
@@ -73,7 +123,8 @@ def check_same_data(earlier: Recommender, data: Dataset) -> None:
         raise error(
             "other-data",
             f"The saved run was trained on other data: its {' and '.join(differences)} differ.",
-            f"Give the same --dataset, read and split with the same options. {START_AGAIN}",
+            message("Give the same {}, read and split with the same options. ", option("dataset"))
+            + START_AGAIN,
             saved=repr(old).split("\n")[0],
             given=repr(data).split("\n")[0],
         )
@@ -83,6 +134,20 @@ def cannot_resume(why: object) -> NbkitError:
     return error(
         "cannot-resume", "The saved model holds no run to continue.", START_AGAIN, cause=why
     )
+
+
+def _first_data(earlier: Recommender) -> Dataset:
+    return earlier.first_stage.data if earlier.first_stage else earlier.data
+
+
+def _lacks_first_stage(earlier: Recommender) -> bool:
+    """Formats 1 and 2 kept none."""
+    return is_final(earlier) and earlier.first_stage is None
+
+
+def _places(wanted: Sequence[str], ids: Sequence[str]) -> list[int]:
+    place = {each: number for number, each in enumerate(ids)}
+    return [place[each] for each in wanted]
 
 
 def _same_pairs(one: csr_matrix | None, other: csr_matrix | None) -> bool:

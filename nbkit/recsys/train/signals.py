@@ -12,18 +12,32 @@ ECHO_SECONDS = 1.0  # launchers pass one signal on twice, to the process and to 
 
 
 class Requests:
-    """The signals that have asked the run to stop. A second Ctrl-C does not wait."""
+    """The signals that have asked the run to stop.
+
+    A second Ctrl-C ends a slow step at once, but never a save or a drawing.
+    """
 
     def __init__(self) -> None:
         self.times: dict[int, float] = {}
+        self._may_raise = False
 
     def __bool__(self) -> bool:
         return bool(self.times)
 
     def receive(self, number: int, frame: object) -> None:
         first = self.times.setdefault(number, time.monotonic())
-        if number == signal.SIGINT and time.monotonic() - first > ECHO_SECONDS:
+        if self._may_raise and number == signal.SIGINT and time.monotonic() - first > ECHO_SECONDS:
+            self._may_raise = False
             raise KeyboardInterrupt
+
+    @contextmanager
+    def interruptible(self, may_raise: bool = True) -> Iterator[None]:
+        """Whether a second Ctrl-C raises KeyboardInterrupt inside the block."""
+        before, self._may_raise = self._may_raise, may_raise
+        try:
+            yield
+        finally:
+            self._may_raise = before
 
 
 @contextmanager

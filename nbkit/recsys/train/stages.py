@@ -1,6 +1,7 @@
 """The stages of a run, in order: train, tune the blend, evaluate, refit.
 
 Only the first is checkpointed. The others follow from it, so a resumed run repeats them.
+A model that a later stage has trained carries the first along, to be resumed with more epochs.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from nbkit.display.report import plural
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.process_group import Ranks
 from nbkit.recsys.serve.recommender import Recommender
+from nbkit.recsys.serve.trained_model import FirstStage
 from nbkit.recsys.train import fitting
 from nbkit.recsys.train.checkpoints import Checkpoints
 from nbkit.recsys.train.config import Run, Settings
@@ -29,14 +31,21 @@ class Stages:
         self._ranks, self._console = ranks, console
 
     def models(
-        self, data: Dataset, tuning: Dataset, checkpoints: Checkpoints, callback: Callback | None
+        self,
+        data: Dataset,
+        first_data: Dataset,
+        earlier: Recommender | None,
+        checkpoints: Checkpoints,
+        callback: Callback | None,
     ) -> Iterator[Recommender]:
         """The model after each stage, so that an interrupt loses only the stage that it falls in.
 
-        `tuning` is `data`, or the same with validation pairs held out of train.
+        `first_data` is `data`, or the same with a validation set held out of train.
         """
         settings, backend, console = self._settings, self._backend, self._console
-        model = self._trained(tuning, settings, self._run, checkpoints, callback)
+        model = self._loop(first_data, settings, self._run, checkpoints, callback).finish(
+            console, earlier
+        )
         yield model
         if model.interrupted:
             yield self._scored(model)
@@ -47,31 +56,31 @@ class Stages:
         def blended(model: Recommender) -> Recommender:
             return fitting.with_blend(model, blend, backend, console) if blend else model
 
-        if tuning is not data and (settings.blend or settings.refit):
+        if first_data is not data and (settings.blend or settings.refit):
             model = self._retrained(model, data, "all of train")
         model = self._scored(blended(model))
         yield model
         if settings.refit and not model.interrupted and any(data.gained_by_refit()):
-            what = "all but the test pairs" if data.benchmark else "all the interactions"
+            what = "all but the test set" if data.benchmark else "all the interactions"
             yield fitting.refitted(model, blended(self._retrained(model, data.for_refit(), what)))
 
-    def _trained(
+    def _loop(
         self,
         data: Dataset,
         settings: Settings,
         run: Run,
         checkpoints: Checkpoints,
         callback: Callback | None = None,
-    ) -> Recommender:
+    ) -> Loop:
         trainer = trainer_for(data, settings, self._backend, self._ranks)
-        return Loop(data, trainer, run, checkpoints, callback).finish(self._console)
+        return Loop(data, trainer, run, checkpoints, callback)
 
     def _retrained(self, model: Recommender, data: Dataset, what: str) -> Recommender:
         """LightGCN from the start on more data, for the epochs that validation chose."""
         epochs = model.best_epoch or len(model.epochs)
         self._console.say(f"Refitting on {what}, for {plural(epochs, 'epoch')}.")
         settings, run = replace(self._settings, epochs=epochs), Run(patience=0)
-        new = self._trained(data, settings, run, Checkpoints(run, self._console))
+        new = self._loop(data, settings, run, Checkpoints(run, self._console)).finish(self._console)
         if new.interrupted:
             raise KeyboardInterrupt
         return replace(
@@ -81,6 +90,7 @@ class Stages:
             epochs=model.epochs,
             best_epoch=model.best_epoch,
             state={},
+            first_stage=model.first_stage or FirstStage(model.data, model.embeddings, model.state),
         )
 
     def _scored(self, model: Recommender) -> Recommender:

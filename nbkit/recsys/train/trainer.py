@@ -167,7 +167,7 @@ class Trainer(ABC):
             for _ in range(initialization.PRODUCTS_A_ROUND // 2):
                 self.backend.spmm(self._graph, table, spare, table)
                 self.backend.spmm(self._graph, spare, table, spare)
-            mixing = initialization.whitening(block for _, block in self._whole_rows(table))
+            mixing, _ = initialization.whitening(block for _, block in self._whole_rows(table))
             for nodes, block in self._whole_rows(table):
                 block = initialization.product(block, mixing.to(table.device))
                 if not left:

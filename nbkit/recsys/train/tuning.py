@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import minimize
 from scipy.sparse import csr_matrix
 
 from nbkit.backends.families.training import Training
@@ -125,8 +126,8 @@ def most_likely(
 ) -> tuple[NDArray[np.float64], float]:
     """The weights under which a softmax over each user's offered items best predicts `shares`.
 
-    `values` is users by items by signals. The loss is convex, so Newton's method finds its least
-    in a few steps. A ridge that is worth one user keeps a small sample's weights finite.
+    `values` is users by items by signals. The loss is convex, so it has one minimum. A ridge
+    that is worth one user keeps a small sample's weights finite.
     """
     values = (values - values[:, :1]) * offered[:, :, None]  # a softmax sees only differences
     spread = np.maximum(values.std(1).mean(0), 1e-12)
@@ -135,25 +136,15 @@ def most_likely(
     masses, ridge = shares.sum(1), 1 / len(values)
     observed = shares.ravel() @ flat
 
-    def loss_at(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+    def loss_and_gradient(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         logits = np.where(offered, (flat @ weights.astype(np.float32)).reshape(shares.shape), -1e30)
         highest = logits.max(1)
         chances = np.exp(logits - highest[:, None])
         totals = chances.sum(1)
         loss = masses @ (np.log(totals) + highest) - observed @ weights
-        return float(loss + ridge / 2 * weights @ weights), chances / totals[:, None]
+        expected = (chances * (masses / totals).astype(np.float32)[:, None]).ravel() @ flat
+        return float(loss + ridge / 2 * weights @ weights), expected - observed + ridge * weights
 
-    weights = np.zeros(len(spread))
-    loss, chances = loss_at(weights)
-    for _ in range(30):
-        means = (chances[:, None] @ values)[:, 0]
-        gradient = masses @ means - observed + ridge * weights
-        weighted = flat * (chances * masses[:, None]).astype(np.float32).reshape(-1, 1)
-        hessian = weighted.T @ flat - (means.T * masses) @ means + ridge * np.eye(len(spread))
-        step = np.linalg.solve(hessian, gradient)
-        while (tried := loss_at(weights - step))[0] > loss and abs(step).max() > 1e-6:
-            step /= 2
-        weights, gain, (loss, chances) = weights - step, loss - tried[0], tried
-        if gain < 1e-5:
-            break
-    return weights / spread, loss
+    start, options = np.zeros(len(spread)), {"gtol": 1e-4}
+    found = minimize(loss_and_gradient, start, jac=True, method="BFGS", options=options)
+    return found.x / spread, float(found.fun)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from nbkit.backends.chooser import backend_for
+from nbkit.display.message import message, option
 from nbkit.errors import error, is_out_of_memory
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.evaluate.evaluator import Evaluator
@@ -40,7 +41,7 @@ class Worker:
                 raise error(
                     "out-of-memory",
                     f"There is too little free memory on {self._device}.",
-                    "Use more ranks, lower --recdim, or free that device.",
+                    message("Use more ranks, lower {}, or free that device.", option("recdim")),
                 ) from None
 
     def _run(self, command: str, payload: dict[str, Any]) -> None:

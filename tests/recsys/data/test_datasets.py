@@ -152,7 +152,7 @@ def test_a_valid_txt_becomes_validation_and_changes_neither_train_nor_test(tmp_p
     assert pairs(data, data.validation) == {("0", "4")}
     assert (data.train != before.train).nnz == (data.test != before.test).nnz == 0
     assert data.item_names == data.items
-    assert data.benchmark
+    assert not data.benchmark
 
 
 def test_a_train_txt_of_triples_is_read_as_a_table(tmp_path):

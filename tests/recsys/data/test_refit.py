@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbkit import NbkitError, load_dataset
+from nbkit.recsys.data import published
 from nbkit.recsys.data.splits import hold_out
-from support import write_dataset
+from support import shared, write_dataset
 from support.data import pairs, read, saved, zipped
 
 PARTS = st.sampled_from(["train", "valid", "test"])
@@ -47,9 +48,11 @@ def test_no_split_loses_a_pair_a_time_or_a_name(rows, split):
     assert data.gained_by_refit() == tuple(map(len, lacking))
 
 
-def test_a_benchmarks_test_pairs_are_never_refitted(tmp_path):
+def test_a_benchmarks_test_pairs_are_never_refitted(tmp_path, monkeypatch):
     write_dataset(tmp_path, "1 1 2\n2 3\n", "0 1\n1 3 7\n")
     saved(tmp_path, "2 1 8\n5 2\n", "valid.txt")
+    assert not load_dataset(tmp_path).benchmark
+    monkeypatch.setitem(published.SIZES, "tiny", (4, 5, 9))
     data = load_dataset(tmp_path)
 
     whole = data.for_refit()
@@ -95,3 +98,9 @@ def test_the_files_that_were_read_are_known_by_their_real_paths(tmp_path, monkey
     data = load_dataset("a.zip", names="link/products.csv")
     assert data.files == load_dataset(data, split="none").files == (archive, products)
     assert data.for_refit().files == data.files
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gowalla", "yelp2018"])
+def test_a_copy_of_a_published_data_set_is_a_benchmark(name):
+    assert load_dataset(shared(f"data/{name}")).benchmark

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbkit import NbkitError, load_dataset
+from nbkit.commands import run
 from nbkit.recsys.data.splits import hold_out
-from support.data import pairs, read
+from support.data import pairs, read, saved
 
 logs = st.lists(
     st.tuples(st.sampled_from("abcdef"), st.sampled_from("stuvwxyz")), min_size=12, max_size=50
@@ -40,10 +41,10 @@ def check(log, split, train, validation, test, **options):
 
 @given(logs, st.integers(0, 9))
 def test_a_random_split_loses_nothing_shares_nothing_and_ignores_the_rows_order(log, seed):
-    data = load(log, split_seed=seed)
+    data = load(log, split="random", split_seed=seed)
 
     assert sorted(pair for part in parts(data) for pair in part) == sorted(first_times(log))
-    assert parts(load(log[::-1], split_seed=seed)) == parts(data)
+    assert parts(load(log[::-1], split="random", split_seed=seed)) == parts(data)
     assert data.train.has_canonical_format
 
 
@@ -85,6 +86,54 @@ def test_a_split_by_time_trains_on_the_past_alone(log):
     check(log, "time", *wanted, test_share=0.25, validation_share=0.25)
 
 
+STEADY = [(f"u{n % 7}", f"p{n % 11}", n) for n in range(70)]
+
+
+def test_auto_splits_dated_data_by_time_and_trains_on_undated_rows():
+    data = load([*STEADY, ("u0", "undated", None)], split_seed=1)
+
+    train, *held = parts(load(STEADY, split="time"))
+    assert (data.split, parts(data)) == ("time", [{*train, ("u0", "undated")}, *held])
+    assert "split_seed= has no effect" in data.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("row", "why"),
+    [
+        (lambda user, item, n: (user, item, 5), "at the same time"),
+        (lambda user, item, n: (user, item, n if n < 9 else None), "have no date"),
+        (lambda user, item, n: (user, item, min(n, 3)), "few would be left to train on"),
+        (lambda user, item, n: (f"visit {n // 7}", item, n), "hardly any late interaction"),
+        (lambda user, item, n: (user, item, "soon"), "no dates could be read"),
+    ],
+)
+def test_auto_says_why_it_cannot_split_by_time(row, why):
+    log = [row(*each) for each in STEADY]
+
+    data = load(log)
+
+    assert (data.split, parts(data)) == ("random", parts(load(log, split="random")))
+    assert why in data.notes[-1]
+
+
+@pytest.mark.parametrize(("tested", "warned"), [(3, True), (69, False)])
+def test_auto_keeps_the_datas_own_split_and_says_if_it_trains_on_the_future(tested, warned):
+    rows = [(*row, "test" if row[2] == tested else "train") for row in STEADY]
+    data = load_dataset(dict(zip(["user", "item", "time", "split"], map(list, zip(*rows)))))
+    assert (data.split, 'split="time"' in "".join(data.notes)) == ("given", warned)
+
+
+def test_the_command_describes_the_late_users_and_items_too(tmp_path):
+    rows = [*STEADY, *((f"late {n}", "new", 70) for n in range(12))]
+    text = "user,item,time\n" + "".join(f"{u},{i},{t}\n" for u, i, t in rows)
+    shown = []
+
+    run("nbkit", ["data", str(saved(tmp_path, text)), "--split", "time"], shown.append)
+
+    assert "1 to 10 items each, median 1" in str(shown[0])
+    assert "6 to 12 users each" in str(shown[0])
+
+
 def test_a_given_split_is_kept_and_a_pair_in_two_parts_is_scored_in_neither_twice(tmp_path):
     rows = "a,x,train a,x,test b,y,Train b,z,train a,y,valid a,y,test a,z,val c,x,test"
     text = "\n".join(["user,item,split", *rows.split()])
@@ -103,7 +152,7 @@ def test_the_core_is_what_peeling_leaves(log, k):
         degrees = Counter(node for pair in core for node in pair)
         core = {pair for pair in core if min(map(degrees.get, pair)) >= k}
     if core:
-        assert pairs(load(log, core=k)) == core
+        assert pairs(load(log, core=k).for_refit()) == core
     else:
         with pytest.raises(NbkitError, match="Lower core="):
             load(log, core=k)

@@ -149,13 +149,10 @@ def test_the_basis_of_a_real_graph_holds_nearly_all_that_the_best_one_does(demo,
     assert np.square(normalised @ basis).sum() > 0.99 * best
 
 
-def test_the_rank_shrinks_to_fit(monkeypatch):
-    def rank(items, free):
-        monkeypatch.setattr("nbkit.host.Host.free_memory", lambda host: free)
-        return graph_filter.rank_for(sp.csr_matrix((10**4, items)))
-
-    assert [rank(10**5, None), rank(10**5, 10**10), rank(10**5, 10**8)] == [256, 256, 31]
-    assert [rank(2**22, None), rank(100, None), rank(100, 0)] == [32, 25, 1]
+def test_the_rank_follows_the_data_and_not_the_free_memory(monkeypatch):
+    monkeypatch.setattr("nbkit.host.Host.free_memory", lambda host: 10**8)
+    ranks = [graph_filter.rank_for(sp.csr_matrix((10**4, items))) for items in (10**5, 2**22, 100)]
+    assert ranks == [256, 32, 25]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -285,17 +282,14 @@ def answers(model):
 
 
 @pytest.mark.parametrize(
-    ("served", "version"),
-    [("blend", 2), ("graph filter", 2), ("item-kNN", 2), ("most popular", 2), ("LightGCN", 1)],
+    "served", ["blend", "graph filter", "item-kNN", "most popular", "LightGCN"]
 )
-def test_format_2_is_for_what_an_older_release_would_serve_wrongly(
-    model, tmp_path, served, version
-):
+def test_whatever_makes_the_lists_is_saved(model, tmp_path, served):
     saved, path = serving(model, served=served, validation={}), tmp_path / "m.nbkit"
 
     saved.save(path)
 
-    assert json.loads(np.load(path)[DOCUMENT])["format"] == version
+    assert json.loads(np.load(path)[DOCUMENT])["format"] == 3
     assert answers(nbkit.load_model(path)) == answers(saved)
 
 

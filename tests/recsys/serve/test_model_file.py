@@ -99,7 +99,7 @@ def test_any_ids_and_any_bits_come_back(model, path, users, items, width, valida
     use(nbkit.load_model(path))
 
 
-@settings(max_examples=400)
+@settings(max_examples=10 * settings().max_examples)
 @given(st.randoms(use_true_random=True), st.sampled_from([0, 1, 1, 4, 512]), st.integers(0, 3))
 def test_damage_anywhere_is_refused_or_harmless(model, whole, path, rng, removed, added):
     at = rng.randrange(len(whole))
@@ -120,7 +120,7 @@ def test_a_file_cut_short_is_refused(whole, path, share):
         nbkit.load_model(path)
 
 
-@settings(max_examples=200)
+@settings(max_examples=5 * settings().max_examples)
 @given(st.randoms(use_true_random=True), JSON)
 def test_any_value_in_the_document_is_refused_or_usable(whole, path, rng, value):
     def edit(node):
@@ -200,9 +200,9 @@ def test_no_file_is_a_clear_error(tmp_path, name):
 def test_a_newer_format_names_the_release_to_get(whole, path):
     def edit(document):
         document.clear()
-        document.update(format=3, nbkit="9.1")
+        document.update(format=4, nbkit="9.1")
 
-    with pytest.raises(NbkitError, match=r"(?s)format 3.*Upgrade nbkit to 9\.1"):
+    with pytest.raises(NbkitError, match=r"(?s)format 4.*Upgrade nbkit to 9\.1"):
         nbkit.load_model(rewrite(path, whole, edit))
 
 
@@ -220,6 +220,7 @@ def test_a_later_setting_or_loss_recommends_but_does_not_resume(model, whole, pa
         quick(model.data, recdim=2, out=path, resume=True)
 
 
+@pytest.mark.slow
 def test_a_model_larger_than_memory_is_refused(model, path, monkeypatch):
     replace(model, state={"large": np.zeros(2**26 + 1, "u1")}).save(path)
     monkeypatch.setattr("nbkit.host.Host.free_memory", lambda host: 10**7)
@@ -267,6 +268,36 @@ def test_format_1_resumes_as_it_did(native, path):
 
     losses = [0.6860107, 0.6765044, 0.6589885, 0.6454093]
     assert [epoch["loss"] for epoch in model.epochs] == pytest.approx(losses, abs=1e-5)
+
+
+def test_format_3_recommends_and_resumes_as_it_did(native, path):
+    shutil.copy(FORMAT_1.with_name("model-3.nbkit"), path)
+    data = nbkit.load_dataset(FORMAT_1.with_name("dated.csv"), min_rating=2)
+
+    listed = [entry.item for entry in nbkit.load_model(path).recommend("u1", 20)]
+    model = nbkit.train(data, epochs=3, out=path, resume=True, device="cpu", progress=False)
+
+    assert listed == ["p9", "p0", "p2", "p4", "p6", "p8", "p10", "p12", "p14", "p16", "p18"]
+    assert [epoch["loss"] for epoch in model.epochs] == pytest.approx(
+        [4.0516289, 3.6488625, 3.3690441], abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("source", ["orders.csv", "."])
+def test_no_folder_of_this_machine_is_in_the_file(native, tmp_path, path, source):
+    (folder := tmp_path / "secret client" / "shop").mkdir(parents=True)
+    rows = [f"u{n % 7},p{n % 11},01/02/2024" for n in range(50)]  # a note names the file
+    (folder / "orders.csv").write_text("\n".join(["user,item,date", *rows]))
+    (folder / "products.csv").write_text("item,name\np1,Tea\n")
+
+    model = quick(
+        folder / source, names=folder / "products.csv", split="random", refit=True, out=path
+    )
+
+    assert "secret client" in " ".join(model.data.notes)
+    assert b"secret client" not in path.read_bytes()
+    with pytest.raises(NbkitError, match="data that the model was trained on"):
+        nbkit.load_model(path).save(folder / "products.csv")
 
 
 @pytest.mark.parametrize(

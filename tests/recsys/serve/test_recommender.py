@@ -9,13 +9,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, reject
+from hypothesis import strategies as st
 
 import nbkit
 from nbkit import NbkitError
 from nbkit.backends import chooser
 from nbkit.recsys.evaluate import top_k
 from nbkit.recsys.serve import recommender
-from support import ROOT, here, nbkit_json, shell
+from support import ROOT, here, nbkit_json, shell, write_dataset
 from support.models import dataset, quick, shop
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\tA1", " =A1", "\rA1", "\uff1dA1"]
@@ -51,6 +53,43 @@ def test_all_that_a_user_has_is_hidden_unless_asked_for(model):
     assert rows_of(model.recommend("u001", 99)) == [i for i in order.tolist() if i not in has]
     assert rows_of(model.recommend("u001", 99, keep_seen=True)) == order.tolist()
     assert rows_of(benchmark.recommend("u001", 99)) == [i for i in order.tolist() if i not in train]
+
+
+EVENT = st.tuples(
+    st.sampled_from("abcd"),
+    st.sampled_from("uvwxyz"),
+    st.sampled_from(["view", "buy"]),
+    st.integers(1, 5),
+    st.none() | st.integers(0, 9),
+)
+KEPT = [(user, item, "buy", 5, time) for time, (user, item) in enumerate(["au", "av", "bu", "bv"])]
+
+
+@given(st.lists(EVENT, max_size=25), st.sampled_from(["auto", "last", "none"]), st.integers(1, 2))
+def test_nobody_is_offered_a_row_that_a_filter_dropped(tmp_path, rows, split, core):
+    rows = [*KEPT, *rows]
+    table = dict(zip(["user", "item", "event", "rating", "time"], map(list, zip(*rows))))
+    try:
+        data = nbkit.load_dataset(table, events="buy", min_rating=3, core=core, split=split)
+    except NbkitError:  # too little is left
+        reject()
+
+    for each in (data, data.for_refit(), nbkit.load_dataset(data, split="none")):
+        ones = np.ones((len(each.users), 1)), np.ones((len(each.items), 1))
+        nbkit.Recommender.from_embeddings(each, *ones).save(tmp_path / "m")
+        for user, found in nbkit.load_model(tmp_path / "m").recommend_all(9).items():
+            has = {item for who, item, *_ in rows if who == user}
+            assert {entry.item for entry in found} == set(each.items) - has
+
+
+def test_a_label_of_0_says_that_the_user_lacks_the_item(native):
+    table = {"user": list("aabb"), "item": list("xyxy"), "label": [1, 0, 0, 1]}
+    assert [entry.item for entry in quick(table, split="none").recommend("a")] == ["y"]
+
+
+def test_a_users_own_test_txt_is_not_offered_back(native, tmp_path):
+    model = quick(write_dataset(tmp_path, "0 0 1\n1 1 2\n2 0 2 3\n", "0 2\n"))
+    assert [entry.item for entry in model.recommend("0")] == ["3"]
 
 
 @pytest.mark.parametrize(("at_once", "k"), [(1, 5), (20_000, 99), (2**23, 5)])
@@ -199,6 +238,7 @@ def test_the_propagated_vectors_are_exported_exactly_beside_their_ids(model, tmp
     assert [(line["id"], line["vector"]) for line in lines] == expected
 
 
+@pytest.mark.slow
 def test_a_fresh_process_with_no_compiler_gives_the_same_list(model, file, tmp_path):
     bare = {"CXX": "absent", "PATH": tmp_path, "NBKIT_CACHE": tmp_path, "NBKIT_STRICT": 1}
 

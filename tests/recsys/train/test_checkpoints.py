@@ -70,7 +70,9 @@ def test_a_run_is_saved_at_intervals_even_inside_an_epoch(out):
     assert contents(quick(shop(), out=out, resume=True)) == contents(quick(shop()))
 
 
-@pytest.mark.parametrize("back_end", ["reference", "emulated", "on_gpu"])
+@pytest.mark.parametrize(
+    "back_end", ["reference", pytest.param("emulated", marks=pytest.mark.slow), "on_gpu"]
+)
 def test_a_run_resumes_on_another_back_end(request, out, monkeypatch, back_end):
     backend, whole = request.getfixturevalue(back_end), quick(shop(), epochs=2, patience=0)
     quick(shop(), epochs=1, patience=0, out=out)
@@ -88,7 +90,7 @@ def test_a_run_resumes_on_another_back_end(request, out, monkeypatch, back_end):
         (shop(seed=1), {}, "other data: its train pairs and validation pairs and test pairs"),
         (shop(users=61), {}, "other data: its users differ"),
         (replace(shop(), items=shop().items[::-1]), {}, "other data: its items differ"),
-        (replace(shop(), validation=None), {}, "other data: its validation pairs differ"),
+        (replace(shop(), validation=None), {}, "other data: its .*validation pairs differ"),
         (shop(), {"lr": 0.5}, "has lr 0.02, not 0.5"),
         (shop(), {"init": "smoothed"}, "has init random, not smoothed"),
         (shop(), {"preset": "fast"}, "has loss bpr, not softmax"),
@@ -103,6 +105,7 @@ def test_resuming_refuses_other_data_and_other_settings(out, data, options, mess
     assert out.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_one_command_starts_a_run_and_continues_it(out, capsys):
     words = ["train", "--recdim", 4, "--batch", 8192, "--patience", 9, "--device", "cpu"]
 
@@ -191,6 +194,26 @@ def test_a_second_ctrl_c_does_not_wait_and_saves_no_half_step(out, monkeypatch):
         quick(shop(), out=out, resume=True)
 
 
+@pytest.mark.parametrize("preset", ["paper", "best"])
+@pytest.mark.parametrize("first_in", ["a step", "a save"])
+def test_ctrl_c_during_every_save_loses_neither_model_nor_file(out, monkeypatch, preset, first_in):
+    usual = os.fsync
+    monkeypatch.setattr(signals, "ECHO_SECONDS", 1e-4)
+
+    def fsync(descriptor):
+        if list(out.parent.glob(".*.part")):
+            ctrl_c()
+            ctrl_c()
+        usual(descriptor)
+
+    with monkeypatch.context() as patch, during_step(first_in == "a step" and 2, ctrl_c):
+        patch.setattr(os, "fsync", fsync)
+        assert quick(shop(), preset=preset, out=out, save_every=0).interrupted
+
+    resumed = quick(shop(), out=out, resume=True)
+    assert contents(resumed) == contents(quick(shop(), preset=preset))
+
+
 def test_training_in_a_thread_needs_no_signal_handler(out):
     thread = threading.Thread(target=lambda: quick(shop(), out=out))
     thread.start()
@@ -198,6 +221,7 @@ def test_training_in_a_thread_needs_no_signal_handler(out):
     assert isinstance(nbkit.load_model(out), Recommender)
 
 
+@pytest.mark.slow
 def test_sigterm_saves_the_run_and_then_ends_the_process(out):
     words = ["train", "--recdim", "4", "--device", "cpu", "--no-knn"]
     command = [sys.executable, "-m", "nbkit", *words, "--epochs", "100000", "--out", out]

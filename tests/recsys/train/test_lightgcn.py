@@ -27,18 +27,10 @@ def test_loss_and_gradient_are_plain_torchs(native, layer):
     assert list(ours.state_dict()) == ["table"]
 
 
-def test_an_assigned_adjacency_is_used_even_if_it_is_not_symmetric(native):
-    ours, plain = (kind(shop(), recdim=5) for kind in (LightGCN, TorchLightGCN))
-    ours()
-    dense = ours.adjacency.to_dense()
-    assert torch.equal(dense, torch.from_numpy(shop().adjacency().toarray()))
-    dense[::3] = 0
-
-    ours.adjacency = plain.adjacency = dense.to_sparse()
-
-    assert torch.equal(ours.adjacency.to_dense(), dense)
-    expected = loss_and_gradient(plain)
-    torch.testing.assert_close(loss_and_gradient(copy.deepcopy(ours)), expected, atol=1e-6, rtol=0)
+def test_a_copy_of_a_model_that_has_run_gives_the_same(native):
+    model = LightGCN(shop(), recdim=5)
+    expected = loss_and_gradient(model)
+    torch.testing.assert_close(loss_and_gradient(copy.deepcopy(model)), expected, atol=0, rtol=0)
 
 
 def test_it_moves_to_a_gpu_and_back(gpu, native):

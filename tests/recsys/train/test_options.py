@@ -9,6 +9,7 @@ import torch
 import nbkit
 from nbkit import NbkitError
 from nbkit.commands import make_parser
+from nbkit.recsys.data.options import Reading
 from nbkit.recsys.process_group import translating_lost_ranks
 from nbkit.recsys.train.config import OPTIONS
 from support.models import quick, shop
@@ -18,7 +19,14 @@ from support.training import during_step, raising
 def test_every_option_is_a_flag_and_a_documented_keyword():
     keywords = inspect.signature(nbkit.train).parameters
 
-    assert set(keywords) == {"dataset", *OPTIONS, "device", "progress", "callback"}
+    assert set(keywords) == {
+        "dataset",
+        *OPTIONS,
+        *Reading.declared(),
+        "device",
+        "progress",
+        "callback",
+    }
     assert set(OPTIONS) <= set(vars(make_parser("nbkit").parse_args(["train"])))
     assert set(re.findall(r"^(\w+): ", nbkit.train.__doc__, re.MULTILINE)) == set(keywords)
     assert [keywords[name].default for name in ("lr", "knn", "save_every")] == [None, True, 60]
@@ -26,10 +34,12 @@ def test_every_option_is_a_flag_and_a_documented_keyword():
         nbkit.train(epoch=1)
 
 
-def test_a_python_caller_is_told_where_a_reading_keyword_goes(tmp_path):
-    (path := tmp_path / "a.csv").write_text("p,q,r\n" + "a,b,c\nd,e,f\n" * 3)
-    with pytest.raises(NbkitError, match=r"(?s)header_line=.*keyword of nbkit.load_dataset"):
-        quick(path)
+def test_the_reading_options_are_keywords_too(native):
+    table = {"user": list("aabbc"), "item": list("xyyzx"), "rating": [5, 1, 5, 5, 5]}
+
+    assert quick(table, min_rating=2, split="none").data.train.nnz == 4
+    with pytest.raises(NbkitError, match="Name their column with time_column="):
+        quick(table, split="time")
 
 
 FAILURES = [
@@ -64,3 +74,9 @@ def test_what_cannot_fit_is_refused_before_it_is_made(demo, monkeypatch, options
     monkeypatch.setattr("nbkit.host.Host.free_memory", lambda host: free)
     with pytest.raises(NbkitError, match=f"(?s){message}"):
         nbkit.train(demo, device="cpu", progress=False, **options)
+
+
+def test_a_blend_that_cannot_fit_is_refused_and_not_made_smaller(monkeypatch):
+    monkeypatch.setattr("nbkit.recsys.train.graph_filter.COPIES", 10**12)
+    with pytest.raises(NbkitError, match=r'(?s)The blend needs.*preset="fast"'):
+        quick(shop(), preset="best")

@@ -35,7 +35,7 @@ def epochs_by_file(folder):
     ("options", "stopped_after", "files"),
     [
         ({"epochs": 9}, 1, {"shop.nbkit": 4, "shop.1.nbkit": 1}),
-        ({"epochs": 9}, 5, {"shop.nbkit": 5}),
+        ({"epochs": 9}, 5, {"shop.nbkit": 4, "shop.1.nbkit": 5}),
         ({"epochs": 9, "loss": "softmax"}, 5, {"shop.nbkit": 4, "shop.1.nbkit": 5}),
         ({"epochs": 2}, None, {"shop.nbkit": 2, "shop.1.nbkit": 4}),
         ({"epochs": 4, "loss": "softmax"}, None, {"shop.nbkit": 4}),
@@ -48,6 +48,58 @@ def test_a_run_without_resume_destroys_no_longer_trained_model(out, options, sto
         quick(shop(), knn=False, out=out, save_every=0, **options)
 
     assert epochs_by_file(out.parent) == files
+
+
+@pytest.mark.parametrize("step", [2, 3 * STEPS + 1], ids=["training", "refit"])
+def test_a_stopped_rerun_leaves_the_finished_model_until_it_is_resumed(out, step):
+    quick(shop(seed=1), preset="best", out=out)
+    finished = out.read_bytes()
+    with during_step(1, ctrl_c):  # another run's checkpoint, under a name like those beside `out`
+        quick(shop(), out=out.with_name("shop.7.nbkit"))
+
+    with during_step(step, ctrl_c):
+        quick(shop(), preset="best", out=out, save_every=0)
+    out.with_name("shop.7.nbkit").touch()
+    assert out.read_bytes() == finished
+
+    quick(shop(), preset="best", out=out, resume=True)
+    assert contents(nbkit.load_model(out)) == contents(quick(shop(), preset="best"))
+    assert epochs_by_file(out.parent) == {"shop.nbkit": 3, "shop.7.nbkit": 0}
+
+
+def test_a_finished_model_stays_while_it_is_trained_further(out):
+    quick(shop(), refit=True, out=out)
+    finished = out.read_bytes()
+
+    with during_step(2, ctrl_c):
+        quick(shop(), epochs=5, out=out, resume=True)
+
+    assert out.read_bytes() == finished
+    quick(shop(), epochs=5, out=out, resume=True)
+    assert epochs_by_file(out.parent) == {"shop.nbkit": 5}
+
+
+def test_save_protects_what_out_does(out, capsys):
+    (notes := out.with_name("notes.txt")).write_text("mine")
+    finished = quick(shop(), out=out)
+    with during_step(2, ctrl_c):
+        stopped = quick(shop())
+
+    with pytest.raises(NbkitError, match="is not an nbkit model"):
+        finished.save(notes)
+    with pytest.raises(NbkitError, match="holds a finished model"):
+        stopped.save(out)
+    with pytest.raises(NbkitError, match="Another run"):
+        quick(
+            shop(),
+            out=out.with_name("live"),
+            callback=lambda *_: finished.save(out.parent / "live"),
+        )
+    quick(shop(), epochs=1).save(out)
+
+    assert notes.read_text() == "mine"
+    assert contents(nbkit.load_model(out.with_name("shop.1.nbkit"))) == contents(finished)
+    assert "shop.1.nbkit" in capsys.readouterr().err
 
 
 def test_the_same_mistake_twice_loses_nothing_and_names_the_files(out, capsys, monkeypatch):
@@ -119,6 +171,7 @@ def test_a_diverged_run_fails_even_if_its_numbers_are_finite(out, options):
     assert (caught.value.finding.code, out.exists()) == ("diverged", False)
 
 
+@pytest.mark.slow
 def test_patience_may_change_on_resuming_a_run_that_held_validation_out(out):
     words = ["train", "--recdim", 4, "--batch", 8192, "--device", "cpu", "--no-knn", "--out", out]
     here(*words, "--epochs", 1, "--patience", 3)

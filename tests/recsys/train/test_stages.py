@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import nbkit
-from nbkit import NbkitError
 from nbkit.recsys.train import stages
 from support import here
 from support.models import contents, quick, shop
@@ -62,7 +61,7 @@ def test_best_refits_unless_told_not_to_and_saving_says_what_is_lacking(out, lea
     held = data.validation.nnz + data.test.nnz
 
     quick(data, preset="best", refit=False, out=out, progress=True)
-    assert f"lacks {held} pairs, which were held out" in (said := capsys.readouterr().out)
+    assert f"lacks {held} interactions, which were held out" in (said := capsys.readouterr().out)
     assert "Add refit=True" in said
     model = quick(data, preset="best", out=out, progress=True)
 
@@ -89,8 +88,35 @@ def test_best_interrupted_in_any_stage_gives_a_model_and_resumes(out, data, step
     for _ in range(2):  # the second finds nothing to do
         resumed = quick(data, preset="best", out=out, resume=True)
         assert contents(resumed) == contents(expected)
-    with pytest.raises(NbkitError, match="has been refitted"):
-        quick(data, out=out, resume=True, epochs=9)
+
+
+@pytest.mark.parametrize(
+    ("data", "preset"), [(shop(), "paper"), (shop(), "best"), (BENCHMARK, "best")]
+)
+def test_a_refitted_model_resumes_with_more_epochs_as_if_unbroken(out, data, preset):
+    quick(data, preset=preset, refit=True, epochs=1, out=out)
+    nbkit.load_model(out).save(out)
+
+    resumed = quick(data, out=out, resume=True)
+
+    assert contents(resumed) == contents(quick(data, preset=preset, refit=True))
+
+
+@pytest.mark.parametrize("preset", ["paper", "fast", "best"])
+def test_a_model_of_the_users_own_data_knows_the_newest_customer(native, preset):
+    rows = [(f"u{n % 7}", f"p{n % 11}", n) for n in range(50)] + [("newest", "p1", 50)]
+    table = dict(zip(["user", "item", "time"], map(list, zip(*rows))))
+
+    model = quick(table, preset=preset, refit=None)
+
+    assert (model.data.train.nnz, model.recommend("newest").kind) == (len(rows), "personal")
+    assert model.metrics
+    assert "newest" not in quick(table, preset=preset, refit=False).data.users
+
+
+def test_a_benchmark_is_not_refitted_by_default(learnt):
+    assert not quick(replace(shop(), benchmark=True), refit=None).settings["refit"]
+    assert len(learnt) == 1
 
 
 def test_a_finished_run_can_be_refitted_later(out):
@@ -124,6 +150,7 @@ def test_the_callback_hears_each_epoch_and_may_end_the_run(out):
     assert len(nbkit.load_model(out).epochs) == 1
 
 
+@pytest.mark.slow
 def test_the_command_takes_both_forms_of_refit(native):
     words = ["train", "--epochs", 0, "--recdim", 4, "--device", "cpu", "--no-knn"]
     assert here(*words, "--refit")["settings"]["refit"]

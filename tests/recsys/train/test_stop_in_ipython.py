@@ -33,13 +33,40 @@ def cells(native):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("calls", [1, 3])
-def test_the_call_returns_and_the_rest_stops(cells, calls):
-    loop = f"models.clear()\nfor _ in range({calls}): models.append(run(callback=stop))"
+@pytest.mark.parametrize(("calls", "magic"), [(1, ""), (3, ""), (1, "%%capture\n")])
+def test_the_call_returns_and_the_rest_stops(cells, calls, magic):
+    loop = f"{magic}models.clear()\nfor _ in range({calls}): models.append(run(callback=stop))"
 
     assert cells(loop, "ran.append(1)") == ["KeyboardInterrupt", "aborted"]
 
     check = "assert (models, ran) == ([interrupted_model], []) and not run().interrupted"
     while (ends := cells(check)) == ["aborted"]:  # the kernel drops requests for a moment
+        pass
+    assert ends == ["ok"]
+
+
+STOP_TWICE_IN = """
+import time
+from unittest import mock
+from nbkit.recsys.serve import array_file
+from nbkit.widgets import training
+usual = {0}.{1}
+def slow(*arguments):
+    stop(0, 0), time.sleep(1.1), stop(0, 0)
+    return usual(*arguments)
+with mock.patch.object({0}, "{1}", slow):
+    model = run(out={2!r})
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("busy", ["training._Curves.draw", "array_file.write"])
+def test_stop_twice_while_it_draws_or_saves_leaves_the_model_and_its_file(cells, tmp_path, busy):
+    out = str(tmp_path / "m.nbkit")
+
+    assert cells(STOP_TWICE_IN.format(*busy.rsplit(".", 1), out)) == ["KeyboardInterrupt"]
+
+    check = f"assert model is interrupted_model and nbkit.load_model({out!r}).state; del model"
+    while (ends := cells(check)) == ["aborted"]:
         pass
     assert ends == ["ok"]

@@ -20,7 +20,7 @@ class Stop(Exception):
     pass
 
 
-@settings(max_examples=12)
+@settings(max_examples=min(12, settings().max_examples))
 @given(
     loss=st.sampled_from(list(LOSSES)),
     sampling=st.sampled_from(SAMPLINGS),

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from nbkit.display.message import message, option
 from nbkit.display.report import plural
 from nbkit.errors import error
 from nbkit.recsys.data.interactions import Interactions
@@ -51,13 +52,14 @@ def keep_events(rows: Interactions, column: values.Column, wanted: Sequence[str]
         if 1 < len(found) <= MOST_EVENT_TYPES:
             rows.notes.append(
                 f"Every type of event in column {column.name} counts alike: {listing}. "
-                "--events keeps only the types that it names."
+                + message("{} keeps only the types that it names.", option("events"))
             )
         return
     wanted = [name.casefold() for name in wanted]
     if unknown := [name for name in wanted if name not in types]:
         summary = f"Column {column.name} has no event {quoted(unknown[0])}."
-        raise error("bad-option", summary, "Check --events and --event-column.", found=listing)
+        remedy = message("Check {} and {}.", option("events"), option("event_column"))
+        raise error("bad-option", summary, remedy, found=listing)
     rows.drop(~np.isin(types, wanted)[codes], f"with another event in column {column.name}")
 
 
@@ -85,8 +87,8 @@ def _drop_rerated(rows: Interactions, high: NDArray[np.bool_], low: NDArray[np.b
         return
     if rows.time is None:
         rows.notes.append(
-            f"Kept {plural(len(both), 'pair')} rated both above and below the threshold. With "
-            "--time-column the latest rating counts."
+            f"Kept {plural(len(both), 'pair')} rated both above and below the threshold. "
+            + message("With {} the latest rating counts.", option("time_column"))
         )
         return
     latest = np.full((2, len(both)), -np.inf)

@@ -7,7 +7,7 @@ import os
 import secrets
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Union
@@ -53,18 +53,6 @@ def is_same_file(one: Path, other: Path) -> bool:
     with suppress(OSError):
         return one.samefile(other)
     return one == other
-
-
-def check_not_input(path: Path, inputs: Iterable[Path]) -> None:
-    """Refuse to write over the data that a model was trained on."""
-    for source in inputs:
-        if os.path.isfile(source) and is_same_file(path, source):
-            raise error(
-                "file-exists",
-                f"{path} is data that the model was trained on.",
-                "It was left as it is. Write to another path.",
-                data=source,
-            )
 
 
 def take_lock(file: BinaryIO) -> bool:

@@ -119,7 +119,7 @@ def _from_name(source: str, console: Console, reading: Reading) -> Dataset:
             rows.notes.append(
                 message("Read no names. {} {}", failure.finding.summary, failure.finding.remedy)
             )
-    return _finish(source, rows, reading, benchmark=rows.read_as["format"] == "lists")
+    return _finish(source, rows, reading, benchmark=published.is_benchmark(rows))
 
 
 def _read(

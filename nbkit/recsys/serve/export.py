@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbkit.errors import Finding, error, fall_back
-from nbkit.files import check_not_input, is_same_file, replacing
+from nbkit.files import is_same_file, replacing
 from nbkit.recsys.serve.results import Recommendations
 from nbkit.recsys.serve.trained_model import TrainedModel
 
@@ -92,7 +92,7 @@ def check_target(path: Path, what: Export, model: TrainedModel, read: Sequence[P
             f"The ending of {path} names no format that nbkit writes {what} in.",
             f"End it with one of {', '.join(endings)}.",
         )
-    check_not_input(path, model.inputs)
+    model.check_not_data(path)
     if any(is_same_file(path, file) for file in read):
         remedy = "It was left as it is. Write to another path."
         raise error("file-exists", f"{path} is a list of items to read.", remedy)

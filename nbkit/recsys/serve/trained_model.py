@@ -59,10 +59,6 @@ class TrainedModel:
             return self.blend.settings.served
         return LIGHTGCN if self.settings else "your embeddings"
 
-    @property
-    def inputs(self) -> list[Path]:
-        return list(self.data.files)
-
     def check_not_data(self, path: Path) -> None:
         """Refuse to write over a file that the model was trained on."""
         origins.check_not_among(path, {*self.fingerprints, *origins.fingerprints(self.data)})

@@ -209,7 +209,9 @@ def test_the_latest_rating_of_a_pair_counts(tmp_path):
     [("01/02/2024 03/02/2024", "could be day-first"), ("2024-01-31 soon", "'soon' .* not a date")],
 )
 def test_doubtful_dates_do_not_turn_the_default_split_into_a_random_one(tmp_path, days, words):
-    path = saved(tmp_path, "user,item,date\na,x,{}\na,y,{}\nb,x,\nb,z,\nc,y,\nc,z,\n".format(*days.split()))
+    path = saved(
+        tmp_path, "user,item,date\na,x,{}\na,y,{}\nb,x,\nb,z,\nc,y,\nc,z,\n".format(*days.split())
+    )
     with pytest.raises(NbkitError, match=f'(?s){words}.*split="random"'):
         load_dataset(path)
     assert "Read no times" in said(load_dataset(path, split="random"))

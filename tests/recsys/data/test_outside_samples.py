@@ -98,6 +98,7 @@ def test_ids_and_names_come_back_as_typed():
     assert "18446744073709551617" in load_dataset(case(14)[0]).users
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options", "sizes", "parts"),
     [

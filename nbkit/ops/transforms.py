@@ -105,7 +105,7 @@ def _as_more_heads(
     outputs = run(*tensors, *inputs[len(axes) :])
 
     def split(out: Tensor) -> Tensor:
-        return out.unflatten(1, (batch, out.shape[1] // max(batch, 1)))
+        return torch.unflatten(out, 1, (batch, out.shape[1] // max(batch, 1)))
 
     if not isinstance(outputs, tuple):
         return split(outputs), 1

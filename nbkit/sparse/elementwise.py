@@ -10,35 +10,33 @@ from nbkit.errors import bad_argument
 from nbkit.sparse.matrix import Matrix, expect_compatible, expect_no_duplicates, summed
 from nbkit.sparse.pattern import axis
 
-REDUCERS = {"sum": "sum", "smean": "mean", "smin": "amin", "smax": "amax", "sprod": "prod"}
 
-
-def spsp_add(a: Matrix, b: Matrix) -> Matrix:
+def add(a: Matrix, b: Matrix) -> Matrix:
     _expect_alike(a, b)
-    if a.is_diag() and b.is_diag():
+    if a.is_diagonal and b.is_diagonal:
         return Matrix(a.pattern, a.values + b.values)
     positions = torch.cat([a.pattern.positions(), b.pattern.positions()])
     return summed(a.pattern, positions, torch.cat([a.values, b.values]))
 
 
-def spsp_mul(a: Matrix, b: Matrix) -> Matrix:
+def mul(a: Matrix, b: Matrix) -> Matrix:
     _expect_alike(a, b)
-    if a.is_diag() and b.is_diag():
+    if a.is_diagonal and b.is_diagonal:
         return Matrix(a.pattern, a.values * b.values)
     positions, in_a, in_b = _intersection("A * B", a, b)
     values = a.values.index_select(0, in_a) * b.values.index_select(0, in_b)
     return Matrix(a.pattern.at(positions), values)
 
 
-def spsp_div(a: Matrix, b: Matrix) -> Matrix:
+def div(a: Matrix, b: Matrix) -> Matrix:
     _expect_alike(a, b)
-    if a.is_diag() and b.is_diag():
+    if a.is_diagonal and b.is_diagonal:
         return Matrix(a.pattern, a.values / b.values)
     positions, in_a, in_b = _intersection("A / B", a, b)
-    if not len(positions) == a.nnz() == b.nnz():
+    if not len(positions) == a.nnz == b.nnz:
         raise bad_argument(
             "A / B needs two sparse matrices with the same sparsity.",
-            "Divide by dgl.sparse.val_like(A, values).",
+            "Give B exactly the entries that A has.",
         )
     partner = torch.empty_like(in_b).index_copy_(0, in_a, in_b)
     return Matrix(a.pattern, a.values / b.values.index_select(0, partner))
@@ -51,21 +49,20 @@ def _intersection(operation: str, a: Matrix, b: Matrix) -> tuple[Tensor, Tensor,
     pairs = (positions[1:] == positions[:-1]).nonzero()[:, 0]
     return (
         positions[pairs],
-        order[pairs].to(a.device()),
-        (order[pairs + 1] - a.nnz()).to(a.device()),
+        order[pairs].to(a.device),
+        (order[pairs + 1] - a.nnz).to(a.device),
     )
 
 
 def _expect_alike(a: Matrix, b: Matrix) -> None:
-    fit = a.shape() == b.shape() and a.values.dim() == b.values.dim()
+    fit = a.shape == b.shape and a.values.dim() == b.values.dim()
     expect_compatible(a, b, fit, "Give two matrices of one shape")
 
 
 def reduce(matrix: Matrix, how: str, dim: int | None) -> Tensor:
-    """Over the stored entries only. A row or column without any gives 0."""
-    if how not in REDUCERS:
-        raise bad_argument(f"rtype cannot be {how!r}.", f"Use one of {', '.join(REDUCERS)}.")
-    how, values, pattern = REDUCERS[how], matrix.values, matrix.pattern
+    """`how` is sum, mean, amin, amax or prod, over the stored entries only. A row or column
+    without any gives 0. As in torch, amin and amax keep NaN, and ties share the gradient."""
+    values, pattern = matrix.values, matrix.pattern
     if dim is None:
         whole: Tensor = getattr(values, how)(0)
         return whole
@@ -74,7 +71,6 @@ def reduce(matrix: Matrix, how: str, dim: int | None) -> Tensor:
     graph = pattern.graph()
     if how in ("sum", "mean") and values.is_floating_point():
         return ops.gspmm(graph, "copy_rhs", how, rhs=values)
-    # Unlike gspmm, DGL here keeps NaN and shares the gradient between equal entries.
     row = graph.key[1].long().view(-1, *[1] * (values.dim() - 1)).expand_as(values)
     zeros = values.new_zeros(graph.num_dst, *values.shape[1:])
     return zeros.scatter_reduce(0, row, values, how, include_self=False)

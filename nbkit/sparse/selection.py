@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from nbkit.errors import bad_argument
-from nbkit.sparse.pattern import Compressed, Coo, Pattern, axis
+from nbkit.sparse.indices import Indices
+from nbkit.sparse.pattern import Compressed, Coo, Pattern, axis, ends
 
 
 def lines(pattern: Pattern, dim: int, ids: Tensor) -> tuple[Compressed, Tensor]:
     """The pattern of those lines, in that order, and the entries of `pattern` that it has."""
     ids = _validated(pattern, dim, ids)
-    end, other = ("v", "u") if dim == 0 else ("u", "v")
+    end, other = ends(dim)
     rows, on_device = pattern.graph().rows(end), ids.to(pattern.device)
     starts, counts = (each[on_device].to(pattern.sorter) for each in (rows.offsets, rows.degrees))
     indptr = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
@@ -23,22 +24,25 @@ def lines(pattern: Pattern, dim: int, ids: Tensor) -> tuple[Compressed, Tensor]:
     slots = (slots + torch.arange(len(slots), device=slots.device)).to(pattern.device)
     indices = rows.index(other)[slots].to(pattern.idtype)
     shape = _resized(pattern, dim, len(ids))
-    return Compressed(dim, indptr.to(indices), indices, shape), rows.index("e")[slots]
+    return Compressed(Indices.private(indptr.to(indices), indices), shape, dim), rows.index("e")[
+        slots
+    ]
 
 
 def sample(
     pattern: Compressed, fanout: int, replace: bool, weights: Tensor | None
 ) -> tuple[Coo, Tensor]:
-    """Up to `fanout` entries of each line, or all for -1. None with a weight of 0 is drawn."""
+    """Up to `fanout` entries of each line, or all for -1. A weight of 0 is never drawn."""
     if fanout < -1:
         raise bad_argument(f"fanout cannot be {fanout}.", "Give 0 or more, or -1 for all entries.")
-    line = pattern.indices()[pattern.dim].to(pattern.sorter).long()
+    indices = pattern.coo()
+    line = indices[pattern.dim].to(pattern.sorter).long()
     chances = torch.ones_like(line, dtype=torch.float64)
     if weights is not None:
         chances = weights.detach().to(pattern.sorter).double()
         if chances.dim() != 1 or not bool(((chances >= 0) & chances.isfinite()).all()):
             raise bad_argument(
-                "With bias=True the values are probabilities, and these cannot be.",
+                "Weighted sampling takes the values as probabilities, and these cannot be.",
                 "Give each entry one finite value of 0 or more.",
             )
     entries = chances.nonzero()[:, 0]
@@ -46,7 +50,7 @@ def sample(
         draw = _with_replacement if replace else _without_replacement
         entries = entries[draw(line[entries], chances[entries], fanout)]
     entries = entries.to(pattern.device)
-    return Coo(pattern.indices()[:, entries], pattern.shape), entries
+    return Coo(Indices.private(indices[:, entries]), pattern.shape), entries
 
 
 def _without_replacement(line: Tensor, chances: Tensor, fanout: int) -> Tensor:
@@ -64,8 +68,8 @@ def _with_replacement(line: Tensor, chances: Tensor, fanout: int) -> Tensor:
     points = chances.new_empty(len(counts), fanout).uniform_()
     points += torch.arange(len(counts), device=line.device)[:, None]
     found = torch.searchsorted((chances / totals[line]).cumsum(0), points, right=True)
-    ends = counts.cumsum(0)[:, None]
-    return found.clamp(ends - counts[:, None], ends - 1).view(-1)  # against rounding
+    stops = counts.cumsum(0)[:, None]
+    return found.clamp(stops - counts[:, None], stops - 1).view(-1)  # against rounding
 
 
 def compact(pattern: Pattern, dim: int, leading: Tensor | None) -> tuple[Coo, Tensor]:
@@ -75,7 +79,7 @@ def compact(pattern: Pattern, dim: int, leading: Tensor | None) -> tuple[Coo, Te
     if leading is not None:
         leading = _validated(pattern, dim, leading)
         if len(leading.unique()) < len(leading):
-            raise bad_argument("leading_indices has a duplicate.", "Give each index once.")
+            raise bad_argument("The leading indices have a duplicate.", "Give each index once.")
         used = torch.cat([leading, used[~torch.isin(used, leading)]])
         ascending, order = used.sort()
         line = order[torch.searchsorted(ascending, coordinates[dim])]
@@ -83,7 +87,7 @@ def compact(pattern: Pattern, dim: int, leading: Tensor | None) -> tuple[Coo, Te
     indices, used = (
         each.to(pattern.device, pattern.idtype) for each in (torch.stack(coordinates), used)
     )
-    return Coo(indices, _resized(pattern, dim, len(used))), used
+    return Coo(Indices.private(indices), _resized(pattern, dim, len(used))), used
 
 
 def _validated(pattern: Pattern, dim: int, ids: Tensor) -> Tensor:

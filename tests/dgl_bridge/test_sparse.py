@@ -6,6 +6,7 @@ import itertools
 import math
 import operator
 import re
+import tracemalloc
 
 import pytest
 import torch
@@ -210,6 +211,56 @@ def test_a_write_to_the_indices_is_followed_and_never_reaches_the_graph(dgl, dev
     assert torch.sparse.mm(graph.adj(), x[:, None]).tolist() == [[2], [4], [0]]
     graph.edata["w"] = x[1:]
     assert (copy.deepcopy(graph.adj(eweight_name="w")) @ x).tolist() == [4, 16, 0]
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_a_write_that_torch_does_not_see_never_gives_a_stale_product(dgl, device, form):
+    a, x = matrix(device, form)[0], torch.arange(5.0, device=device)
+    a @ x
+    minor = a.col if form == "coo" else getattr(a, form)()[1]
+    minor.data.zero_()
+    if device.type != "cuda":
+        row, column = a.indices().cpu()
+        wanted = torch.zeros(4).index_add(0, row, a.val.cpu() * column)
+        assert (row if form == "csc" else column).count_nonzero() == 0
+        assert_close((a @ x).cpu(), wanted)
+    elif getattr(torch.cuda, "is_mock", False):  # on a real GPU, the assertion ends the process
+        with pytest.raises(RuntimeError, match="Expected Tensor with single nonzero"):
+            a @ x
+
+
+@on("cpu")
+def test_equal_matrices_share_their_sorted_entries_but_no_write(dgl, device):
+    (a, x), (b, _) = matrix(device, "coo"), matrix(device, "coo")
+    assert a.c_sparse_matrix.pattern.graph() is b.c_sparse_matrix.pattern.graph()
+    for indices in (a.T.row, a.csr()[1], a.row):
+        indices.zero_()
+    assert_close(exact(b.T @ torch.eye(4)), x.T)
+    assert_close(exact(b @ torch.eye(5)), x)
+
+
+@on("cpu")
+@pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr", "ignore:.*torch.jit")
+def test_a_product_can_be_linearized(dgl, device):
+    (a, x), b = matrix(device, "coo"), dense(device, 5, 2).detach()
+    assert_close(exact(torch.func.linearize(a.__matmul__, b)[1](b)), x @ exact(b))
+
+
+@on("cpu")
+def test_the_gradient_of_a_sparse_product_takes_linear_memory(dgl, device, monkeypatch):
+    monkeypatch.setattr("nbkit.sparse.spspmm.TERMS_AT_ONCE", 1000)
+    nodes = torch.arange(2000)
+    weights = nodes.float().requires_grad_()
+    a = sparse().from_coo(nodes.flip(0), nodes, weights)
+    pooled = a @ sparse().from_coo(nodes, nodes % 2, nodes.float())
+    tracemalloc.start()
+    try:
+        pooled.val.sum().backward()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert weights.grad.tolist() == nodes.tolist()
+    assert peak < 2000 * 500
 
 
 @on("cpu")

@@ -5,9 +5,7 @@ DGL's graph index never changes (an edit makes a new one), so results are cached
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import dgl
 import torch
@@ -16,32 +14,15 @@ from torch import Tensor
 
 from nbkit.csr import MOST_NODES
 from nbkit.dgl_bridge.graphs.placement import device_of, on_host
-from nbkit.graph import Graph, outside_transforms
+from nbkit.graph import Graph
 from nbkit.hooks.patches import Patches
+from nbkit.ops.graph_cache import cached
 
 PATCHES = Patches("Cache a graph's edges and degrees on its device.")
-
-Result = TypeVar("Result")
 
 _IS_RELATION = "_nbkit_is_relation"
 # A larger graph is one that stays, so it can wait once for the device to sort its edges.
 _MOST_EDGES_GROUPED_ON_HOST = 2**22
-
-
-def cached(compute: Callable[..., Result]) -> Callable[..., Result]:
-    """Cache compute(index, *args) for as long as the index lives."""
-
-    @functools.wraps(compute)
-    def lookup(index: Any, *args: Hashable) -> Result:
-        results: dict[Hashable, Result] = index.__dict__.setdefault("_nbkit_results", {})
-        key = compute, args
-        if key not in results:
-            # It may be used for training later, and after torch.func has returned.
-            with torch.inference_mode(False), outside_transforms():
-                results[key] = compute(index, *args)
-        return results[key]
-
-    return lookup
 
 
 @cached
@@ -132,7 +113,7 @@ def _graphs_of(index: Any) -> list[Graph]:
 @PATCHES.around(HeteroGraphIndex, "record_stream")
 def _record_stream(original: Any, index: Any, stream: Any) -> None:
     for graph in _graphs_of(index):
-        graph.key.record_stream(stream)
+        graph.record_stream(stream)
 
 
 @PATCHES.around(HeteroGraphIndex, "edges")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import io
+import os
 import re
 import shlex
 import sys
@@ -96,7 +97,8 @@ def words_of(line: str) -> list[str]:
     lexer.whitespace_split, lexer.commenters = True, ""
     try:
         while not re.match(r"\s*(#+(\s|$)|$)", line[source.tell() :]):
-            words.append(next(lexer))
+            begins_at_home = line[source.tell() :].lstrip().startswith("~")  # unless it is quoted
+            words.append(os.path.expanduser(next(lexer)) if begins_at_home else next(lexer))
     except ValueError as failure:
         summary = f"%accel cannot read that: {failure}."
         raise error("bad-option", summary, "Check the quotes.") from None

@@ -118,11 +118,13 @@ def refuse_if_strict(cause: Finding) -> None:
         raise NbkitError(replace(cause, remedy=remedy)) from None
 
 
-def fall_back(cause: Finding, instead: str) -> None:
-    """Announce what happens `instead`, once a process, or refuse it under NBKIT_STRICT."""
+def fall_back(cause: Finding, instead: str, every_time: bool = False) -> None:
+    """Announce what happens `instead`, by default once a process. NBKIT_STRICT refuses it."""
     refuse_if_strict(cause)
     announced = replace(cause, summary=message("{} {}", cause.summary, instead))
-    if announced not in _announced:
+    if every_time:  # warnings.warn would remember it
+        warnings.warn_explicit(FallbackWarning(announced), FallbackWarning, __file__, 0)
+    elif announced not in _announced:
         warnings.warn(FallbackWarning(announced), stacklevel=2)
         _announced.append(announced)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,7 +31,7 @@ def add_arch(parser: argparse.ArgumentParser) -> None:
 
 def add_machine(parser: argparse.ArgumentParser) -> None:
     text = "for the machine whose `nbkit info --json` is in FILE, not this one"
-    parser.add_argument("--machine", metavar="FILE", help=text)
+    parser.add_argument("--machine", type=os.path.expanduser, metavar="FILE", help=text)
 
 
 def add_declared(

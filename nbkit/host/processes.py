@@ -19,6 +19,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 _WATCHDOG = 'read session; read goodbye || exec "$@" $session'
+_FORCE_COLOR = ("FORCE_COLOR", "CLICOLOR_FORCE")  # ipykernel sets them, but we read the output
 _KILL_SECONDS = 2  # a tool that is stuck inside a driver cannot be killed
 
 
@@ -35,12 +36,13 @@ def started(
     descriptors that stay open for as long as any of that may be running. A program that only
     reads, and soon ends, need not be `watched`.
     """
+    inherited = {name: value for name, value in os.environ.items() if name not in _FORCE_COLOR}
     reader, writer = os.pipe()
     watchdog = _watchdog(reader, locks) if watched else nullcontext(lambda line: None)
     with open(reader, "rb") as output, open(writer, "wb") as input_end, watchdog as tell:
         process = subprocess.Popen(
             argv,
-            env={**os.environ, **(env or {})},
+            env={**inherited, **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=input_end,
             stderr=subprocess.STDOUT,

@@ -37,6 +37,7 @@ test-slow: $(VENV)/has-tools
 	PYTHONPATH=$(CURDIR)/tests/mock_cuda MOCK_CUDA_DEFAULT=1 MOCK_CUDA_KERNELS=cpu \
 		$(PYTEST) -m "gpu and not long" $(TEST_OPTIONS)
 
+test-all: export NBKIT_TEST_EXAMPLES ?= 40
 test-all: test test-slow
 
 lint: $(VENV)/has-tools

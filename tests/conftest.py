@@ -19,7 +19,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=40,
+    max_examples=int(os.environ.get("NBKIT_TEST_EXAMPLES", 10)),  # `make test-all` takes 40
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

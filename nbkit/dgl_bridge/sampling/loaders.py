@@ -76,7 +76,7 @@ PATCHES.set(dgl.utils.Filter, "find_excluded_indices", _excluded)
 
 
 def _refuse(owner: Any, name: str, part: str, used: str) -> None:
-    @PATCHES.around(owner, name)
+    @PATCHES.around(owner, name, f"Refuse {part} by name.")
     def refuse(*args: object, **kwargs: object) -> NoReturn:
         raise refusal(part, used)
 

@@ -20,18 +20,19 @@ from support.ascend_state import ModelState
 # A name stands for its in-place form too.
 REGISTERED = """
     __lshift__ __rshift__ _embedding_bag _embedding_bag_forward_only _local_scalar_dense _softmax
-    _to_copy add addcdiv addcmul addmm addmv any arange baddbmm bitwise_and bitwise_not bitwise_or
-    bitwise_xor bmm cat clamp clamp_min clone constant_pad_nd copy cumsum div empty empty_like
-    empty_strided eq equal exp fill gather ge gt index index_add index_copy index_put index_select
-    isnan le lerp linalg_vector_norm log lt masked_fill maximum mean minimum mm mul ne neg nonzero
-    ones_like pow reciprocal repeat_interleave roll rsub scatter_add searchsorted sigmoid softplus
-    sort sqrt stack sub sum topk where zero
+    _to_copy abs add addcdiv addcmul addmm addmv all amax amin any arange argmax argmin baddbmm
+    bitwise_and bitwise_not bitwise_or bitwise_xor bmm cat clamp clamp_min clone constant_pad_nd
+    copy cumsum div empty empty_like empty_strided eq equal exp fill flip floor fmod gather ge gt
+    index index_add index_copy index_put index_select isnan le lerp linalg_vector_norm log lt
+    masked_fill maximum mean minimum mm mul ne neg nonzero ones_like pow reciprocal
+    repeat_interleave roll rsub scatter_add searchsorted sigmoid softplus sort sqrt stack sub sum
+    topk where zero
 """
 # Views, and what torch itself composes from registered operators.
 COMPOSED = """
     _unsafe_view alias cummax detach diagonal expand full_like lift_fresh new_empty new_full
-    new_zeros permute select select_backward slice split split_with_sizes squeeze t transpose unbind
-    unsqueeze view zeros_like
+    new_ones new_zeros permute select select_backward slice split split_with_sizes squeeze t
+    transpose unbind unsqueeze view zeros_like
 """
 ON_THE_NPU = {name.rstrip("_") for name in (REGISTERED + COMPOSED).split()}
 MOST_BAGS = 8 * 20_000  # a core's offsets must fit on the chip, and some chips have 8 cores

@@ -14,6 +14,7 @@ from torch import Tensor
 from nbkit import dgl_bridge
 from nbkit.bench.timing import Timing, difference, time_in_turns
 from nbkit.dgl_bridge.patcher import PATCHER
+from nbkit.ops.graph_cache import settle
 
 HEADS = 4
 SMALL_NODES, SMALL_EDGES = 100, 1000
@@ -90,8 +91,6 @@ def _step(layer: Any, x: Tensor, options: dict[str, Tensor], edges: Tensor, rene
     make = partial(importlib.import_module("dgl").graph, tuple(edges), num_nodes=len(x))
     graph = make()
     with dgl_bridge.rerouting(on=True):  # as it would be after its first few steps
-        from nbkit.dgl_bridge.message_passing.routing import settle  # needs DGL loaded
-
         settle(graph._graph.get_relation_graph(0))
 
     def step() -> Tensor:

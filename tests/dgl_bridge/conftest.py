@@ -1,5 +1,6 @@
 """A test that takes `device` runs on each of DEVICES; on the mock NPU, in its worker process."""
 
+import contextlib
 import importlib
 import inspect
 
@@ -35,7 +36,7 @@ def worker():
 
 
 @pytest.fixture
-def device(request, routing, monkeypatch):
+def device(request, routing):
     if request.param == MOCK_NPU:
         if not mock_device.AVAILABLE:
             pytest.skip("this torch has no device made in Python")
@@ -43,7 +44,9 @@ def device(request, routing, monkeypatch):
     if request.param == "gpu":
         return request.getfixturevalue("gpu")
     if request.param == "cpu":
-        monkeypatch.setattr(routing, "PATIENCE", 0)  # our kernels, even on small graphs
+        stack = contextlib.ExitStack()
+        stack.enter_context(routing.always_ours())  # even on small graphs
+        request.addfinalizer(stack.close)
     return torch.device("cpu")
 
 

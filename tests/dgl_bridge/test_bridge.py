@@ -12,6 +12,7 @@ from nbkit import NbkitError
 from nbkit.bench.layers import time_layers
 from nbkit.commands import run
 from nbkit.dgl_bridge import unbridged
+from nbkit.ops.graph_cache import PATIENCE
 
 
 def is_ours(out):
@@ -26,9 +27,9 @@ def test_a_cpu_graph_moves_to_our_kernels_when_that_pays(dgl, routing):
     small, large = dgl.rand_graph(50, 200), dgl.rand_graph(1000, 20_000)
     x, weights = torch.ones(1000, 64, requires_grad=True), torch.ones(20_000, 1)
 
-    calls = [is_ours(dgl.ops.copy_u_sum(small, x[:50])) for _ in range(routing.PATIENCE + 1)]
+    calls = [is_ours(dgl.ops.copy_u_sum(small, x[:50])) for _ in range(PATIENCE + 1)]
 
-    assert calls == [False] * routing.PATIENCE + [True]
+    assert calls == [False] * PATIENCE + [True]
     assert is_ours(dgl.ops.u_mul_e_sum(large[large.etypes[0]], x, weights))  # as in update_all
     assert is_ours(dgl.ops.edge_softmax(large, weights * x[0, 0]))
     assert not is_ours(dgl.ops.u_mul_e_sum(large, x.double(), weights.double()))

@@ -12,5 +12,6 @@ from nbkit.errors import needing_the_stack
 
 with needing_the_stack():
     from nbkit.ops.message_passing import edge_softmax, gsddmm, gspmm, segment_reduce
+    from nbkit.ops.typed_matmul import typed_matmul
 
-__all__ = ["edge_softmax", "gsddmm", "gspmm", "segment_reduce"]
+__all__ = ["edge_softmax", "gsddmm", "gspmm", "segment_reduce", "typed_matmul"]

@@ -17,6 +17,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -49,7 +50,7 @@ class Snapshot:
         self.tensors = tensors
         self.layout = _layout(tensors)
         self.nbytes = _nbytes(tensors)  # with the results that are cached on it
-        self.is_on_gpu = tensors[0].device.type == "cuda"  # it, or one of those results
+        self.is_on_gpu = tensors[0].device.type == "cuda"  # it, or a result made for a device
         self.address = 0  # of the last tensor that matched
         self.source: Callable[[], Tensor | None] = lambda: None  # a tensor that matched, if alive
 
@@ -112,7 +113,7 @@ def cached(compute: Callable[..., Result]) -> Callable[..., Result]:
                 result = results[key] = compute(owner, *args)
             if isinstance(owner, Snapshot):
                 owner.nbytes += _nbytes(result)
-                owner.is_on_gpu |= isinstance(result, Graph) and result.device.type == "cuda"
+                owner.is_on_gpu |= any(getattr(arg, "type", None) == "cuda" for arg in args)
                 _trim()
         return results[key]
 
@@ -159,8 +160,11 @@ def settle(owner: object) -> None:
     owner.__dict__[_USES] = PATIENCE
 
 
-def _trim(_: object = None) -> None:
+def _trim(_: object = None, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+    """A tensor's death calls this too, even after Python has cleared this module's names."""
     global _recent
+    if is_exiting():
+        return
     room, orphans, alive = _most_bytes(), 0, 0
     kept = []
     for each in _recent[:_MOST_SNAPSHOTS]:

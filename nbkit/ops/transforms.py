@@ -34,8 +34,12 @@ def is_transformed() -> bool:
 
 
 def is_tracing() -> bool:
-    """Under `torch.compile`, `torch.jit.trace` or `make_fx`."""
-    if _compiling() or _jit_tracing():
+    return _compiling() or is_recording()
+
+
+def is_recording() -> bool:
+    """Under `torch.jit.trace` or `make_fx`, which run the program to record it."""
+    if _jit_tracing():
         return True
     if not _dispatch_modes():
         return False
@@ -67,7 +71,7 @@ def differentiable(rules: Any, compute: Callable[..., Any], tensors: int) -> Cal
             return rules.jvp(ctx, *saved, *tangents[:tensors])
 
     def vmap(info: Any, axes: tuple[int | None, ...], *inputs: Any) -> Any:
-        rule = getattr(rules, "vmap", _as_more_heads)
+        rule = getattr(rules, "vmap", as_more_heads)
         return rule(run, info.batch_size, axes[:tensors], *inputs)
 
     # The Python half of Function.apply serves only torch.func.
@@ -94,10 +98,10 @@ def with_batch_axis(tensor: Tensor, axis: int | None, batch: int, to: int) -> Te
     return tensor.movedim(axis, to)
 
 
-def _as_more_heads(
+def as_more_heads(
     run: Callable[..., Any], batch: int, axes: Sequence[int | None], *inputs: Any
 ) -> tuple[Any, Any]:
-    """Heads are independent, so a batch is only more heads."""
+    """The `vmap` rule for independent heads. It batches as many inputs as there are `axes`."""
     tensors = [
         None if each is None else with_batch_axis(each, axis, batch, 1).flatten(1, 2)
         for each, axis in zip(inputs, axes)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from nbkit.backends.families.aggregate import Extreme, Sum
 from nbkit.backends.families.edgewise import Edgewise
 from nbkit.backends.families.training import Training
+from nbkit.backends.families.typed_matmul import TypedMatmul
 from nbkit.backends.family import Backend
 
 _ALL: list[type[Backend]] = [
@@ -15,5 +16,6 @@ _ALL: list[type[Backend]] = [
     Sum,
     Extreme,
     Edgewise,
+    TypedMatmul,
 ]
 FAMILIES = {each.family: each for each in _ALL}

@@ -1,8 +1,7 @@
 """Whose kernel runs: nbkit's or DGL's.
 
-On the CPU, nbkit's first need the edges grouped by node, which takes longer than most single
-kernels. A sampled block or a batch is gone before that pays, so a graph moves over when one call
-saves as much as the grouping costs, or when it has been used often enough to be staying.
+nbkit's take whatever DGL's cannot. On the CPU they first need the edges sorted by node, so DGL's
+keep a graph until `graph_cache.sorting_pays`.
 """
 
 from __future__ import annotations
@@ -15,65 +14,70 @@ import torch
 from torch import Tensor
 
 from nbkit.backends.chooser import backend_for
-from nbkit.backends.families import FAMILIES
+from nbkit.backends.families.aggregate import Extreme
+from nbkit.backends.family import Backend
 from nbkit.dgl_bridge.graphs.placement import device_of
+from nbkit.explain import explain, is_explaining
 from nbkit.ops import transforms
-
-PATIENCE = 16  # calls on one graph
+from nbkit.ops.graph_cache import sorting_pays
 
 # Nanoseconds, forward and backward together, on two cores of an x86 server.
-_GROUPING, _GROUPING_AN_EDGE = 1_500_000, 80
 _SAVED_A_NUMBER = {"mul": 4, "div": 4, "dot": 4, "softmax": 12}
 _LEAST_SOFTMAX = 20_000  # numbers; DGL's is one call each way, and so has less overhead
 
-_USES = "_nbkit_uses"
+_goes_by_speed = True
 
 
-def is_ours(index: Any, family: str, op: str, data: Tensor) -> bool:
-    """`family` is sum, extreme or edgewise, and `data` is the first operand."""
-    if device_of(index) or not data.is_cpu or data.dtype is torch.float16 or is_transformed():
-        return True  # DGL cannot
-    if op == "div":
-        return True  # DGL multiplies by 1/x, which gives an unused 0 a gradient of NaN
-    if data.dtype not in (torch.float32, torch.bfloat16):
-        return False
-    if PATIENCE and not _pays(index, family, op, data):
-        return False
-    return backend_for(data.device, FAMILIES[family], data.dtype).library is not None
+def is_ours(call: str, index: Any, family: type[Backend], op: str, *operands: Tensor) -> bool:
+    """`call` is DGL's name for it, and `operands` are those that `op` reads."""
+    edges = 0 if device_of(index) else index.num_edges(0)
+    # DGL divides by multiplying with 1/x, which gives an unused 0 a gradient of NaN.
+    if not edges or op == "div" or needs_ours(*operands):
+        return True
+    why = _reason_for_dgls(index, edges, family, op, operands)
+    if why and is_explaining():
+        explain(f"DGL's {call} ({op}, cpu)", "DGL's own kernel", why)
+    return not why
+
+
+def needs_ours(*operands: Tensor) -> bool:
+    """Whether DGL's CPU kernels, or their gradients, would raise an error."""
+    for data in operands:
+        if not data.is_cpu or data.dtype is torch.float16 or not data.numel() or data.is_neg():
+            return True
+    return is_transformed()
 
 
 def is_transformed() -> bool:
     """Under torch.func, forward-mode AD or a trace, none of which DGL's kernels support."""
-    return transforms.is_transformed() or torch._C._get_tracing_state() is not None
-
-
-def settle(index: Any) -> None:
-    """Treat this graph as one that stays."""
-    index.__dict__[_USES] = PATIENCE
+    return transforms.is_transformed() or transforms.is_recording()
 
 
 @contextmanager
 def always_ours() -> Iterator[None]:
     """nbkit's kernels even where DGL's are sooner, or a check would compare DGL with itself."""
-    global PATIENCE
-    usual, PATIENCE = PATIENCE, 0
+    global _goes_by_speed
+    usual, _goes_by_speed = _goes_by_speed, False
     try:
         yield
     finally:
-        PATIENCE = usual
+        _goes_by_speed = usual
 
 
-def _pays(index: Any, family: str, op: str, data: Tensor) -> bool:
-    edges = index.num_edges(0)
-    numbers = edges * data.shape[1:].numel()
-    if op == "softmax" and numbers < _LEAST_SOFTMAX:
-        return False
-    if family == "extreme" and data.requires_grad and torch.is_grad_enabled():
-        return False  # DGL's gradient is shorter, and a tie then has one winner from call to call
-    uses = index.__dict__[_USES] = index.__dict__.get(_USES, 0) + 1
-    if uses > PATIENCE:
-        return True
-    if numbers * _SAVED_A_NUMBER.get(op, 0) < _GROUPING + edges * _GROUPING_AN_EDGE:
-        return False
-    settle(index)
-    return True
+def _reason_for_dgls(
+    index: Any, edges: int, family: type[Backend], op: str, operands: tuple[Tensor, ...]
+) -> str | None:
+    data = operands[0]
+    if data.dtype not in (torch.float32, torch.bfloat16):
+        return "nbkit has no compiled kernel for this dtype"
+    if _goes_by_speed:
+        numbers = edges * data.shape[1:].numel()
+        if op == "softmax" and numbers < _LEAST_SOFTMAX:
+            return "it is faster for a small softmax"
+        if family is Extreme and torch.is_grad_enabled() and any(x.requires_grad for x in operands):
+            return "its gradient of a maximum or minimum is faster"  # and a tie keeps one winner
+        if not sorting_pays(index, edges, numbers * _SAVED_A_NUMBER.get(op, 0)):
+            return "this graph is new, and sorting its edges for nbkit's kernel would not pay yet"
+    if backend_for(data.device, family, data.dtype).library is None:
+        return "nbkit's kernel is unavailable"
+    return None

@@ -11,13 +11,15 @@ from typing import Any
 import dgl
 import torch
 from dgl import backend
-from dgl.backend.pytorch import sparse as dgl_autograd
 from torch import Tensor
 
 from nbkit import ops
+from nbkit.backends.families.aggregate import Extreme, Sum
+from nbkit.backends.families.edgewise import Edgewise
 from nbkit.dgl_bridge.graphs.structure import graph_of, relation
 from nbkit.dgl_bridge.message_passing.conventions import as_in_dgl
-from nbkit.dgl_bridge.message_passing.routing import is_ours, is_transformed
+from nbkit.dgl_bridge.message_passing.routing import is_ours, needs_ours
+from nbkit.explain import explain
 from nbkit.hooks.patches import Patches
 
 PATCHES = Patches("Pass messages on nbkit's kernels, on any device.")
@@ -29,17 +31,24 @@ _replaces_infinities = ContextVar("replaces_infinities", default=False)
 @PATCHES.around(backend, "gspmm")
 @as_in_dgl
 def _gspmm(original: Any, gidx: Any, op: str, reduce_op: str, lhs_data: Any, rhs_data: Any) -> Any:
-    gidx, family = relation(gidx), "sum" if reduce_op == "sum" else "extreme"
-    trains_rhs = family == "extreme" and rhs_data is not None and rhs_data.requires_grad
-    data = rhs_data if op == "copy_rhs" or trains_rhs else lhs_data
-    if is_ours(gidx, family, op, data):
+    gidx, family = relation(gidx), Sum if reduce_op == "sum" else Extreme
+    if is_ours("gspmm", gidx, family, op, *_read_by(op, lhs_data, rhs_data)):
         return ops.gspmm(graph_of(gidx), op, reduce_op, lhs_data, rhs_data)
     out = original(gidx, op, reduce_op, lhs_data, rhs_data)
-    if family == "extreme" and out.requires_grad and not _replaces_infinities.get():
+    if family is Extreme and out.requires_grad and not _replaces_infinities.get():
         # DGL would hand the gradient of each node without edges to node 0 or edge 0.
         no_winner = out == (-torch.inf if reduce_op == "max" else torch.inf)
-        out.register_hook(lambda gradient: gradient.masked_fill(no_winner, 0))
-    return out
+        out.register_hook(lambda g: None if g is None else g.masked_fill(no_winner, 0))
+    return _writable(out)
+
+
+def _read_by(op: str, lhs: Tensor, rhs: Tensor) -> tuple[Tensor, ...]:
+    return (lhs,) if op == "copy_lhs" else (rhs,) if op == "copy_rhs" else (lhs, rhs)
+
+
+def _writable(out: Tensor) -> Tensor:
+    """DGL's kernels give a vector as a view, which autograd would not let the program write to."""
+    return out.clone() if out.dim() == 1 and out.requires_grad else out
 
 
 @PATCHES.around(dgl.DGLGraph, "update_all")
@@ -72,9 +81,9 @@ def _gsddmm(
 ) -> Any:
     gidx = relation(gidx)
     arguments = op, lhs_data, rhs_data, lhs_target, rhs_target
-    if is_ours(gidx, "edgewise", op, rhs_data if op == "copy_rhs" else lhs_data):
+    if is_ours("gsddmm", gidx, Edgewise, op, *_read_by(op, lhs_data, rhs_data)):
         return ops.gsddmm(graph_of(gidx), *arguments)
-    return original(gidx, *arguments)
+    return _writable(original(gidx, *arguments))
 
 
 @PATCHES.around(backend, "edge_softmax")
@@ -85,35 +94,16 @@ def _edge_softmax(
     if not dgl.base.is_all(eids):
         gidx = gidx.edge_subgraph([eids], True).graph
     gidx = relation(gidx)
-    if is_ours(gidx, "edgewise", "softmax", logits):
+    if is_ours("edge_softmax", gidx, Edgewise, "softmax", logits):
         return ops.edge_softmax(graph_of(gidx), logits, norm_by)
-    return original(gidx, logits, dgl.ALL, norm_by)
+    return original(gidx, logits.contiguous(), dgl.ALL, norm_by)
 
 
 @PATCHES.around(dgl.ops, "segment_reduce")
 @as_in_dgl
 def _segment_reduce(original: Any, seglen: Tensor, value: Tensor, reducer: str = "sum") -> Any:
-    if value.is_cpu and value.dtype is not torch.float16 and not is_transformed():
+    if not needs_ours(value) or not value.is_floating_point():
+        explain("DGL's segment_reduce (cpu)", "DGL's own kernel", "it needs no sorted edges")
         return original(seglen, value, reducer)
     out = ops.segment_reduce(seglen, value, reducer)
     return backend.replace_inf_with_zero(out) if reducer in ("max", "min") else out
-
-
-# Two of DGL's gradients come from kernels that autograd cannot see through, so the second
-# derivative would silently lack a term. Gradients are enabled here only under create_graph=True.
-
-
-@PATCHES.around(dgl_autograd, "_edge_softmax_backward")
-def _edge_softmax_gradient(original: Any, gidx: Any, out: Tensor, weighted: Tensor) -> Any:
-    if not torch.is_grad_enabled():
-        return original(gidx, out, weighted)
-    total = dgl_autograd.gspmm(gidx, "copy_rhs", "sum", None, weighted)
-    return weighted - dgl_autograd.gsddmm(gidx, "mul", out, total, "e", "v")
-
-
-@PATCHES.around(dgl_autograd, "_bwd_segment_cmp")
-def _segment_extreme_gradient(original: Any, gradient: Tensor, winners: Tensor, rows: int) -> Any:
-    if not torch.is_grad_enabled():
-        return original(gradient, winners, rows)
-    places = winners.long().masked_fill(winners < 0, rows)  # an empty segment has no winner
-    return gradient.new_zeros(rows + 1, *gradient.shape[1:]).scatter(0, places, gradient)[:rows]

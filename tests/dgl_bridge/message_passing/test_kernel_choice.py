@@ -4,12 +4,15 @@ The right answers come from plain torch in float64.
 """
 
 import itertools
+from functools import partial
 
 import pytest
 import torch
 from torch.autograd import forward_ad
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from nbkit import ops
 from support.dgl_worker import on, with_dgls_kernels_too
 
 # Node 5 has no edges at all, and two edges are parallel.
@@ -176,3 +179,74 @@ def test_a_maximum_skips_nan_and_a_softmax_masks_minus_infinity(dgl, device):
 
     assert dgl.ops.copy_u_max(graph, x).tolist() == [-torch.inf, -torch.inf, 1]
     assert dgl.ops.edge_softmax(graph, logits).tolist() == [0.5, 0, 0.5]
+
+
+def awkward_uses(function, operands):
+    """Results and gradients, by the ways that DGL's own kernels and their gradients cannot take."""
+    leaves = [x.movedim(0, -1).contiguous().movedim(-1, 0).requires_grad_() for x in operands]
+    out = function(*leaves).mul_(2)
+    pulls = torch.arange(2 * out.numel()).view(2, *out.shape).cos().to(out)
+    batched = torch.autograd.grad(out, leaves, pulls, retain_graph=True, is_grads_batched=True)
+    return out, *batched, *torch.autograd.grad(out.sum(), leaves)
+
+
+@on("cpu-as-routed")
+@pytest.mark.parametrize("shape", [(), (2, 3), (0,), "no edges"], ids=str)
+def test_nothing_raises_only_because_dgls_kernel_was_chosen(dgl, routing, device, shape):
+    edges, shape = (0, (2,)) if shape == "no edges" else (len(SRC), shape)
+    generator, lengths = torch.Generator().manual_seed(0), torch.tensor([0, edges, 0])
+    names = "copy_u_sum copy_e_max u_mul_e_sum u_mul_e_max u_sub_e_min u_add_v e_mul_v u_dot_v"
+    calls = [(OPERATORS[name][0], getattr(dgl.ops, name)) for name in names.split()]
+    calls.append(("e", lambda graph, x: dgl.ops.edge_softmax(graph, x) + 0))  # it saves its result
+    for targets, call in calls:
+        sizes = [edges if at == "e" else NODES for at in targets]
+        operands = [torch.rand(size, *shape, generator=generator) for size in sizes]
+        graph = dgl.graph((SRC[:edges], DST[:edges]), num_nodes=NODES)
+        found = awkward_uses(partial(call, graph), operands)
+        with routing.always_ours():
+            assert_close(found, awkward_uses(partial(call, graph), operands))
+    for reduce in REDUCE:
+        runs = (
+            partial(dgl.ops.segment_reduce, lengths, reducer=reduce),
+            partial(ops.segment_reduce, lengths, reduce=reduce),
+        )
+        values = torch.rand(edges, *shape, generator=generator)
+        assert_close(*(awkward_uses(run, [values]) for run in runs))
+
+
+@on("cpu-as-routed")
+def test_explain_says_when_dgls_kernel_takes_a_call(dgl, device, monkeypatch, capsys):
+    monkeypatch.setenv("NBKIT_EXPLAIN", "1")
+    monkeypatch.setattr("nbkit.explain._explained", set())
+    for _ in range(2):
+        dgl.ops.copy_u_sum(dgl.graph((SRC, DST)), torch.ones(5))
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "gspmm (copy_lhs, cpu) runs on DGL's own kernel: this graph is new" in line
+
+
+@pytest.mark.parametrize("layer", ["RelGraphConv", "HGTConv"])
+def test_a_relational_layer_takes_as_many_launches_for_any_number_of_relations(dgl, device, layer):
+    def launches(relations):
+        graph, x = dgl.rand_graph(20, 400).to(device), torch.ones(20, 32, device=device)
+        types = (torch.arange(400) % relations).to(device)
+        if layer == "HGTConv":
+            conv, types = dgl.nn.HGTConv(32, 16, 2, 2, relations), (types[:20] & 1, types)
+        else:
+            conv, types = dgl.nn.RelGraphConv(32, 16, relations), (types,)
+        conv.to(device)(graph, x, *types).sum().backward()
+        with Counting() as counted:
+            conv(graph, x, *types).sum().backward()
+        assert "equal" not in counted.names or device.type == "cpu"  # it would wait
+        return len(counted.names)
+
+    assert launches(3) == launches(30)
+
+
+class Counting(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.names.append(operator.overloadpacket.__name__)
+        return operator(*args, **(kwargs or {}))

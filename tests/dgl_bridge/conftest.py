@@ -1,6 +1,5 @@
 """A test that takes `device` runs on each of DEVICES; on the mock NPU, in its worker process."""
 
-import contextlib
 import importlib
 import inspect
 
@@ -36,7 +35,7 @@ def worker():
 
 
 @pytest.fixture
-def device(request, routing):
+def device(request, routing, monkeypatch):
     if request.param == MOCK_NPU:
         if not mock_device.AVAILABLE:
             pytest.skip("this torch has no device made in Python")
@@ -44,9 +43,7 @@ def device(request, routing):
     if request.param == "gpu":
         return request.getfixturevalue("gpu")
     if request.param == "cpu":
-        stack = contextlib.ExitStack()
-        stack.enter_context(routing.always_ours())  # even on small graphs
-        request.addfinalizer(stack.close)
+        monkeypatch.setattr(routing, "_goes_by_speed", False)  # our kernels, even on small graphs
     return torch.device("cpu")
 
 

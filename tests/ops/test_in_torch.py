@@ -63,6 +63,7 @@ def test_torch_compile_takes_the_whole_layer_and_then_other_graphs(graph, compil
 
 
 @compiling
+@pytest.mark.slow
 def test_a_compiled_layer_takes_graphs_of_any_size_and_outlives_them():
     need("c++")
     layer = torch.compile(

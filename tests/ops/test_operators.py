@@ -21,6 +21,7 @@ OPS = ["add", "sub", "mul", "div", "copy_lhs", "copy_rhs"]
 REDUCERS = ["sum", "mean", "max", "min"]
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 INF, NAN = torch.inf, torch.nan
+TWICE_THE_EXAMPLES = settings(max_examples=2 * settings.default.max_examples)
 
 
 @pytest.fixture(scope="session")
@@ -115,7 +116,7 @@ dtypes = st.sampled_from([F32, F32, F16, BF16])
 MIXED = Graph([0, 1, 2] * 45, [0, 0, 3] + [1] * 132, 4, 4, device="cpu")  # light, heavy and empty
 
 
-@settings(max_examples=80)
+@TWICE_THE_EXAMPLES
 @given(graphs(), st.sampled_from(OPS), st.sampled_from(REDUCERS), shape_pairs(), dtypes)
 @with_examples((MIXED, op, reduce, ([2, 5], [2, 1]), F32) for op in OPS for reduce in REDUCERS)
 def test_gspmm(device, graph, op, reduce, shapes, dtype):
@@ -129,7 +130,7 @@ def test_gspmm(device, graph, op, reduce, shapes, dtype):
     )
 
 
-@settings(max_examples=80)
+@TWICE_THE_EXAMPLES
 @given(
     graphs(),
     st.sampled_from([*OPS, "dot", "dot"]),
@@ -297,7 +298,7 @@ def test_check_full_reports_every_family_and_type():
     assert all(each["passed"] and each["backend"] == "native-cpu" for each in results)
 
 
-@settings(max_examples=80)
+@TWICE_THE_EXAMPLES
 @given(graphs(), st.sampled_from(OPS), st.sampled_from(REDUCERS), shape_pairs(same_last=True))
 def test_the_meaning_is_dgls(graph, op, reduce, shapes):
     need_dgl()

@@ -41,6 +41,7 @@ def refusal(monkeypatch, url, cache):
     return str(raised.value)
 
 
+@pytest.mark.slow
 def test_the_real_yelp2018_has_the_published_checksums(monkeypatch):
     with serving(shared("data")) as server:
         monkeypatch.setenv("NBKIT_DATA_URL", server.url)

@@ -56,7 +56,7 @@ def test_a_list_longer_than_the_catalogue_counts_no_padding(reference):
     }
 
 
-@pytest.mark.parametrize("at_once", [1, 700, 2**23])
+@pytest.mark.parametrize("at_once", [pytest.param(1, marks=pytest.mark.slow), 700, 2**23])
 def test_every_score_ranks_the_whole_catalogue_in_blocks_of_any_size(native, monkeypatch, at_once):
     monkeypatch.setattr(ranking, "SCORES_ON_CPU", at_once)
     monkeypatch.setattr(top_k, "SCORES_AT_ONCE", at_once)
@@ -185,7 +185,7 @@ def test_with_no_test_part_there_is_no_score_but_a_model(native):
     model = quick(dataset(np.eye(3), np.zeros((3, 3))))
 
     assert (model.metrics, model.baseline, model.knn) == ({}, {}, None)
-    assert "no test part" in str(model)
+    assert "no test set" in str(model)
     assert len(model.recommend("0")) == 2
 
 
@@ -195,6 +195,7 @@ def test_a_graph_with_nothing_to_learn_is_refused(train):
         quick(dataset(train, np.zeros((2, 2))))
 
 
+@pytest.mark.slow
 def test_three_calls_take_the_retail_data_to_a_named_top_ten(native):
     data = nbkit.load_dataset(shared("data/online-retail"))
     model = nbkit.train(data, preset="fast", epochs=6, device="cpu")

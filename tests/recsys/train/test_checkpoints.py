@@ -194,7 +194,7 @@ def test_a_second_ctrl_c_does_not_wait_and_saves_no_half_step(out, monkeypatch):
         quick(shop(), out=out, resume=True)
 
 
-@pytest.mark.parametrize("preset", ["paper", "best"])
+@pytest.mark.parametrize("preset", ["paper", pytest.param("best", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("first_in", ["a step", "a save"])
 def test_ctrl_c_during_every_save_loses_neither_model_nor_file(out, monkeypatch, preset, first_in):
     usual = os.fsync

@@ -104,6 +104,7 @@ def test_under_torchrun_a_dead_rank_ends_the_job(native, demo, tmp_path):
     assert_resumes_alone(demo, tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_a_time_limit_signals_every_rank_and_the_run_is_saved(native, demo, tmp_path):
     with running(tmp_path, [], "--nproc", "2", "--json") as (job, (other,)):
         for process in (other, job.pid):

@@ -52,18 +52,18 @@ def test_a_run_without_resume_destroys_no_longer_trained_model(out, options, sto
 
 @pytest.mark.parametrize("step", [2, 3 * STEPS + 1], ids=["training", "refit"])
 def test_a_stopped_rerun_leaves_the_finished_model_until_it_is_resumed(out, step):
-    quick(shop(seed=1), preset="best", out=out)
+    quick(shop(seed=1), refit=True, out=out)
     finished = out.read_bytes()
     with during_step(1, ctrl_c):  # another run's checkpoint, under a name like those beside `out`
         quick(shop(), out=out.with_name("shop.7.nbkit"))
 
     with during_step(step, ctrl_c):
-        quick(shop(), preset="best", out=out, save_every=0)
+        quick(shop(), refit=True, patience=0, out=out)
     out.with_name("shop.7.nbkit").touch()
     assert out.read_bytes() == finished
 
-    quick(shop(), preset="best", out=out, resume=True)
-    assert contents(nbkit.load_model(out)) == contents(quick(shop(), preset="best"))
+    quick(shop(), out=out, resume=True)
+    assert contents(nbkit.load_model(out)) == contents(quick(shop(), refit=True, patience=0))
     assert epochs_by_file(out.parent) == {"shop.nbkit": 3, "shop.7.nbkit": 0}
 
 
@@ -153,7 +153,9 @@ class FailingLog(io.StringIO):
         return super().write(text)
 
 
-@pytest.mark.parametrize("number", [errno.EPIPE, errno.ENOSPC])
+@pytest.mark.parametrize(
+    "number", [errno.EPIPE, pytest.param(errno.ENOSPC, marks=pytest.mark.slow)]
+)
 def test_a_log_that_fails_ends_only_a_run_that_has_no_file(out, number):
     words = ["train", "--recdim", "4", "--batch", "8192", "--device", "cpu", "--no-knn"]
 

@@ -15,6 +15,7 @@ from nbkit import NbkitError
 from nbkit.backends.chooser import backend_for
 from nbkit.recsys.evaluate.evaluator import Evaluator
 from nbkit.recsys.train import launcher
+from nbkit.recsys.train.checkpoints import Checkpoints
 from nbkit.recsys.train.config import Run, Settings
 from nbkit.recsys.train.launcher import launch
 from nbkit.recsys.train.losses import trainer_for
@@ -51,7 +52,7 @@ def bytes_of_tables(trainer):
     return sum(table.nbytes for table in tables + trainer._buffers)
 
 
-@pytest.fixture(scope="class", params=[2, 4])
+@pytest.fixture(scope="class", params=[2, pytest.param(4, marks=pytest.mark.slow)])
 def ranks(request, native):
     with launch(Run(nproc=request.param), CPU) as ranks:
         yield ranks
@@ -113,6 +114,7 @@ class TestAgainstOneRank:
             pass
 
 
+@pytest.mark.slow
 def test_a_whole_run_and_its_file_do_not_depend_on_the_ranks(demo, native, tmp_path):
     options = {"preset": "fast", "epochs": 2, "patience": 5, "batch": 4096, **QUIET}
     before = torch.get_num_threads(), dict(os.environ), sys.excepthook, children_of(os.getpid())
@@ -129,24 +131,26 @@ def test_a_whole_run_and_its_file_do_not_depend_on_the_ranks(demo, native, tmp_p
     assert after == before
 
 
+@pytest.mark.slow
 def test_best_goes_through_its_stages_on_two_ranks(native):
     one, two = (quick(shop(), preset="best", nproc=nproc) for nproc in (1, 2))
     np.testing.assert_allclose(two.embeddings.items, one.embeddings.items, atol=1e-4)
     assert two.metrics == pytest.approx(one.metrics, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_dead_rank_ends_the_run_and_the_last_file_resumes(demo, native, tmp_path, monkeypatch):
     options = {"preset": "fast", "epochs": 2, "batch": 4096, "out": tmp_path / "model", **QUIET}
-    others, save = set(children_of(os.getpid())), nbkit.Recommender.save
+    others, save = set(children_of(os.getpid())), Checkpoints.save
 
-    def save_and_kill(model, path):
-        save(model, path)
+    def save_and_kill(checkpoints, model):
+        save(checkpoints, model)
         if model.state["steps"] == 3:
             (child,) = set(children_of(os.getpid())) - others
             os.kill(child, signal.SIGKILL)
 
     with monkeypatch.context() as patch:
-        patch.setattr(nbkit.Recommender, "save", save_and_kill)
+        patch.setattr(Checkpoints, "save", save_and_kill)
         with pytest.raises(NbkitError, match=r"(?s)Rank 1 has died.*signal 9.*resume=True"):
             nbkit.train(demo, nproc=2, save_every=0, **options)
 
@@ -162,6 +166,7 @@ def test_a_rank_that_cannot_start_is_named(monkeypatch):
         pass
 
 
+@pytest.mark.slow
 def test_another_ranks_own_error_reaches_the_first(monkeypatch):
     monkeypatch.setattr(nbkit, "__version__", "0.0.0")
     with pytest.raises(NbkitError, match=r"Rank 1: .* rank 0 has 0.0.0"), launch(TWO, CPU):

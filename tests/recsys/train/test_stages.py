@@ -76,7 +76,9 @@ def test_best_on_too_few_pairs_to_hold_any_out(native):
     assert quick(data, preset="best").recommend("a")
 
 
-@pytest.mark.parametrize("data", [shop(), BENCHMARK], ids=["shop", "benchmark"])
+@pytest.mark.parametrize(
+    "data", [shop(), pytest.param(BENCHMARK, marks=pytest.mark.slow)], ids=["shop", "benchmark"]
+)
 @pytest.mark.parametrize("step", [2, 3 * STEPS + 1], ids=["training", "refit"])
 def test_best_interrupted_in_any_stage_gives_a_model_and_resumes(out, data, step):
     with during_step(step, ctrl_c):

@@ -19,10 +19,12 @@ def cells(native):
     manager, client = start_new_kernel(kernel_name="python3", startup_timeout=120)
 
     def queue(*sources):
-        for source in sources:
-            client.execute(source)
-        replies = [client.get_shell_msg(timeout=300)["content"] for _ in sources]
-        return [reply.get("ename", reply["status"]) for reply in replies]
+        ends = dict.fromkeys(client.execute(source) for source in sources)
+        while None in ends.values():
+            reply = client.get_shell_msg(timeout=300)
+            if (request := reply["parent_header"]["msg_id"]) in ends:  # a slow start leaves others
+                ends[request] = reply["content"].get("ename", reply["content"]["status"])
+        return list(ends.values())
 
     try:
         assert queue(PREPARE) == ["ok"]

@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from nbkit.commands.options import Result
-from nbkit.commands.reading import add_reading, dataset_from
+from nbkit.commands.reading import add_reading
 from nbkit.display.console import Console
 from nbkit.display.plots import degree_plot
 from nbkit.display.report import Report, Table
+from nbkit.recsys.data.options import Reading
 
 if TYPE_CHECKING:
     import numpy as np
@@ -35,7 +36,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, console: Console) -> Result:
-    data = dataset_from(options.path, options, console)
+    reading = Reading(**Reading.given_in(vars(options)))
+
+    from nbkit.recsys.data.loading import load
+
+    data = load(options.path, console, reading)
     parts = {"train": data.train, "validation": data.validation, "test": data.test}
     sizes = {name: 0 if matrix is None else int(matrix.nnz) for name, matrix in parts.items()}
     everyone = replace(data, benchmark=False).for_refit()  # cold-start users and items too
@@ -79,7 +84,7 @@ def _counts(
     density = summary["interactions"] / (summary["users"] * summary["items"])
     remarks = {
         "rows": "",
-        "interactions": f"distinct pairs; density {100 * density:.3g}%",
+        "interactions": f"distinct; density {100 * density:.3g}%",
         "users": spread(degrees["user"], "items"),
         "items": spread(degrees["item"], "users"),
     }

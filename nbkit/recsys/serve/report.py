@@ -42,7 +42,7 @@ def _label(model: TrainedModel, name: str) -> str:
 
 def _serving(model: TrainedModel) -> Iterator[str]:
     if model.served == BLEND:
-        yield "The model is a blend of LightGCN and the other parts, weighted on validation."
+        yield "The model is a blend of LightGCN and the other components, weighted on validation."
     elif model.blend and model.blend.settings.validation:
         yield f"The model is {model.served} alone, which beat the blend on validation."
 

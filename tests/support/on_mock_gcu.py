@@ -50,6 +50,12 @@ def training_is_right_and_stays_on_the_device():
     assert mock_gcu.sent_to_the_host == []
 
 
+def a_graph_that_was_grouped_on_the_host_arrives_whole():
+    src, dst = torch.tensor([0, 1, 2, 2]), torch.tensor([2, 0, 2, 3])
+    rows = nbkit.Graph.trusted(src, dst, 3, 4, GCU).rows("v")
+    assert (rows.offsets.tolist(), rows.degrees.tolist()) == ([0, 1, 1, 3, 4], [1, 0, 2, 1])
+
+
 def every_family_passes_its_check():
     for family in FAMILIES.values():
         assert backend_for(GCU, family).name == "reference"
@@ -59,4 +65,5 @@ if __name__ == "__main__":
     the_mock_has_32_bit_integers()
     training_is_right_and_stays_on_the_device()
     a_wrong_operator_is_caught_before_the_first_use()
+    a_graph_that_was_grouped_on_the_host_arrives_whole()
     every_family_passes_its_check()

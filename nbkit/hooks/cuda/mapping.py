@@ -180,7 +180,7 @@ def _map_argument(
         elif len(args) > position:
             args = (*args[:position], convert(args[position]), *args[position + 1 :])
         # torch 2.1's compiler cannot trace `kwargs.get`.
-        if "pin_memory" in kwargs and kwargs["pin_memory"] and not _can_pin():  # noqa: RUF019
+        if "pin_memory" in kwargs and kwargs["pin_memory"] and not _can_pin():
             kwargs["pin_memory"] = False
         result = original(*args, **kwargs)
         return moves.made(result, name, args, kwargs) if records_side else result

@@ -79,8 +79,9 @@ def other_ways_to_train():
         {"layer": 0},
     ]
     data = sp.random(40, 30, 0.3, format="csr", random_state=0)
+    options = {"recdim": 5, "batch": 100, "epochs": 1, "knn": False, "progress": False}
+    options["refit"] = False
     for way in ways:
-        options = {"recdim": 5, "batch": 100, "epochs": 1, "knn": False, "progress": False}
         actual, expected = (nbkit.train(data, device=on, **options, **way) for on in ("npu", "cpu"))
         torch.testing.assert_close(actual.item_vectors, expected.item_vectors, atol=2e-4, rtol=0)
         assert actual.metrics == pytest.approx(expected.metrics, abs=2e-3), way

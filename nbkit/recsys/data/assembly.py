@@ -64,7 +64,9 @@ def assemble(name: str, rows: Interactions, reading: Reading, benchmark: bool = 
         split = _settled(split, rows, pairs, reading)
     part = splits.divide(pairs, split, reading, notes)
     if not (part == TRAIN).any():
-        raise error("no-data", f"{name} has no training pair.", message("Give {}.", _AT_RANDOM))
+        raise error(
+            "no-data", f"{name} has no training interaction.", message("Give {}.", _AT_RANDOM)
+        )
 
     data = _dataset(name, rows, pairs, part, split, benchmark and split == "given")
     data = replace(data, auto_split=reading.split == "auto")
@@ -104,7 +106,7 @@ def _dataset(
         matrices = (pairs_matrix((user.codes[at], item.codes[at]), whole) for at in held)
         cold = ColdStart(cold_users, cold_items, cold_names, *matrices)
         kind = "held-out" if (part == VALIDATION).any() else "test"
-        held_out = plural(int(np.count_nonzero(part != TRAIN)), f"{kind} pair")
+        held_out = plural(int(np.count_nonzero(part != TRAIN)), f"{kind} interaction")
         rows.notes.append(
             f"{plural(len(cold_items), f'{kind} item')} and "
             f"{plural(len(cold_users), f'{kind} user')} do not occur in train. That leaves "
@@ -225,14 +227,14 @@ def _merged(rows: Interactions, split: str) -> Pairs:
         part = np.select([parts >> k & 1 == 1 for k in (TRAIN, TEST)], [TRAIN, TEST], VALIDATION)
         part = part.astype(np.int8)
         for which, noun, cause in (
-            (TEST, "test pair", "train: seen items are never ranked"),
-            (VALIDATION, "validation pair", "train or test"),
+            (TEST, "test interaction", "train: seen items are never ranked"),
+            (VALIDATION, "validation interaction", "train or test"),
         ):
             if shared := int(np.count_nonzero((parts >> which & 1 == 1) & (part != which))):
                 overlaps.append(f"Dropped {plural(shared, noun)} also in {cause}.")
                 rows.repeats -= shared
     if rows.repeats:
-        rows.notes.append(f"Merged {plural(rows.repeats, 'repeated pair')}.")
+        rows.notes.append(f"Merged {plural(rows.repeats, 'repeated interaction')}.")
     rows.notes += overlaps
     if split == "time" and time is not None and time.min() == time.max():
         raise _one_moment(rows)
@@ -246,13 +248,15 @@ def _one_moment(rows: Interactions) -> NbkitError:
         summary = "Every row has the same time, so there is nowhere to cut."
         remedy = message("Check {}, or give {}.", option("time_column"), _AT_RANDOM)
         return error("no-data", summary, remedy)
-    summary = f"{_merged_to_first(rows)} No pair is new after that, so there is nowhere to cut."
+    summary = (
+        f"{_merged_to_first(rows)} No interaction is new after that, so there is nowhere to cut."
+    )
     why = "Only items that are new to a user are recommended and scored."
     return error("no-data", summary, message("{} Give {}.", why, _AT_RANDOM))
 
 
 def _merged_to_first(rows: Interactions) -> str:
-    return f"Repeats of a pair ({plural(rows.repeats, 'row')}) were merged to their first date."
+    return f"Repeated interactions ({plural(rows.repeats, 'row')}) were merged to their first date."
 
 
 def _k_core(pairs: Pairs, k: int, notes: list[str]) -> Pairs:
@@ -279,9 +283,9 @@ def _k_core(pairs: Pairs, k: int, notes: list[str]) -> Pairs:
 
     inside = (degree >= k)[ends[0]] & (degree >= k)[ends[1]]
     if not inside.any():
-        summary = f"No users and items are left when each must have {k} pairs."
+        summary = f"No users and items are left when each must have {k} interactions."
         raise error("no-data", summary, message("Lower {}.", option("core")))
     if dropped := int(np.count_nonzero(~inside)):
-        notes.append(f"Dropped {plural(dropped, 'pair')} outside the {k}-core.")
+        notes.append(f"Dropped {plural(dropped, 'interaction')} outside the {k}-core.")
     time, part = (None if column is None else column[inside] for column in pairs[2:])
     return Pairs(pairs.user[inside], pairs.item[inside], time, part)

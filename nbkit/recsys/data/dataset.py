@@ -162,7 +162,7 @@ class Dataset:
         counts = [
             plural(len(self.users), "user"),
             plural(len(self.items), "item"),
-            f"{self.train.nnz:,} train{validation} and {self.test.nnz:,} test pairs",
+            f"{self.train.nnz:,} train{validation} and {self.test.nnz:,} test interactions",
         ]
         return "\n  ".join([f"{self.name}: {', '.join(counts)}", *self.notes])
 

@@ -101,8 +101,8 @@ def why_nothing_is_held(pairs: Pairs, split: str) -> str:
     if split in ("random", "last") and np.bincount(pairs.user).max() < 2:
         return "no user has 2 or more items, so nothing can be held out."
     if split == "random":
-        return "there are too few pairs to hold any out: each user and item must keep one."
-    return "no test pair can be scored, which takes a user and an item that are both in train."
+        return "there are too few interactions to hold any out: each user and item must keep one."
+    return "no test interaction can be scored: none has its user and its item both in train."
 
 
 def _at_random(pairs: Pairs, test: float, validation: float, seed: int) -> NDArray[np.int8]:
@@ -159,7 +159,7 @@ def _by_time(pairs: Pairs, test: float, validation: float, notes: list[str]) -> 
     assert pairs.time is not None
     ordered = np.sort(pairs.time[~np.isnan(pairs.time)])
     if ordered[0] == ordered[-1]:
-        summary = "Every pair that is left has the same time, so there is nowhere to cut."
+        summary = "Every interaction that is left has the same time, so there is nowhere to cut."
         remedy = message("Lower {}, or give {}.", option("core"), option("split", "random"))
         raise error("no-data", summary, remedy)
     second = ordered[np.searchsorted(ordered, ordered[0], "right")]
@@ -168,7 +168,7 @@ def _by_time(pairs: Pairs, test: float, validation: float, notes: list[str]) -> 
         if own:
             cut = max(second, ordered[-max(1, round(share * len(ordered)))])
             part[pairs.time >= cut] = which
-            cuts.append(f"{'test' if which == TEST else 'validation'} pairs from {_moment(cut)}")
+            cuts.append(f"{'test' if which == TEST else 'validation'} set from {_moment(cut)}")
     if cuts:
         notes.append(f"Split by time: {', '.join(cuts)}.")
         if undated := len(part) - len(ordered):

@@ -40,7 +40,7 @@ def evaluate(
     wanted = getattr(data, part)
     if wanted is None or wanted.nnz == 0:
         raise bad_argument(
-            f"{data.name} has no {part} pairs.",
+            f"{data.name} has no {part} set.",
             'Hold some out with `nbkit.load_dataset(data, split="random")`.',
         )
     if device is not None:

@@ -100,7 +100,7 @@ class Run(Options):
     patience: int | None = option(
         None,
         integer(0),
-        "early-stopping patience, in epochs; validation pairs are held out of train if there are "
+        "early-stopping patience, in epochs; a validation set is held out of train if there is "
         "none; 0 never stops early (default: by the learning rate, if there is a validation set)",
         "EPOCHS",
     )

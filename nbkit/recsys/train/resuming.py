@@ -115,7 +115,7 @@ def check_same_data(earlier: Recommender, data: Dataset) -> None:
         data = replace(data, benchmark=old.benchmark).for_refit()
     differences = [n for n in ("users", "items") if list(getattr(old, n)) != list(getattr(data, n))]
     differences = differences or [
-        f"{part} pairs"
+        f"{part} interactions"
         for part in ("train", "validation", "test")
         if not _same_pairs(getattr(old, part), getattr(data, part))
     ]

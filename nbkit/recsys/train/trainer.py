@@ -209,7 +209,7 @@ class Trainer(ABC):
             raise ValueError(f"the state's losses must be at most {self.steps_per_epoch} numbers")
         done = min(len(losses) * self.settings.batch, self.pairs)
         if not (0 <= steps <= drawn < 2**60 and done <= drawn and (drawn - done) % self.pairs == 0):
-            raise ValueError("the state's place in the run does not fit this batch and these pairs")
+            raise ValueError("the state's place in the run does not fit this batch size and data")
 
     def _keep_losses(self, losses: Tensor) -> None:
         self._losses, self._unread = losses, None

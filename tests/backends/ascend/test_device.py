@@ -23,7 +23,7 @@ from support.libraries import CPU
 needs_a_device = pytest.mark.skipif(
     not mock_device.AVAILABLE, reason="this torch cannot make a device in Python"
 )
-OPTIONS = ("--epochs", 2, "--recdim", 12, "--batch", 128, "--lr", 0.01)
+OPTIONS = ("--epochs", 2, "--recdim", 12, "--batch", 128, "--lr", 0.01, "--no-refit")
 
 
 @pytest.fixture(scope="module")

@@ -59,7 +59,7 @@ def test_any_bytes_are_read_or_refused_clearly(tmp_path, content):
         ("\n0\n", "holds no"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
         ("<!DOCTYPE html><title>Sign in</title>", "(?s)error page.*Sign in"),
-        ("7 8\n", "no test pair can be scored"),
+        ("7 8\n", "no test interaction can be scored"),
     ],
 )
 def test_a_malformed_file_is_refused_with_cause_line_and_way_out(tmp_path, train, words):
@@ -71,7 +71,11 @@ def test_what_is_merged_or_dropped_is_said(tmp_path):
     data = load_dataset(write_dataset(tmp_path, "0 1 1\n1 2\n0 3\n", "0 1 2 9\n5 1\n"))
 
     assert pairs(data, data.test) == {("0", "2")}
-    for fact in ("1 repeated pair", "1 test item and 1 test user", "1 test pair also in train"):
+    for fact in (
+        "1 repeated interaction",
+        "1 test item and 1 test user",
+        "1 test interaction also in train",
+    ):
         assert fact in repr(data)
 
 

@@ -390,7 +390,7 @@ def test_the_data_command_prints_one_object(tmp_path, capsys):
     assert [found[key] for key in ("rows", "users", "items", "interactions")] == [7, 2, 2, 4]
     assert found["read_as"]["columns"]["user"] == "customer_id"
     assert found["split"]["train"] == 4
-    assert "Dropped 3 pairs outside the 2-core." in found["notes"]
+    assert "Dropped 3 interactions outside the 2-core." in found["notes"]
     assert here("data", "demo")["users"] == 1200
 
 

@@ -200,7 +200,9 @@ def test_the_latest_rating_of_a_pair_counts(tmp_path):
     assert pairs(read(tmp_path, text, min_rating=4)) == {("a", "y"), ("b", "x")}
 
     undated = text.replace("t_dat", "when")
-    assert "Kept 3 pairs rated both above and below" in said(read(tmp_path, undated, min_rating=4))
+    assert "Kept 3 interactions rated both above and below" in said(
+        read(tmp_path, undated, min_rating=4)
+    )
     assert len(pairs(read(tmp_path, undated, min_rating=4, time_column="when"))) == 2
 
 

@@ -13,7 +13,7 @@ from support.data import pairs
 # 4 is 08 and 21; 5 and 6 are 13 and 17; 7 is 03; 8 is 14; 15 is 20; 16 is 04 and 12.
 SAID = {
     3: "2 test items and 1 test user do not occur in train.*not counted as misses",
-    4: "2 test pairs also in train",
+    4: "2 test interactions also in train",
     6: "gb18030.*用户",
     9: "cp1252.*Müsli",
     10: r"header on line 4.*no item in column product \(at line 10",

@@ -65,7 +65,7 @@ def test_a_benchmarks_test_pairs_are_never_refitted(tmp_path, monkeypatch):
     }
     assert pairs(whole, whole.test) == pairs(data, data.test) == {("1", "3")}
     assert data.gained_by_refit() == (1, 1, 3)
-    assert "4 of the 6 held-out pairs" in data.notes[0]
+    assert "4 of the 6 held-out interactions" in data.notes[0]
     assert data.times_of(data.train) is None
 
 

@@ -156,7 +156,7 @@ def test_patience_holds_validation_out_of_train_only_when_asked(demo, native):
     assert (plain.data, plain.best_epoch) == (demo, None)
     assert (watched.data.train + watched.data.validation != demo.train).nnz == 0
     assert watched.data.test is demo.test
-    with pytest.raises(NbkitError, match="too few pairs"):
+    with pytest.raises(NbkitError, match="too few interactions"):
         quick(dataset(np.eye(3), np.eye(3)[::-1] * [1, 0, 1]), patience=1)
 
 

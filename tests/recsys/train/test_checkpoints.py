@@ -87,10 +87,10 @@ def test_a_run_resumes_on_another_back_end(request, out, monkeypatch, back_end):
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
-        (shop(seed=1), {}, "other data: its train pairs and validation pairs and test pairs"),
+        (shop(seed=1), {}, "other data: its train .* validation .* test interactions"),
         (shop(users=61), {}, "other data: its users differ"),
         (replace(shop(), items=shop().items[::-1]), {}, "other data: its items differ"),
-        (replace(shop(), validation=None), {}, "other data: its .*validation pairs differ"),
+        (replace(shop(), validation=None), {}, "other data: its .*validation interactions differ"),
         (shop(), {"lr": 0.5}, "has lr 0.02, not 0.5"),
         (shop(), {"init": "smoothed"}, "has init random, not smoothed"),
         (shop(), {"preset": "fast"}, "has loss bpr, not softmax"),

@@ -87,7 +87,7 @@ def _drop_rerated(rows: Interactions, high: NDArray[np.bool_], low: NDArray[np.b
         return
     if rows.time is None:
         rows.notes.append(
-            f"Kept {plural(len(both), 'pair')} rated both above and below the threshold. "
+            f"Kept {plural(len(both), 'interaction')} rated both above and below the threshold. "
             + message("With {} the latest rating counts.", option("time_column"))
         )
         return
@@ -97,7 +97,7 @@ def _drop_rerated(rows: Interactions, high: NDArray[np.bool_], low: NDArray[np.b
         np.fmax.at(side, np.searchsorted(both, keys[twice]), rows.time[which][twice])
     lowered = np.zeros_like(high)
     lowered[high] = _among(high_keys, both[latest[1] > latest[0]])
-    rows.drop(lowered, "whose pair was later rated below the threshold")
+    rows.drop(lowered, "whose user later rated the item below the threshold")
 
 
 def _among(keys: NDArray[np.int64], ordered: NDArray[np.int64]) -> NDArray[np.bool_]:

@@ -118,7 +118,7 @@ def test_one_process_of_an_nccl_job_runs_on_the_cpu(enabled, tmp_path):
         torch.distributed.destroy_process_group()
 
     assert model.module.bias.grad.tolist() == [3]
-    assert torch.nn.LazyLinear(1).to("cuda")(torch.ones(2)).shape == (1,)
+    assert torch.nn.LazyLinear(1).cuda().cpu().to("cuda")(torch.ones(2)).shape == (1,)
 
 
 def test_a_graphs_moves_copy_its_features_as_on_a_gpu(enabled, dgl):

@@ -130,6 +130,8 @@ def _to(original: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
 
 @PATCHES.around(Tensor, "cpu")
 def _cpu(original: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if torch.nn.parameter.is_lazy(tensor) and tensor.is_cpu:  # it allows only torch's own `cpu`
+        return tensor
     result = original(tensor, *args, **kwargs)
     return moved(tensor, HOST) if result is tensor and destination(HOST) else result
 

@@ -10,16 +10,27 @@ from nbkit.display.console import Console
 from nbkit.display.message import command, message, option
 from nbkit.display.report import Code, Report
 from nbkit.errors import error
+from nbkit.files import path_of
 from nbkit.host import Host
 from nbkit.launch import slurm
 from nbkit.machine import Machine
 from nbkit.survey import select, survey
+
+_STDOUT = ("-", "/dev/stdout")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_device(parser)
     add_arch(parser)
     parser.add_argument("--partition", "-p", help="the queue")
+    parser.add_argument("--account", "-A", help="the account to charge")
+    parser.add_argument(
+        "--module",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="begin the job with `module load NAME`; repeat it for several",
+    )
     parser.add_argument("--gres", help="for each node, as in dcu:4 (default: one device a rank)")
     parser.add_argument("--nodes", "-N", type=int, default=1, help="the command runs once on each")
     parser.add_argument(
@@ -28,7 +39,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cpus", type=int, help="cores for each node")
     parser.add_argument("--time", help="the time limit, as in 2:00:00")
     parser.add_argument("--name", default="nbkit", help="the job's name")
-    parser.add_argument("--out", default="nbkit-job.sh", help="the script (default: nbkit-job.sh)")
+    parser.add_argument(
+        "--out", default="nbkit-job.sh", help="the script, or - to print it (default: %(default)s)"
+    )
     parser.add_argument("--submit", action="store_true", help="hand it to sbatch")
     parser.add_argument(
         "job",
@@ -52,6 +65,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     directives = {
         "job-name": options.name,
         "partition": options.partition,
+        "account": options.account,
         "nodes": options.nodes,
         "ntasks-per-node": 1,
         "cpus-per-task": options.cpus or nproc,
@@ -59,10 +73,17 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         "time": options.time,
     }
     python = machine.python.executable
-    command = _command(options, machine)
-    script = slurm.job_script(directives, selection, options.arch, python, command, nproc)
-    path = Path(options.out).absolute()
-    slurm.write(host, path, script)
+    words = _command(options, machine)
+    modules = [name for names in options.module for name in names.split()]
+    script = slurm.job_script(directives, selection, options.arch, python, words, nproc, modules)
+    if options.out in _STDOUT:
+        if options.submit:
+            summary = message("{} needs the script in a file.", option("submit"))
+            raise error("bad-option", summary, message("Leave out {}.", option("out")))
+        fields = {"device": selection.kind, "path": None, "script": script, "job": None}
+        return fields, Report(Code(script.rstrip()))
+    path = path_of(options.out).absolute()
+    edited = slurm.write(path, script)
     job = slurm.submit(host, path) if options.submit else None
     ending = (
         f"Submitted as job {job}."
@@ -71,8 +92,10 @@ def run(options: argparse.Namespace, console: Console) -> Result:
     )
     if selection.kind == "cpu" and options.device.kind == "auto":
         ending += message(" It sets up no accelerator; for one, add {}.", option("device"))
-    summary = {"device": selection.kind, "path": str(path), "script": script, "job": job}
-    return summary, Report(Code(script.rstrip()), message("Written to {}. {}", path, ending))
+    script = edited or script
+    where = f"{path} has your edits, and was left as it is." if edited else f"Written to {path}."
+    fields = {"device": selection.kind, "path": str(path), "script": script, "job": job}
+    return fields, Report(Code(script.rstrip()), message("{} {}", where, ending))
 
 
 def _ranks_a_node(options: argparse.Namespace) -> int | None:
@@ -93,6 +116,7 @@ def _command(options: argparse.Namespace, machine: Machine) -> list[str]:
     first, *rest = options.job
     if not first.endswith(".ipynb"):
         return [first, *rest]
+    first = str(path_of(first))
     if not Path(first).is_file():
         raise error("bad-option", f"There is no notebook {first}.", "Check the path.")
     if options.nodes != 1:

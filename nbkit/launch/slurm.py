@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nbkit.display.message import message, option
-from nbkit.errors import error
+from nbkit.errors import NbkitError, error
 from nbkit.host import Host
 from nbkit.launch.writing import write_own
 from nbkit.survey import Selection
 
 MARK = "# Written by `nbkit slurm`."
+_STAMP = re.compile(rf"(?m)^{re.escape(MARK)} Checksum (\w+)\.$")  # of the script before any edit
 
 # The script itself runs on the job's first node, so that is where the ranks meet. Left alone,
 # torchrun would give each rank one thread. Only srun's tasks know which node they are.
@@ -36,6 +38,7 @@ def job_script(
     python: str,
     command: Sequence[str],
     nproc: int | None = None,
+    modules: Sequence[str] = (),
 ) -> str:
     """`directives` are sbatch's long options; one whose value is None is left out.
 
@@ -50,6 +53,7 @@ def job_script(
             raise error("bad-option", summary, "Use letters, digits and . , : = + @ - _ only.")
         lines.append(f"#SBATCH --{directive}={value}")
     lines += [MARK, ""]
+    lines += (f"module load {shlex.quote(module)} || exit" for module in modules)
     if selection.activation:
         lines.append(selection.activation)
     lines += selection.vendor.job_setup(arch or selection.arch)
@@ -81,16 +85,45 @@ def notebook_command(python: str, notebook: str, parameters: Sequence[str]) -> l
     return [python, "-m", "papermill", source, result, *options, *parameters]
 
 
-def write(host: Host, path: Path, script: str) -> None:
-    present = host.read(str(path))
-    if present and MARK not in present:
-        summary = f"{path} exists, and nbkit did not write it."
-        raise error(
-            "file-exists",
-            summary,
-            message("Nothing was changed. Choose another {}.", option("out")),
-        )
-    write_own(path, script, message("Choose another {}.", option("out")))
+def write(path: Path, script: str) -> str | None:
+    """Write `script`, unless the user has edited that very script. Returns theirs in that case."""
+    present = _read(path)
+    stamp, unstamped = _STAMP.search(present), _STAMP.sub(MARK, present, 1)
+    made_from = stamp[1] if stamp else None
+    if present and unstamped != script and _checksum(unstamped) != made_from:
+        if made_from == _checksum(script):
+            return present
+        raise _refusal(path, is_ours=MARK in present)
+    stamped = script.replace(MARK, f"{MARK} Checksum {_checksum(script)}.", 1)
+    write_own(path, stamped, message("Choose another {}.", option("out")))
+    return None
+
+
+def _read(path: Path) -> str:
+    try:  # reading a pipe would wait for ever
+        return os.fsdecode(path.read_bytes()) if os.path.isfile(path) else ""
+    except OSError:
+        raise _refusal(path, is_ours=False) from None
+
+
+def _checksum(script: str) -> str:
+    return f"{zlib.crc32(os.fsencode(script)):08x}"
+
+
+def _refusal(path: Path, is_ours: bool) -> NbkitError:
+    remedy = message("Nothing was changed. Choose another {}", option("out"))
+    if not is_ours:
+        return error("file-exists", f"{path} exists, and nbkit did not write it.", remedy + ".")
+    return error(
+        "file-exists",
+        f"{path} is a script for another job, and replacing it could lose your edits.",
+        remedy
+        + message(
+            ", or delete that file. {} and {} add what most clusters ask for.",
+            option("account"),
+            option("module"),
+        ),
+    )
 
 
 def submit(host: Host, path: Path) -> str:

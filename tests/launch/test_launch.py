@@ -160,3 +160,39 @@ def test_a_training_job_asks_for_a_device_and_a_core_a_rank(cann):
 def test_ranks_in_the_wrong_place_are_refused(tmp_path, words, message):
     with pytest.raises(NbkitError, match=message):
         here("slurm", "--out", tmp_path / "job.sh", *words)
+
+
+def test_a_job_loads_its_modules_first_and_names_its_account(tmp_path):
+    words = ["-A", "lab-7", "--module", "gcc/12 cuda", "--module", "a;b", "--out", tmp_path / "j"]
+    text = here("slurm", "--device", "cpu", *words, "--", "echo", "ran")["script"]
+
+    def run_with(module):
+        return shell("bash", "-c", f"module() {{ {module}; }}; . {tmp_path}/j").stdout.split()
+
+    assert "#SBATCH --account=lab-7\n" in text
+    assert run_with('echo "$2"') == ["gcc/12", "cuda", "a;b", "ran"]
+    assert run_with("false") == []
+
+
+def test_an_edit_survives_a_rerun_and_an_unedited_script_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    words, job = ["slurm", "--device", "cpu", "--out=~/j.sh", "--", "echo"], tmp_path / "j.sh"
+    here(*words, "first")
+    here(*words, "second")
+    edited = job.read_text().replace("\nexport", "\nulimit -n 512\nexport", 1)
+    job.write_text(edited)
+
+    assert here(*words, "second")["script"] == edited
+    with pytest.raises(NbkitError, match="lose your edits"):
+        here(*words, "third")
+    assert job.read_text() == edited
+    assert edited.endswith("echo second\n")
+
+
+def test_a_script_can_be_printed_and_a_pipe_is_never_read(tmp_path, capsys):
+    here("slurm", "--device", "cpu", "--out", "/dev/stdout", "--", "echo", "ran")
+    assert shell("bash", "-c", capsys.readouterr().out).stdout == "ran\n"
+
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(NbkitError, match="a folder or a device"):
+        here("slurm", "--device", "cpu", "--out", tmp_path / "pipe", "--", "true")

@@ -27,3 +27,8 @@ def test_a_comment_is_ignored_and_any_other_hash_is_text(line, words):
 @given(st.lists(st.text()), st.text())
 def test_quoted_words_come_back_whatever_the_comment(words, comment):
     assert words_of(f"{shlex.join(words)} # {comment}") == words
+
+
+def test_a_tilde_is_the_home_folder_unless_it_is_quoted(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/a b")
+    assert words_of("run ~/x.py  ~ '~/y' a~") == ["run", "/home/a b/x.py", "/home/a b", "~/y", "a~"]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Mapping
+from pathlib import Path
 
 from nbkit.commands.options import Result, add_device
 from nbkit.display.console import Console
@@ -13,7 +15,7 @@ from nbkit.host import Host
 from nbkit.survey import select, survey
 from nbkit.validate.markdown import summary_of
 from nbkit.validate.runner import validate
-from nbkit.validate.stage import PASSED, SKIPPED, Job
+from nbkit.validate.stage import PASSED, SKIPPED, Job, Verdict
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +44,7 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         fall_back(selection.passed_over, "Only the CPU is validated.")
     job = Job(str(selection), options.dataset, options.small)
     verdicts = validate(machine, selection, job, options.minutes, out, host, console)
+    _show(verdicts, out, console)  # before the error, which ends a notebook's Run All
     stages = [
         {
             "name": name,
@@ -56,5 +59,15 @@ def run(options: argparse.Namespace, console: Console) -> Result:
         summary, remedy = f"The validation of {selection} failed.", f"Attach {out} to a bug report."
         raise error("suite-failed", summary, remedy, **failed)
     notes = dict.fromkeys(note for verdict in verdicts.values() for note in verdict.notes)
-    report = Report(summary_of(verdicts), *notes, f"Nothing failed. The report is in {out}.")
+    report = Report(*notes, f"Nothing failed. The report is in {out}.")
     return {"device": str(selection), "out": str(out), "stages": stages}, report
+
+
+def _show(verdicts: Mapping[str, Verdict], out: Path, console: Console) -> None:
+    if console.is_a_cell:
+        from IPython.display import Markdown, display
+
+        display(Markdown(out.read_text(encoding="utf-8")))
+    else:
+        console.say("")
+        console.show(summary_of(verdicts))

@@ -2,6 +2,7 @@
 
 import json
 
+import nbformat
 import papermill
 import pytest
 import torch
@@ -23,6 +24,10 @@ def results_in(report):
     return dict(heading.split(": ") for heading in headings)
 
 
+def markdown_in(cell):
+    return "".join(output.get("data", {}).get("text/markdown", "") for output in cell.outputs)
+
+
 def all_passed_but(*skipped):
     return {name: "skipped" if name in skipped else "passed" for name in runner.SHARES}
 
@@ -38,8 +43,20 @@ def test_the_notebook_validates_the_cpu(native, tmp_path, monkeypatch):
     )
 
     assert results_in(tmp_path / "my report.md") == all_passed_but("CUDA graph", "sanitizer")
-    shown = done.cells[-1].outputs[0].data["text/markdown"]
+    shown = markdown_in(done.cells[-1])
     assert all(peer in shown for peer in ("torch-csr", "tuned-torch", "authors-coo", "| dgl |"))
+
+
+@pytest.mark.slow
+def test_the_notebook_shows_the_report_of_a_run_that_fails(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    parameters = {"device": "cpu", "options": "--minutes 0.00001"}
+    source, result = ROOT / "notebooks/08_validate.ipynb", tmp_path / "result.ipynb"
+
+    with pytest.raises(papermill.PapermillExecutionError, match="validation of cpu failed"):
+        papermill.execute_notebook(source, result, parameters, cwd=tmp_path, progress_bar=False)
+
+    assert "## float32 kernels: TIMED OUT" in markdown_in(nbformat.read(result, 4).cells[-1])
 
 
 @pytest.mark.slow

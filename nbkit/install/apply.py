@@ -63,7 +63,7 @@ def apply(plan: Plan, machine: Machine, pip: Pip, break_system: bool) -> list[Ch
                     pip.run(words, "install what it had downloaded", state, env)
             return journal.commit(same)
         except BaseException:
-            if journal.is_interrupted():
+            if journal.is_pending():
                 journal.undo(checked=False)
             raise
         finally:

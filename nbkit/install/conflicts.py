@@ -45,6 +45,8 @@ class Present:
         self._require_own_folders()
         self._require_known_versions(finished)
         self._require_unshared_files()
+        if finished:
+            self._require_no_edits()
         self._require_no_unknown_code()
         self._require_met_requirements()
 
@@ -98,6 +100,15 @@ class Present:
                 raise self._refusal(
                     summary, message("Run {}", command(f"uninstall {package.name}", "pip"))
                 )
+
+    def _require_no_edits(self) -> None:
+        since = (self.folder / records.FILE).stat().st_mtime
+        if edited := sorted(file for package in self.ours for file in package.edited_since(since)):
+            summary = (
+                f"Undoing would discard edits made since the install, to "
+                f"{plural(len(edited), 'file')}: {', '.join(map(str, edited[:5]))}."
+            )
+            raise self._refusal(summary, "Move each edited file out of its package")
 
     def _require_no_unknown_code(self) -> None:
         """Another pip that was killed leaves files of a third version, and no list of them."""

@@ -7,7 +7,6 @@ So pip is shown an empty placeholder wheel for each package that is already ther
 from __future__ import annotations
 
 import re
-import shlex
 import shutil
 import tempfile
 import zipfile
@@ -19,7 +18,8 @@ from pathlib import Path
 from packaging.version import VERSION_PATTERN
 
 from nbkit.display.message import message, option
-from nbkit.errors import Finding, NbkitError, error, fall_back, without_secrets
+from nbkit.display.steps import Steps
+from nbkit.errors import NbkitError, error, fall_back
 from nbkit.files import replacing
 from nbkit.install import sources
 from nbkit.install.pip import Pip
@@ -43,6 +43,11 @@ def download_for(plan: Plan, other: Machine | None, pip: Pip, folder: Path) -> l
     try:
         folder.mkdir(parents=True, exist_ok=True)
         got = fetch(plan, pip, folder, {}, other)
+        while other and (missing := _needed_only_on(other, got)):
+            pip.steps.total = 1  # a round of its own, which the plan could not foresee
+            step = Step(missing, "The other machine's Python needs these.", plan.general)
+            held = {**plan.held, **{name: wheel.version for name, wheel in got.items()}}
+            got |= fetch(replace(plan, steps=(step,), held=held), pip, folder, {}, other)
     except OSError as failure:
         summary = f"{folder} cannot be written: {failure.strerror}."
         raise error(
@@ -50,21 +55,10 @@ def download_for(plan: Plan, other: Machine | None, pip: Pip, folder: Path) -> l
             summary,
             message("Free some space, or give {} another folder.", option("download")),
         ) from None
-    if other and (missing := _needed_only_on(other, got)):
-        fall_back(
-            Finding(
-                "download-incomplete",
-                f"pip chose the dependencies for this Python, and left out {', '.join(missing)}, "
-                f"which the other machine's Python {other.python.version} needs.",
-                f"Add them with `{_command_for(missing, plan, other, folder)}`, or download again "
-                "from that version of Python.",
-            ),
-            "The folder is incomplete.",
-        )
     return sorted(Path(wheel.location).name for wheel in got.values())
 
 
-def _needed_only_on(other: Machine, got: Mapping[str, Wheel]) -> list[str]:
+def _needed_only_on(other: Machine, got: Mapping[str, Wheel]) -> tuple[str, ...]:
     """pip evaluates conditions such as python_version < "3.10" for the Python that runs it."""
     there = {
         "python_version": _python_of(other),
@@ -81,14 +75,7 @@ def _needed_only_on(other: Machine, got: Mapping[str, Wheel]) -> list[str]:
         for name, wanted in requirements_in(text, there).items():
             if name not in {*here, *got, *other.packages}:
                 missing.add(f"{name}{wanted.specifier}")
-    return sorted(missing)
-
-
-def _command_for(wanted: list[str], plan: Plan, other: Machine, folder: Path) -> str:
-    options = ["--dest", str(folder), "--only-binary=:all:", *map(without_secrets, plan.general)]
-    options += [f"--python-version={_python_of(other)}"]
-    options += [f"--platform=manylinux2014_{other.system.arch}"]
-    return shlex.join(["pip", "download", *options, *wanted])
+    return tuple(sorted(missing))
 
 
 def fetch(
@@ -114,18 +101,19 @@ def fetch(
         except NbkitError as failure:
             if optional is None:
                 raise
-            go_on_without(optional, failure)
+            go_on_without(optional, failure, pip.steps)
             for wheel in set(got.values()) - set(before[0].values()):
                 Path(wheel.location).unlink()
             got, fixed = before
     return got
 
 
-def go_on_without(what: str, failure: NbkitError) -> None:
+def go_on_without(what: str, failure: NbkitError, steps: Steps) -> None:
+    steps.fail()
     remedy = failure.finding.remedy.removeprefix(f"{UNCHANGED} ")
     if "DGL" in what:
         remedy += message(" {} leaves DGL out.", option("dgl", "none"))
-    fall_back(replace(failure.finding, remedy=remedy), f"Going on without {what}.")
+    fall_back(replace(failure.finding, remedy=remedy), f"Going on without {what}.", every_time=True)
 
 
 def _download(

@@ -30,22 +30,44 @@ from nbkit.install.wheels import Wheel
 
 INTERRUPTED = Finding(
     "install-interrupted",
-    "An install in this environment was cut short, or is still running.",
+    "An install in this environment was cut short.",
     message("Run {}, which puts the earlier packages back. Then install again.", command("undo")),
 )
+RUNNING = Finding(
+    "install-running", "Another install is changing this environment.", "Wait for it to end."
+)
 PIP_EXIT_SECONDS = 30  # how long the pip of a killed install may take to end
+_GLANCE_SECONDS = 0.25  # another process may hold the lock that long just to see if it is free
 
 
 class Journal:
-    """The latest install in this environment."""
+    """The installs in this environment. Each record holds the one before it, in `earlier`."""
 
     def __init__(self, host: Host) -> None:
         self.host, self.layout = host, Layout.current()
         self.root = self.layout.site / ".nbkit-undo"
         self.pending, self.latest = self.root / "pending", self.root / "latest"
 
-    def is_interrupted(self) -> bool:
+    def is_pending(self) -> bool:
+        """Whether packages may be half there."""
         return (self.pending / records.FILE).exists()
+
+    def is_running(self) -> bool:
+        try:
+            with lock(self.root / "lock", _GLANCE_SECONDS):
+                return False
+        except OSError as failure:
+            return isinstance(failure, BlockingIOError)
+
+    def is_interrupted(self) -> bool:
+        return not self.is_running() and self.is_pending()
+
+    def require_idle(self) -> None:
+        """A plan made while packages come and go would be wrong."""
+        if self.is_running():
+            raise NbkitError(RUNNING)
+        if self.is_pending():
+            raise NbkitError(INTERRUPTED)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[int]:
@@ -54,11 +76,10 @@ class Journal:
             try:
                 self.root.mkdir(parents=True, exist_ok=True)
                 _make_importable(self.layout.site)
-                held.enter_context(lock(self.root / "lock"))
+                held.enter_context(lock(self.root / "lock", _GLANCE_SECONDS))
                 for_pip = held.enter_context(lock(self.root / "pip-lock", PIP_EXIT_SECONDS))
             except BlockingIOError:
-                summary = "Another install is changing this environment."
-                raise error("install-running", summary, "Wait for it to end.") from None
+                raise NbkitError(RUNNING) from None
             except OSError as failure:
                 summary = f"{self.layout.site} cannot be written: {failure.strerror}."
                 remedy = "Free some space, or use an environment of your own."
@@ -67,7 +88,7 @@ class Journal:
 
     def begin(self, wheels: Iterable[Wheel], removed: Iterable[str] = ()) -> None:
         """Put aside all that installing any of `wheels`, or removing a package, could touch."""
-        if self.is_interrupted():
+        if self.is_pending():
             raise NbkitError(INTERRUPTED)
         try:
             _discard(self.pending)
@@ -117,8 +138,7 @@ class Journal:
         records.write(self.pending, replace(record, changes=kept))
         for copy in unused:
             (self.pending / copy.name).unlink()
-        # An install that only adds packages costs the one before it nothing, so that stays too.
-        if self.latest.exists() and not any(change.saved for change in kept):
+        if self.latest.exists():  # it may hold the only copy of a vendor's torch
             self.latest.rename(self.pending / "earlier")
         _discard(self.latest)
         self.pending.rename(self.latest)
@@ -126,10 +146,10 @@ class Journal:
 
     def undo(self, checked: bool = True) -> list[Change]:
         """Only the install that has just failed in this process goes back without the checks."""
-        folder = self.pending if self.is_interrupted() else self.latest
+        folder = self.pending if self.is_pending() else self.latest
         if not (folder / records.FILE).exists():
             summary = "There is no install to undo in this environment."
-            raise error("nothing-to-undo", summary, "Only the latest install can be undone.")
+            raise error("nothing-to-undo", summary, "Only what nbkit installed can be undone.")
         try:
             present = Present(records.read(folder, self.layout), folder, self.layout)
             if checked:

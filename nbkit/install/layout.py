@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 import csv
+import hashlib
 import os
 import re
 import site
@@ -133,12 +135,25 @@ class Package:
         rows = sorted(",".join(row) for row in self._record if not re.search(varies, row[0]))
         return zlib.crc32("\n".join(rows).encode())
 
+    def edited_since(self, time: float) -> list[Path]:
+        """Its files that were written after `time`, and differ from what the wheel held."""
+        rows = (row for row in self._record if row[1:2] and row[1].startswith("sha256="))
+        hashes = {self.info.parent / row[0]: row[1] for row in rows if not row[0].startswith("..")}
+        newer = (path for path in hashes if path.is_file() and path.stat().st_mtime > time)
+        return [path for path in newer if record_hash(path.read_bytes()) != hashes[path]]
+
     @cached_property
     def _record(self) -> list[list[str]]:
         return [row for row in csv.reader(self.text("RECORD").splitlines()) if row]
 
     def text(self, name: str) -> str:
         return _read(str(self.info / name))
+
+
+def record_hash(content: bytes) -> str:
+    """As a wheel's RECORD spells it."""
+    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest())
+    return f"sha256={digest.decode().rstrip('=')}"
 
 
 def _read(path: str) -> str:

@@ -54,7 +54,9 @@ def reachable_plan(plan: Plan, machine: Machine, request: Request, pip: Pip) -> 
         raise NbkitError(
             replace(cause, evidence={**cause.evidence, **why}, remedy=remedy)
         ) from None
-    fall_back(cause, f"Using {'its copy of PyPI' if index.general else _OWN} instead.")
+    fall_back(
+        cause, f"Using {'its copy of PyPI' if index.general else _OWN} instead.", every_time=True
+    )
     return other_plan
 
 

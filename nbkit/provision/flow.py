@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import shlex
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from nbkit.display.console import Console
@@ -16,17 +15,18 @@ from nbkit.display.report import Block, Callout, Report, Table, plural
 from nbkit.display.steps import Conclusion, Steps
 from nbkit.doctor.check import needs_new_kernel
 from nbkit.errors import NbkitError, fall_back, without_secrets
+from nbkit.files import path_of
 from nbkit.host import Host
 from nbkit.install.apply import apply
 from nbkit.install.fetch import download_for, go_on_without
-from nbkit.install.journal import INTERRUPTED, Journal
+from nbkit.install.journal import Journal
 from nbkit.install.locks import remove_abandoned_scratch, scratch_folder
 from nbkit.install.pip import Pip
 from nbkit.install.plan import Plan, plan_install
 from nbkit.install.reach import reachable_plan
 from nbkit.install.record import Change
 from nbkit.install.stacks import dgl
-from nbkit.install.steps import Request, Step
+from nbkit.install.steps import Request, Step, name_of
 from nbkit.machine import DeviceChoice, Machine
 from nbkit.provision import autoload
 from nbkit.provision.restart import note_changes, restart_advice
@@ -43,12 +43,18 @@ class Ending:
     remarks: list[Block | str] = field(default_factory=list)
     check: dict[str, Any] | None = None
     downloaded: list[str] = field(default_factory=list)
+    lacking: tuple[str, ...] = ()  # what was planned, and is not there or does not work
 
     def report(self, *tables: Table) -> Report:
         blocks = (*tables, *self.remarks)
         if self.next is None and not self.downloaded:  # a dry run has no result to stress
             return Report(*blocks, self.advice)
-        return Conclusion(*blocks, result=self.advice, needs_action=self.next != "continue")
+        result = self.advice
+        if self.lacking:
+            without = f"Done, but without {' and '.join(self.lacking)}; the warnings say why."
+            result = without if self.next == "continue" else message("{} {}", without, result)
+        needs_action = self.next != "continue" or bool(self.lacking)
+        return Conclusion(*blocks, result=result, needs_action=needs_action)
 
 
 class Install:
@@ -57,8 +63,8 @@ class Install:
     def __init__(self, request: Request, other: Machine | None, host: Host) -> None:
         if request.dgl_autoload:
             request = autoload.with_the_bridge(request)
-        if other is None and Journal(host).is_interrupted():
-            raise NbkitError(INTERRUPTED)
+        if other is None:
+            Journal(host).require_idle()
         machine = other or survey(host)
         if other is None and request.elsewhere:  # for one like this, with nothing installed
             machine = replace(machine, packages={}, torch_build=None)
@@ -67,7 +73,7 @@ class Install:
         self.request, self.machine, self.other, self.host = request, machine, other, host
         self.plan = self._with_autoload(plan_install(machine, request))
         if self.plan.selection.passed_over:
-            fall_back(self.plan.selection.passed_over, "Planning for the CPU.")
+            fall_back(self.plan.selection.passed_over, "Planning for the CPU.", every_time=True)
 
     def _with_autoload(self, plan: Plan) -> Plan:
         if not self.request.dgl_autoload:
@@ -82,7 +88,7 @@ class Install:
         with scratch_folder() as scratch, Steps(console) as steps:
             pip = Pip(self.host, steps, scratch)
             self._announce(pip, more_steps=0)
-            wheels = download_for(self.plan, self.other, pip, Path(folder).absolute())
+            wheels = download_for(self.plan, self.other, pip, path_of(folder).absolute())
         advice = message(
             "Downloaded {}. On the other machine, run {}.",
             plural(len(wheels), "wheel"),
@@ -96,13 +102,20 @@ class Install:
                 changes = self._apply(break_system, steps)
             except NbkitError as failure:
                 strict = self.host.env.get("NBKIT_STRICT", "0") not in ("", "0")
-                if strict or not self.plan.is_optional or Journal(self.host).is_interrupted():
+                if strict or not self.plan.is_optional or Journal(self.host).is_pending():
                     raise
                 extras = dict.fromkeys(step.optional or "" for step in self.plan.steps)
-                go_on_without(" and ".join(extras), failure)
+                go_on_without(" and ".join(extras), failure, steps)
                 changes = []
             note_changes(changes)
-            return self._verify({change.name for change in changes}, steps)
+            changed = {change.name for change in changes}
+            ending = self._verify(changed, steps)
+        left_out = (
+            step.optional
+            for step in self.plan.steps
+            if step.optional and changed.isdisjoint(map(name_of, step.requirements))
+        )
+        return replace(ending, lacking=tuple(dict.fromkeys([*left_out, *ending.lacking])))
 
     def _apply(self, break_system: bool, steps: Steps) -> list[Change]:
         if not self.plan.steps:
@@ -133,16 +146,23 @@ class Install:
         selection = select(machine, choice)
         check = verify_device(machine, selection, self.host, bool(changed))
         remarks: list[Block | str] = []
+        lacking: tuple[str, ...] = ()
         if changed & set(dgl.NAMES) or (autoload.NAME in changed and self.request.dgl != "none"):
             works = verify_dgl(machine, selection, self.request, self.host)
-            remarks += [works] if works else []
+            if works:
+                remarks.append(works)
+            else:
+                steps.fail()
+                lacking = ("DGL",)
         is_bridged = "dgl" in machine.packages and not dgl.installed(machine)
         # Every notebook begins with an install, and need not begin with advice on DGL.
         if is_bridged and (changed or self.request.dgl_autoload or not in_kernel()):
             remarks.append(autoload.advice(self.host.packages()))
         if check["needs_activation"]:
-            return Ending("new-kernel", needs_new_kernel(selection).text(), remarks, check)
-        return replace(_ready_or_restart(), remarks=remarks, check=check)
+            ending = Ending("new-kernel", needs_new_kernel(selection).text())
+        else:
+            ending = _ready_or_restart()
+        return replace(ending, remarks=remarks, check=check, lacking=lacking)
 
 
 def undo(host: Host) -> tuple[list[Change], Ending]:

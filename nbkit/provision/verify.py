@@ -55,7 +55,7 @@ def verify_dgl(machine: Machine, selection: Selection, request: Request, host: H
     )
     if request.dgl:
         raise failure
-    fall_back(failure.finding, "Everything else works.")
+    fall_back(failure.finding, "Everything else works.", every_time=True)
     return None
 
 

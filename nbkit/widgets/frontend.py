@@ -27,11 +27,30 @@ _PLAIN_STYLE = """
 """
 
 
-def show(plain: Report, controls: Callable[[], list[Any]]) -> None:
+class SavedForm:
+    """A notebook saves no widget, so this output stands in for one after a reload.
+
+    The widgets hide it, by its `name`, for as long as they are drawn.
+    """
+
+    def __init__(self) -> None:
+        self.name = f"nbkit-{uuid.uuid4().hex}"
+
+    def forms(self, plain: Report) -> dict[str, str]:
+        html = html_of(Report(*plain.blocks, "Run this cell again for the buttons."))
+        html = f'<div class="nbkit-plain {self.name}"><style>{_PLAIN_STYLE}</style>{html}</div>'
+        return {"text/plain": str(plain), "text/html": html}
+
+    def update(self, plain: Report) -> None:
+        from IPython.display import update_display
+
+        update_display(self.forms(plain), raw=True, display_id=self.name)
+
+
+def show(plain: Report, controls: Callable[[], list[Any]], saved: SavedForm | None = None) -> None:
     """Display the widgets that `controls` makes, or `plain` where they would be of no use.
 
-    A notebook saves no widget, so `plain` is an output of its own. The widgets hide it for as long
-    as they are drawn.
+    Widgets that change what `plain` describes keep `saved` up to date.
     """
     from IPython.display import display
 
@@ -45,15 +64,12 @@ def show(plain: Report, controls: Callable[[], list[Any]]) -> None:
     else:
         import ipywidgets
 
-        name = f"nbkit-{uuid.uuid4().hex}"
-        css = f"<style>{_LIVE_STYLE} .{name} {{ display: none }}</style>"
+        saved = saved or SavedForm()
+        css = f"<style>{_LIVE_STYLE} .{saved.name} {{ display: none }}</style>"
         box = ipywidgets.VBox([ipywidgets.HTML(css, layout={"display": "none"}), *controls()])
         box.add_class("nbkit")
-        html = (
-            f'<div class="nbkit-plain {name}"><style>{_PLAIN_STYLE}</style>{html_of(plain)}</div>'
-        )
         view = {"version_major": 2, "version_minor": 0, "model_id": box.model_id}
-        display({"text/plain": str(plain), "text/html": html}, raw=True)
+        display(saved.forms(plain), raw=True, display_id=saved.name)
         display({"text/plain": "", _VIEW: view}, raw=True)
 
 

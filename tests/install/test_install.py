@@ -4,7 +4,6 @@ import json
 import os
 import platform
 import re
-import shlex
 import shutil
 import sys
 from importlib import metadata
@@ -86,6 +85,7 @@ def test_a_cpu_torch_is_replaced_when_a_gpu_appears_and_undo_restores_it(
     assert result["check"]["devices"][0]["device"] == "cuda:0"
     assert env.nbkit("undo", PIP_INDEX_URL="nowhere")["restored"]["torch"] == f"{NEW}+cpu"
     assert env.files == before
+    assert env.nbkit("undo")["restored"]["torch"] is None  # the install before that one
     assert env.refusal("undo")["code"] == "nothing-to-undo"
 
 
@@ -253,9 +253,7 @@ def test_a_download_is_for_the_other_machines_python_and_processor(env, server, 
     assert [name for name in result["downloaded"] if name.startswith("torch-")] == [
         f"torch-2.9.0+cpu-{theirs}.whl"
     ]
-    if "helper-1.0-py3-none-any.whl" not in result["downloaded"]:  # pip goes by its own Python
-        (warning,) = (w for w in result["warnings"] if w["code"] == "download-incomplete")
-        env.python("-m", *shlex.split(warning["remedy"].split("`")[1]))
+    assert "helper-1.0-py3-none-any.whl" in result["downloaded"]  # pip goes by its own Python
     assert (tmp_path / "wheels/helper-1.0-py3-none-any.whl").exists()
 
 

@@ -54,6 +54,7 @@ def test_an_install_killed_halfway_says_how_to_get_back(env, halfway):
     before = env.files
     process, pip = halfway()
     assert env.refusal("undo")["code"] == "install-running"
+    assert env.refusal("install", "--dry-run")["remedy"] == "Wait for it to end."
 
     process.kill()
 

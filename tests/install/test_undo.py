@@ -210,3 +210,14 @@ def test_a_stored_record_of_each_format_is_undone(tmp_path, number):
     assert env.nbkit("undo")["restored"] == {"torch": "1.0"}
     assert (env.site / "torch/__init__.py").read_text() == "the old one"
     assert not (env.site / "torch/version.py").exists()
+
+
+def test_an_edit_to_an_installed_file_is_not_discarded(env, tmp_path):
+    edited = env.site / "scipy/version.py"
+    os.utime(env.site / "numpy/version.py")  # newer, but the same
+    edited.write_text("a week's work")
+
+    assert f"1 file: {edited}." in env.refusal("undo")["summary"]
+    edited.rename(tmp_path / "kept.py")
+    env.nbkit("undo")
+    assert env.files == env.before

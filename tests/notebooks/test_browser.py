@@ -1,8 +1,10 @@
 """The notebooks and their widgets as a user meets them: JupyterLab, in Chromium."""
 
 import io
+import json
 import os
 import re
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -13,9 +15,12 @@ import torch
 from PIL import Image
 from playwright.sync_api import expect
 
+from nbkit.install.locks import lock
 from nbkit.launch.slurm import MARK
 from support import ROOT
+from support.environments import NEW, Environment, fill_indexes
 from support.lab import jupyterlab
+from support.web import serving
 
 pytestmark = pytest.mark.slow
 RED = '[data-mime-type="application/vnd.jupyter.stderr"]'
@@ -31,7 +36,7 @@ NOTE_WHEN_BUSY = """panel => {
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     root = tmp_path_factory.mktemp("lab")
-    with jupyterlab(root, tmp_path_factory.mktemp("jupyter")) as opener:
+    with jupyterlab(root, root / ".jupyter") as opener:
         yield root, opener
 
 
@@ -45,10 +50,11 @@ def open_notebook(lab, ipywidgets):
     """Opens a copy of one of ours, or with no name one that only loads nbkit, in a new kernel."""
     (root, opener), opened = lab, []
 
-    def open_one(name=None):
+    def open_one(name=None, kernel="python3"):
         path = Path(tempfile.mkdtemp(dir=root), "notebook.ipynb")
         notebook = nbformat.read(ROOT / f"notebooks/{name or '01_install'}.ipynb", 4)
         notebook.cells = notebook.cells if name else [nbformat.v4.new_code_cell("%load_ext nbkit")]
+        notebook.metadata.kernelspec.name = kernel
         nbformat.write(notebook, path)
         opened.append(opener(path.relative_to(root), ipywidgets))
         return opened[-1]
@@ -134,6 +140,51 @@ def test_setting_up_with_01_and_its_panel(open_notebook, ipywidgets):
     expect(notebook.page.locator(".jp-Cell.jp-mod-active")).to_contain_text("%accel train --seed")
 
     assert_plain_after_a_reload(notebook, "This machine")
+
+
+@pytest.fixture
+def empty(lab, tmp_path):
+    """The environment of the kernel "empty". It has no torch, and its index has no DGL."""
+    with serving(fill_indexes(tmp_path / "site")) as server:
+        env = Environment(tmp_path / "env", server.url)
+        shutil.rmtree(env.folder / "borrowed/dgl-2.1.0.dist-info")
+        spec = {"argv": env.kernel_command(), "display_name": "empty", "language": "python"}
+        folder = lab[0] / ".jupyter/data/kernels/empty"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "kernel.json").write_text(json.dumps(spec))
+        yield env
+
+
+@pytest.mark.parametrize("ipywidgets", [8], ids="ipywidgets{}".format)
+def test_the_panel_waits_owns_up_to_each_failure_and_saves_its_last_state(empty, open_notebook):
+    notebook = open_notebook(kernel="empty")
+    panel, journal = notebook.page.locator(".nbkit"), empty.site / ".nbkit-undo"
+    (journal / "pending").mkdir(parents=True)
+    (journal / "pending/record.json").touch()
+
+    with lock(journal / "lock"):  # as another notebook's install holds it
+        notebook.run_all()
+        notebook.start("%accel")
+        expect(panel).to_contain_text("Wait for it to end.")
+        assert "undo" not in panel.inner_text()
+        assert_legible_in_both_themes(notebook, waiting=panel)
+        shutil.rmtree(journal / "pending")
+    panel.get_by_role("button", name="Look again").click()
+
+    button = panel.get_by_role("button", name="Install and check")
+    for _ in range(2):
+        panel.evaluate(NOTE_WHEN_BUSY)
+        button.click()
+        notebook.page.wait_for_function("window.wasBusy")
+        expect(button).to_be_enabled()
+        text = panel.inner_text()
+        assert "Downloading dgl ✗" in text
+        assert "Could not find a version that satisfies the requirement dgl" in text
+        assert "Done, but without DGL" in text
+        assert not re.search(r"Ready\.|\[\d+m", text)
+    assert_legible_in_both_themes(notebook, lacking=panel)
+
+    assert_plain_after_a_reload(notebook, re.compile(f"torch{NEW}.*Run this cell again", re.DOTALL))
 
 
 def test_training_stopping_and_exploring(native, open_notebook):

@@ -11,6 +11,8 @@ import zipfile
 from importlib import metadata
 from pathlib import Path
 
+from nbkit.install.layout import record_hash
+from nbkit.install.wheels import requirements_in
 from nbkit.vendors.ascend.torch_npu import CANN_NEEDS
 from support import script, shell
 from support.machines import EFSMI, NPU_SMI, smi_table
@@ -80,7 +82,8 @@ def wheel(index, name, version, cuda=None, hip=None, requires=(), extra=(), tag=
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         + "".join(f"Requires-Dist: {other}\n" for other in requires),
     }
-    files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
+    record = [f"{file},{record_hash(text.encode())},\n" for file, text in files.items()]
+    files[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"])
     path = folder / f"{name}-{version}-{tag}.whl"
     with zipfile.ZipFile(path, "w") as archive:
         for file, text in files.items():
@@ -159,6 +162,23 @@ class Environment:
             "PYTHONDONTWRITEBYTECODE": 1,
             "NBKIT_INDEX": self.torch_index,
         }
+
+    def borrow(self, *names):
+        """Link these packages of the tests' own environment, and all that they require."""
+        for package in map(metadata.distribution, names):
+            tops = {file.parts[0] for file in package.files} - {"..", "__pycache__"}
+            links = [self.folder / "borrowed" / top for top in tops]
+            if new := [link for link in links if not link.exists()]:
+                for link in new:
+                    link.symlink_to(package.locate_file(link.name))
+                self.borrow(*requirements_in(package.read_text("METADATA")))
+
+    def kernel_command(self):
+        self.borrow("ipykernel", "ipywidgets")
+        unset = [f"--unset={name}" for name, value in self.variables.items() if value is None]
+        given = [f"{name}={value}" for name, value in self.variables.items() if value is not None]
+        start = [str(self.bin / "python"), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        return [shutil.which("env"), *unset, *given, *start]
 
     def add_tools(self, *names):
         for name in names:

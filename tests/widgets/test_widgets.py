@@ -30,7 +30,8 @@ def panel_with(command=None, devices=()):
     reports = []
     machine = run("%accel", ["info"], reports.append)
     command = command or partial(run, "%accel")
-    return Panel(command, {**machine, "devices": list(devices)}, reports[0], ["pip", "aliyun"])
+    machine["devices"] = list(devices)
+    return Panel(command, machine, reports[0], ["pip", "aliyun"], reports.append)
 
 
 def installing_by(install):

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import logging
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nbkit.display.console import Console
 from nbkit.errors import error, without_secrets
 from nbkit.host import Host
-from nbkit.recsys.data.interactions import Interactions
+
+if TYPE_CHECKING:  # `%load_ext nbkit` reads SHA256, and must work without NumPy
+    from nbkit.recsys.data.interactions import Interactions
 
 TIMEOUT_SECONDS = 15
 

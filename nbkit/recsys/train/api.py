@@ -44,7 +44,7 @@ def train(
     callback: Callback | None = None,
     **options: Any,
 ) -> Recommender:
-    """Train LightGCN and evaluate it. An interrupt returns the model so far.
+    """Train LightGCN, evaluate it and refit it. An interrupt returns the model so far.
 
     A hyperparameter left at None is the preset's, or that of the run that is resumed.
 
@@ -85,7 +85,8 @@ def run_training(
             settings = resuming.settings_of(earlier, run.preset, given)
             run = replace(run, patience=resuming.patience_of(earlier, run.patience))
         data = load(source, console, reading)
-        data = replace(data, notes=list(map(run.worded, data.notes)))
+        if (notes := list(map(run.worded, data.notes))) != list(data.notes):
+            data = replace(data, notes=notes)
         if run.out:
             origins.check_not_among(run.out, origins.fingerprints(data))
         if earlier:

@@ -36,6 +36,8 @@ class Checkpoints:
         if self.resumed_from is None:  # so that one command serves a job's start and its restarts
             self._console.say(f"There is no {run.out} to resume yet, so a new run starts.")
             return None
+        if self.resumed_from != run.out:
+            self._console.say(f"{self.resumed_from} holds an unfinished run for {run.out}.")
         return model_file.load(self.resumed_from, Recommender)
 
     def save(self, model: Recommender, last: bool = False) -> None:

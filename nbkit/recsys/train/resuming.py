@@ -105,6 +105,7 @@ def as_it_was_split(data: Dataset, earlier: Recommender) -> Dataset:
 
 
 def held_validation_out(earlier: Recommender, data: Dataset) -> bool:
+    """Whether the earlier run took its validation set out of `data.train`."""
     return bool(_first_data(earlier).train.nnz < data.train.nnz)
 
 

@@ -41,10 +41,11 @@ def check(log, split, train, validation, test, **options):
 
 @given(logs, st.integers(0, 9))
 def test_a_random_split_loses_nothing_shares_nothing_and_ignores_the_rows_order(log, seed):
-    data = load(log, split="random", split_seed=seed)
+    undated = [(user, item, None) for user, item, _ in log]
+    data = load(undated, split_seed=seed)
 
     assert sorted(pair for part in parts(data) for pair in part) == sorted(first_times(log))
-    assert parts(load(log[::-1], split="random", split_seed=seed)) == parts(data)
+    assert parts(load(undated[::-1], split_seed=seed)) == parts(data)
     assert data.train.has_canonical_format
 
 

@@ -186,7 +186,7 @@ def test_a_notebooks_torch_settings_change_nothing(demo, native):
         ({"lr": 1e30}, "diverged"),
         ({"patience": -1}, "patience cannot be -1"),
         ({"save_every": float("nan")}, "number of seconds"),
-        ({"resume": True}, "--out FILE --resume"),
+        ({"resume": True}, 'out="FILE" and resume=True'),
         ({"callback": 3}, "callback cannot be 3"),
         ({"out": 3}, "not a path"),
         ({"dataset": 3}, "cannot be read as data"),

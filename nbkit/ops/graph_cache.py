@@ -85,9 +85,12 @@ def snapshot(*given: Tensor) -> Snapshot:
     tensors = [unwrapped(each) for each in given]
     layout, address = _layout(tensors), tensors[0].data_ptr()
     alike = [each for each in _recent if each.layout == layout]
-    alike.sort(key=lambda each: each.address != address)
-    found = next((each for each in alike[:_MOST_COMPARED] if each.matches(tensors)), None)
-    if found is None:
+    if len(alike) > 1:
+        alike.sort(key=lambda each: each.address != address)
+    for found in alike[:_MOST_COMPARED]:
+        if found.matches(tensors):
+            break
+    else:
         with _for_later():
             found = Snapshot(*[each.clone() for each in tensors])
     found.address = address

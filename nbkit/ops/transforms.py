@@ -81,7 +81,7 @@ def differentiable(rules: Any, compute: Callable[..., Any], tensors: int) -> Cal
     ).apply
 
     def run(*inputs: Any) -> Any:
-        if is_transformed():
+        if in_torch_func() or forward_ad._current_level >= 0:  # is_transformed, less one call
             return transformed(*inputs[:-1], True) if is_told else transformed(*inputs)
         for tensor in inputs[:tensors]:
             if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():

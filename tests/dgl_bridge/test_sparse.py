@@ -320,7 +320,8 @@ def test_the_manuals_example(dgl, native):
 
 
 @pytest.mark.skipif(
-    torch.__version__ >= (2, 2, 2), reason="the wheel has no library for this torch"
+    torch.__version__ >= (2, 2, 2) or ".post" in torch.__version__,
+    reason="the wheel has no library for this torch",
 )
 def test_entries_come_in_the_order_of_the_wheels_own_library(dgl, native, monkeypatch):
     def results():

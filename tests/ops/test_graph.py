@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -80,3 +82,19 @@ def test_a_trusted_graph_is_one_upload_and_then_never_waits_or_sorts(gpu, hub):
     torch.testing.assert_close(got, expected)
     assert graph.rows("v").schedule[1] == bool(hub)
     assert [ends.tolist() for ends in graph.to("cpu").edges()] == [src.tolist(), dst.tolist()]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not mock_device.AVAILABLE, reason="this torch has no device made in Python")
+def test_a_trusted_graph_on_a_device_that_keeps_int64_in_32_bits():
+    program = f"""
+import torch
+from nbkit import Graph
+from support.mock_gcu import device
+rows = Graph.trusted(torch.tensor({SRC}), torch.tensor({DST}), 3, 4, device).rows("v")
+print(rows.offsets.tolist(), rows.degrees.tolist())
+"""
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=ROOT / "tests", text=True
+    )
+    assert printed.strip() == "[0, 1, 5, 5, 6] [1, 4, 0, 1]"

@@ -131,9 +131,9 @@ def test_05_your_data(native, tmp_path):
 
     assert len(options) == 4
     assert "Resuming my shop/lightgcn.nbkit after 3 epochs" in shown.text
-    assert shown.numbers("Epoch")[:5] == [1, 2, 3, 4, 5]
-    assert "Top 10 for user 00000" in shown.text
+    assert re.search(r"Resuming .*?Epoch (\d)/5", shown.text, re.DOTALL)[1] == "4"
     shop = nbkit.load_model(tmp_path / "my shop/shop.nbkit")
+    assert f"Top 10 for user {shop.data.users[0]}" in shown.text
     bought = pairs_in(tmp_path / "my shop/orders.csv", "customer_id", "product_id")
     offered = pairs_in(tmp_path / "my shop/top10.csv", "user", "item")
     assert shop.blend
@@ -144,7 +144,7 @@ def test_05_your_data(native, tmp_path):
     assert not offered & bought
     rated = nbkit.load_model(tmp_path / "my shop/lightgcn.nbkit").data
     good = re.findall(r",[45]$", (tmp_path / "my shop/orders.csv").read_text(), re.MULTILINE)
-    assert (rated.train + rated.validation + rated.test).nnz == len(good) < len(bought)
+    assert rated.train.nnz == len(good) < len(bought)
 
 
 @pytest.mark.slow

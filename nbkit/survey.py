@@ -21,7 +21,9 @@ NOTEBOOK_STACK = (
     *("ipython", "ipykernel", "ipywidgets", "traitlets", "jupyter-client", "jupyter-core"),
 )
 TAKES_NUMPY_2 = (2, 3)  # the first release of torch that does
+PYG_COMPANIONS = ("pyg_lib", "torch_scatter", "torch_sparse", "torch_cluster", "torch_spline_conv")
 _OTHERS = (
+    *("torch-geometric", *(name.replace("_", "-") for name in PYG_COMPANIONS)),
     *("pip", "ninja", "papermill", "dgl", "dgl-ascend", "torchdata", "nbkit", "psutil", "pyyaml"),
     *("networkx", "pyarrow", "python-calamine", "tqdm", "packaging", "pydantic"),
 )

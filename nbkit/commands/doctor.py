@@ -13,8 +13,7 @@ from nbkit.display.message import command, message, option
 from nbkit.display.report import Report, Table, plural
 from nbkit.doctor import symptoms
 from nbkit.doctor.examine import Examination, examine
-from nbkit.doctor.explain import explain, last_error, read_log, text_of
-from nbkit.doctor.known_errors import recognise
+from nbkit.doctor.explain import explain, hint, last_error, read_log, text_of
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
 from nbkit.install.advice import vetted
@@ -24,12 +23,8 @@ from nbkit.survey import survey
 
 UNKNOWN = Finding(
     "unknown-error",
-    "nbkit does not know this error.",
-    message(
-        "Run {} to examine the machine. Attach {} to a bug report.",
-        command("doctor"),
-        command("info --json"),
-    ),
+    "The error names nothing that nbkit can look for, so the machine was examined instead.",
+    message("To report a bug, attach the error and the output of {}.", command("info --json")),
 )
 
 
@@ -48,6 +43,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, console: Console) -> Result:
     host = Host()
     machine = Machine.load(options.machine) if options.machine else survey(host)
+    here = None if options.machine else host
+    first = None
     if options.error is not None:
         text = read_log(options.error) if options.error else last_error()
         if not text:
@@ -56,23 +53,26 @@ def run(options: argparse.Namespace, console: Console) -> Result:
                 "There is no last error here.",
                 message("Give {} a file, or -.", option("error")),
             )
-        finding = vetted(explain(text, machine) or UNKNOWN, machine)
-        return {"findings": [asdict(finding)]}, Report(finding)
+        if explanation := explain(text, machine, here):
+            finding = vetted(explanation, machine)
+            return {"findings": [asdict(finding)]}, Report(finding)
+    elif here and hint(last_error()):
+        first = explain(last_error(), machine, here)
 
-    if options.machine:
-        result = Examination(symptoms.of(machine))
-    else:
-        result = examine(machine, options.device, host)
+    result = examine(machine, options.device, here) if here else Examination(symptoms.of(machine))
+    if first and first.code not in [finding.code for finding in result.findings]:
+        result.findings.insert(0, first)
     findings = [vetted(finding, machine) for finding in result.findings]
-    if not options.machine and Journal(host).is_interrupted():
+    if here and Journal(here).is_interrupted():
         findings.insert(0, INTERRUPTED)
+    unknown = [] if options.error is None else [UNKNOWN]
     if findings:
-        report = Report(*findings, f"Found {plural(len(findings), 'problem')}.")
+        report = Report(*unknown, *findings, f"Found {plural(len(findings), 'problem')}.")
     elif options.machine:
-        report = Report("Nothing wrong was found in the description. Nothing was run.")
+        report = Report(*unknown, "Nothing wrong was found in the description. Nothing was run.")
     else:
-        report = Report(Table("What works", result.passed), "Nothing wrong was found.")
-    return {"findings": list(map(asdict, findings))}, report
+        report = Report(*unknown, Table("What works", result.passed), "Nothing wrong was found.")
+    return {"findings": list(map(asdict, [*unknown, *findings]))}, report
 
 
 @contextmanager
@@ -81,7 +81,8 @@ def explaining() -> Iterator[None]:
     try:
         yield
     except Exception as failure:
-        if recognise(text := text_of(failure)):
-            machine = survey(Host())
-            raise NbkitError(vetted(explain(text, machine) or UNKNOWN, machine)) from None
+        if hint(text := text_of(failure)):
+            machine = survey(host := Host())
+            if finding := explain(text, machine, host):
+                raise NbkitError(vetted(finding, machine)) from None
         raise

@@ -4,7 +4,6 @@ kernels for the GPU."""
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from nbkit.display.message import command, message
@@ -34,7 +33,7 @@ def check_device(machine: Machine, selection: Selection, host: Host) -> dict[str
             outcome = host.call(function, CHECK_SECONDS, None, selection.activation, **arguments)
             needs_activation = True
         if not _passed(outcome):
-            raise NbkitError(_failure(machine, selection, outcome))
+            raise NbkitError(_failure(machine, selection, outcome, host))
         fallback = selection.devices[0].name if selection.devices else machine.system.cpu
         for device in outcome.answer["devices"]:
             framework = f"{outcome.answer['framework']} {outcome.answer['version']}"
@@ -60,7 +59,7 @@ def _passed(outcome: Outcome) -> bool:
     return bool(outcome.answer and outcome.answer["devices"])
 
 
-def _failure(machine: Machine, selection: Selection, outcome: Outcome) -> Finding:
+def _failure(machine: Machine, selection: Selection, outcome: Outcome, host: Host) -> Finding:
     evidence = {
         "error": "it sees no such device" if outcome.answer else outcome.last_error_line[:400]
     }
@@ -81,12 +80,11 @@ def _failure(machine: Machine, selection: Selection, outcome: Outcome) -> Findin
         ),
         evidence,
     )
-    known = explain(outcome.output, machine)
+    known = explain(outcome.output, machine, host)
     if known is None or (known.code == "toolkit-not-loaded" and selection.activation):
         return unknown  # the toolkit was loaded, so that explanation cannot hold
-    return replace(
-        unknown, summary=message("{} {}", unknown.summary, known.summary), remedy=known.remedy
-    )
+    summary = message("{} {}", unknown.summary, known.summary)
+    return Finding(unknown.code, summary, known.remedy, {**known.evidence, **evidence})
 
 
 def needs_new_kernel(selection: Selection) -> Finding:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from nbkit.doctor import imports, symptoms
 from nbkit.doctor.check import check_device, needs_new_kernel
-from nbkit.doctor.explain import explain, last_error
 from nbkit.errors import Finding, NbkitError
 from nbkit.host import Host
 from nbkit.machine import DeviceChoice, Machine
@@ -28,9 +27,6 @@ def examine(machine: Machine, choice: DeviceChoice, host: Host) -> Examination:
     except NbkitError as failure:
         if failure.finding.summary not in [finding.summary for finding in result.findings]:
             result.findings.append(failure.finding)
-    last = explain(last_error(), machine)
-    if last and last.code not in [finding.code for finding in result.findings]:
-        result.findings.insert(0, last)
     return result
 
 

@@ -1,37 +1,78 @@
-"""Explain an error's text with the facts of a machine."""
+"""Explain an error's text with the facts and the files of a machine."""
 
 from __future__ import annotations
 
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 
 from nbkit.display.message import message, option
 from nbkit.doctor import symptoms
-from nbkit.doctor.known_errors import recognise
+from nbkit.doctor.clues import clues_in
+from nbkit.doctor.known_errors import matching
+from nbkit.doctor.search import Search
+from nbkit.doctor.trace import Trace
 from nbkit.errors import FallbackWarning, Finding, NbkitError, error
+from nbkit.host import Host
 from nbkit.machine import Machine
 from nbkit.platforms import how_to_get_a_gpu
 from nbkit.vendors import VENDORS
+from nbkit.vendors.known import KnownError, doubted
 
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "latin_1"]
+_MOST_CLUES = 20  # each may cost a search, and a log repeats its errors
 
 
-def explain(text: str, machine: Machine) -> Finding | None:
-    """None if the error is of no kind that we know."""
-    recognised = recognise(text)
-    if recognised is None:
-        return None
-    known, evidence = recognised
+def explain(text: str, machine: Machine, host: Host | None = None) -> Finding | None:
+    """None if the text gives nothing to go on. With a `host`, the machine's files are searched."""
+    search = Search(host, machine) if host else None
+    trace = Trace(text)
+    # A warning about one library often comes before the error that stopped the program.
+    return _explain(trace.without_warnings(), machine, search) or _explain(trace, machine, search)
+
+
+def hint(text: str) -> str | None:
+    """What the text alone says, if it is the set-up and not the program that is at fault."""
+    trace = Trace(text)
+    causes = [known.cause for known, _ in matching(trace) if not known.is_symptom]
+    wrappers = [known.cause for known, _ in matching(trace) if known.is_symptom]
+    hints = [clue.hint for clue in clues_in(trace)]
+    return next(filter(None, [*causes, *hints, *wrappers]), None)
+
+
+def _explain(trace: Trace, machine: Machine, search: Search | None) -> Finding | None:
+    return next(filter(None, _explanations(trace, machine, search)), None)
+
+
+def _explanations(
+    trace: Trace, machine: Machine, search: Search | None
+) -> Iterator[Finding | None]:
+    """Best first: what the files prove, a known cause, what a clue implies, a known symptom."""
+    clues, recognised = clues_in(trace)[:_MOST_CLUES], matching(trace)
+    if search:
+        yield from (clue.investigate(search) for clue in clues)
+    yield from (_checked(*match, machine) for match in recognised if not match[0].is_symptom)
+    yield from (clue.infer(machine, search) for clue in clues)
+    yield from (_checked(*match, machine) for match in recognised if match[0].is_symptom)
+
+
+def _checked(known: KnownError, evidence: dict[str, str], machine: Machine) -> Finding:
+    """What a known error usually means, corrected by the facts of the machine."""
     if known.asks_for_gpu and (lack := _lack_of_a_gpu(machine)):
         return Finding(
             known.code, message("{} {}", lack.summary, known.cause), lack.remedy, evidence
         )
+    settled_by = (*known.settled_by, *(["torch-does-not-fit"] if known.asks_for_gpu else []))
     for fault in symptoms.of(machine):
-        if fault.code in known.settled_by:
+        if fault.code in settled_by:
             return Finding(known.code, fault.summary, fault.remedy, {**evidence, **fault.evidence})
     evidence.update({name: machine.packages.get(name, "not installed") for name in known.shows})
-    return known.refine(Finding(known.code, known.cause, known.remedy, evidence), machine)
+    finding = known.refine(Finding(known.code, known.cause, known.remedy, evidence), machine)
+    vendors = [vendor for vendor in VENDORS.values() if known in vendor.errors]
+    if vendors and not any(vendor.is_on(machine) for vendor in vendors):
+        return doubted(finding, f"there is no {' or '.join(vendor.name for vendor in vendors)}")
+    return finding
 
 
 def _lack_of_a_gpu(machine: Machine) -> Finding | None:

@@ -15,13 +15,14 @@ import nbkit
 from nbkit.display.message import message
 from nbkit.doctor.check import CHECK_SECONDS
 from nbkit.doctor.explain import explain
-from nbkit.doctor.known_errors.extensions import PYG
+from nbkit.doctor.remedies import TORCH_COMPANIONS, to_replace
 from nbkit.errors import Finding, NbkitError
 from nbkit.host import Host, Outcome
 from nbkit.machine import Machine
+from nbkit.survey import PYG_COMPANIONS
 
 STACK = ("numpy", "scipy.sparse", "dgl")  # what nbkit itself works with
-OTHERS = ("torchvision", "torchaudio", *PYG)
+OTHERS = (*TORCH_COMPANIONS, *PYG_COMPANIONS)
 _IMPORTING = "nbkit-importing "
 
 
@@ -33,24 +34,23 @@ def check_imports(
     outcome = host.call(_import_each, CHECK_SECONDS, quiet, activation, modules=list(modules))
     if outcome.answer is not None:
         return {
-            module: _failure(module, Outcome(1, text), machine) if text else None
+            module: _failure(module, Outcome(1, text), machine, host) if text else None
             for module, text in outcome.answer.items()
         }
     # It crashed or hung in the last one that it announced. The others get a new process.
     culprit = ["torch", *re.findall(rf"{_IMPORTING}(\S+)", outcome.output)][-1]
     others = [module for module in modules if module != culprit]
     rest = check_imports(machine, host, others, activation) if culprit in modules else {}
-    return {culprit: _failure(culprit, outcome, machine), **rest}
+    return {culprit: _failure(culprit, outcome, machine, host), **rest}
 
 
-def _failure(module: str, outcome: Outcome, machine: Machine) -> Finding:
-    package, known = module.partition(".")[0], explain(outcome.output, machine)
+def _failure(module: str, outcome: Outcome, machine: Machine, host: Host) -> Finding:
+    package, known = module.partition(".")[0], explain(outcome.output, machine, host)
     summary, evidence = f"`import {module}` fails.", {"error": outcome.last_error_line[:400]}
     if known:
         summary, evidence = message("{} {}", summary, known.summary), {**known.evidence, **evidence}
         return Finding(known.code, summary, known.remedy, evidence)
-    remedy = f"Install {package} again, in a release that is made for this torch and this Python."
-    return Finding("import-failed", summary, remedy, evidence)
+    return Finding("import-failed", summary, to_replace(package, machine), evidence)
 
 
 def _import_each(modules: list[str]) -> dict[str, str]:

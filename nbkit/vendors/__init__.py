@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nbkit.vendors import amd, ascend, cpu, enflame, hygon, nvidia
+from nbkit.vendors.known import Component
 from nbkit.vendors.vendor import Vendor
 
 # In the order that `--device auto` prefers. AMD is late because its processors bring a GPU along.
@@ -19,3 +20,7 @@ def device_kinds() -> list[str]:
 def plugins() -> set[str]:
     """The modules that torch loads when it is first imported, so a new one needs a restart."""
     return {vendor.plugin for vendor in VENDORS.values() if vendor.plugin}
+
+
+def components() -> list[Component]:
+    return [component for vendor in VENDORS.values() for component in vendor.components]

@@ -11,7 +11,7 @@ from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
 from nbkit.machine import Device, Machine, Toolkit, numbers
 from nbkit.vendors import hip, hsa, hygon, nvidia, pci
-from nbkit.vendors.known import KnownError
+from nbkit.vendors.known import Component, KnownError
 from nbkit.vendors.tools import TOOL_SECONDS, UNREADABLE, first_program, search
 from nbkit.vendors.vendor import Vendor
 
@@ -184,6 +184,14 @@ NO_ROCBLAS_KERNELS = KnownError(
     refine=_offer_an_override,
 )
 
+ROCM = Component(
+    "ROCm",
+    "toolkit-not-loaded",
+    hip.LIBRARIES,
+    "For an AMD GPU, install ROCm and put its lib on LD_LIBRARY_PATH before Python starts.",
+    ("/opt/rocm*",),
+)
+
 VENDOR = Vendor(
     "rocm",
     "AMD GPU",
@@ -208,4 +216,5 @@ VENDOR = Vendor(
     collective_variables=nvidia.nccl_variables,
     symptoms=symptoms,
     errors=(NO_ROCBLAS_KERNELS, *hip.ERRORS),
+    components=(ROCM,),
 )

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 
-from nbkit.errors import Finding
 from nbkit.host import Host
-from nbkit.machine import Device, Machine, Toolkit
-from nbkit.vendors.known import UNLOADED, KnownError, toolkit_not_loaded
+from nbkit.machine import Device, Toolkit
+from nbkit.vendors.known import Component
 from nbkit.vendors.tools import ask, first_program, search, table_rows, tool_failure
 from nbkit.vendors.vendor import Vendor
 
@@ -43,21 +42,14 @@ def toolkits(host: Host) -> list[Toolkit]:
     return [Toolkit("gcu", "TopsRider", None, root=SDK)] if host.exists(SDK) else []
 
 
-def _not_loaded(finding: Finding, machine: Machine) -> Finding:
-    return toolkit_not_loaded(finding, machine, VENDOR.toolkit_on(machine))
-
-
-ERRORS = (
-    KnownError(
-        "toolkit-not-loaded",
-        rf"lib(tops\w*|efrt|eccl){UNLOADED}|(_gcu|-gcu)\S* with error: lib\S+{UNLOADED}",
-        "A library of Enflame's TopsRider was not found.",
-        f"Install TopsRider in {SDK}, or use a container that has it.",
-        refine=_not_loaded,
-    ),
+TOPSRIDER = Component(
+    "TopsRider",
+    "toolkit-not-loaded",
+    r"tops\w*|efrt|eccl",
+    f"Install TopsRider in {SDK}, or use a container that has it.",
 )
 
-VENDOR: Vendor = Vendor(
+VENDOR = Vendor(
     "gcu",
     "Enflame GCU",
     "gcu",
@@ -70,5 +62,5 @@ VENDOR: Vendor = Vendor(
     gres="gcu",
     variables=("TOPS_VISIBLE_DEVICES", "CUSTOM_DEVICE_ROOT"),
     pci=r"1e36:",
-    errors=ERRORS,
+    components=(TOPSRIDER,),
 )

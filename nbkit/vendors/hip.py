@@ -11,9 +11,11 @@ from typing import Any
 from nbkit.display.message import command, filled, message
 from nbkit.errors import Finding
 from nbkit.machine import Machine, Toolkit, numbers
-from nbkit.vendors.known import UNLOADED, KnownError, toolkit_not_loaded
+from nbkit.vendors.known import KnownError
 
 KINDS = ("dcu", "rocm")
+# DTK's libraries have the names of ROCm's.
+LIBRARIES = r"amdhip64|amd_comgr|hsa-runtime64|hip[a-zA-Z]+|roc(?!ks)\w+|rccl|MIOpen"
 ARCH_PATTERN = r"gfx[0-9a-f]{3,4}"
 VARIABLES = (
     "HIP_VISIBLE_DEVICES",
@@ -84,17 +86,14 @@ def _fill_in(finding: Finding, machine: Machine) -> Finding:
     return replace(finding, remedy=remedy)
 
 
+def _on_a_dcu(finding: Finding, machine: Machine) -> Finding:
+    if not machine.devices_of("dcu"):
+        return finding
+    only_dtk = "On a Hygon DCU, use only programs that were built with DTK."
+    return replace(finding, remedy=message("{} {}", only_dtk, finding.remedy))
+
+
 ERRORS = (
-    KnownError(
-        "toolkit-not-loaded",
-        rf"lib(galaxyhip|amdhip64|hsa-runtime64|hipblas|rocblas|MIOpen){UNLOADED}",
-        "Python was started without the environment of DTK or ROCm. Kernels and batch jobs do not "
-        "read .bashrc.",
-        "Install DTK or ROCm, or set ROCM_PATH to where it is. Before Python starts, source DTK's "
-        "env.sh, or put ROCm's lib on LD_LIBRARY_PATH.",
-        ("torch",),
-        refine=lambda finding, machine: toolkit_not_loaded(finding, machine, _toolkit(machine)),
-    ),
     KnownError(
         "hip-wrong-targets",
         r"hipErrorNoBinaryForGpu|HIP error: (invalid device function|no kernel image)"
@@ -109,14 +108,14 @@ ERRORS = (
     KnownError(
         "hip-no-device",
         r"no ROCm-capable device|hipErrorNoDevice|No HIP GPUs are available",
-        "HIP sees no GPU: the program is AMD's build on a Hygon DCU, a variable hides the GPU, "
-        "or you may not open /dev/kfd.",
+        "The program asked for a GPU, and HIP sees none.",
         message(
-            "On a DCU use only builds made with DTK. Unset HSA_OVERRIDE_GFX_VERSION, keep "
-            "one *_VISIBLE_DEVICES, and run {}.",
+            "Check that you may open /dev/kfd. Unset HSA_OVERRIDE_GFX_VERSION, keep one "
+            "*_VISIBLE_DEVICES, and run {}.",
             command("doctor"),
         ),
         ("torch",),
+        refine=_on_a_dcu,
         settled_by=("bad-gfx-override", "two-masks", "cards-hidden", "upstream-torch-on-dcu"),
         asks_for_gpu=True,
     ),

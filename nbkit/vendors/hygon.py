@@ -11,7 +11,7 @@ from nbkit.errors import Finding, error
 from nbkit.host import Host
 from nbkit.machine import Device, Machine, Toolkit, numbers
 from nbkit.vendors import hip, hsa, nvidia, pci
-from nbkit.vendors.known import UNLOADED, KnownError
+from nbkit.vendors.known import Component
 from nbkit.vendors.tools import ask, first_program, search
 from nbkit.vendors.vendor import Vendor
 
@@ -129,12 +129,20 @@ def symptoms(machine: Machine) -> Iterator[Finding]:
         yield Finding("dtk-mismatch", "torch was built with another DTK.", remedy, evidence)
 
 
-NO_DRIVER = KnownError(
+DRIVER = Component(
+    "Hygon's driver",
     "driver-not-mounted",
-    rf"libhydmi{UNLOADED}",
-    "That library belongs to Hygon's driver, not to DTK, and it was not found.",
+    "hydmi",
     f"Before Python starts, put {DRIVER_LIBRARIES} on LD_LIBRARY_PATH. In a container, mount it "
     "with `-v /opt/hyhal:/opt/hyhal`.",
+    ("/opt/hyhal", "/usr/local/hyhal"),
+)
+DTK = Component(
+    "DTK",
+    "toolkit-not-loaded",
+    f"galaxyhip|{hip.LIBRARIES}",
+    "For a Hygon DCU, install DTK and source its env.sh before Python starts; in a container, also "
+    "mount /opt/hyhal.",
 )
 
 VENDOR = Vendor(
@@ -160,5 +168,6 @@ VENDOR = Vendor(
     collectives="nccl",  # torch's name for RCCL
     collective_variables=nvidia.nccl_variables,
     symptoms=symptoms,
-    errors=(NO_DRIVER, *hip.ERRORS),
+    errors=hip.ERRORS,
+    components=(DRIVER, DTK),
 )

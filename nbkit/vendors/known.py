@@ -13,8 +13,7 @@ from nbkit.display.message import command, filled, message
 from nbkit.errors import Finding
 from nbkit.machine import Machine, Toolkit
 
-LIBRARY = r"""(?<![^\s'"(])(?P<library>[^\s'"(]+\.so[\w.]*)"""
-UNLOADED = r"\.so[\w.]*: cannot open shared object"
+LIBRARY = r"""(?<![^\s'"(`])(?P<library>[^\s'"(`]+\.so[\w.]*)"""
 NEW_KERNEL = message(
     "Run {} and choose the kernel that it adds; a restart is not enough.", command("kernel")
 )
@@ -33,6 +32,19 @@ class KnownError:
     settled_by: tuple[str, ...] = ()
     refine: Refine = lambda finding, machine: finding  # corrects or sharpens it for a machine
     asks_for_gpu: bool = False  # it is also what a program gets for "cuda" where there is no GPU
+    is_symptom: bool = False  # it only wraps another error, so any clue in the text comes first
+
+
+@dataclass(frozen=True)
+class Component:
+    """A vendor's driver, toolkit or add-on, for when one of its libraries or modules is missing."""
+
+    name: str
+    code: str | None  # of the finding; None for the code that any other library gets
+    libraries: str  # matches their names, without "lib" and ".so"
+    how_to_get: str
+    places: tuple[str, ...] = ()  # globs of the folders where it is usually installed
+    modules: tuple[str, ...] = ()
 
 
 def filled_in(finding: Finding, machine: Machine) -> Finding:
@@ -49,17 +61,6 @@ def doubted(finding: Finding, fact: str) -> Finding:
     return replace(
         finding, summary=summary, remedy=message("What follows is for that one. {}", finding.remedy)
     )
-
-
-def unless_installed(package: str) -> Refine:
-    def refine(finding: Finding, machine: Machine) -> Finding:
-        if package not in machine.packages:
-            return finding
-        python = machine.python.executable
-        remedy = f"Run the program with {python}, or install {package} in the Python that ran it."
-        return replace(doubted(finding, f"{package} is installed"), remedy=remedy)
-
-    return refine
 
 
 def toolkit_not_loaded(finding: Finding, machine: Machine, toolkit: Toolkit | None) -> Finding:

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from nbkit.errors import Finding, NbkitError
 from nbkit.host import Host
 from nbkit.machine import Device, Machine, Target, Toolkit
-from nbkit.vendors.known import KnownError
+from nbkit.vendors.known import Component, KnownError
 
 
 def _first(toolkits: Sequence[Toolkit], torch_build: str | None) -> Toolkit | None:
@@ -68,6 +68,7 @@ class Vendor:
     # The doctor
     symptoms: Callable[[Machine], Iterable[Finding]] = lambda machine: ()
     errors: tuple[KnownError, ...] = ()
+    components: tuple[Component, ...] = ()
 
     @property
     def package(self) -> str:
@@ -76,6 +77,12 @@ class Vendor:
 
     def toolkit_on(self, machine: Machine) -> Toolkit | None:
         return self.best_toolkit(machine.toolkits_of(self.kind), machine.torch_build)
+
+    def is_on(self, machine: Machine) -> bool:
+        """Whether the machine has any of this vendor's hardware or software."""
+        kind = self.kind
+        found = machine.devices_of(kind) or machine.toolkits_of(kind) or machine.failed_probe(kind)
+        return bool(found) or self.depends_on_torch(machine)
 
     def depends_on_torch(self, machine: Machine) -> bool:
         """Whether replacing the installed torch would break this vendor's stack."""

@@ -65,7 +65,7 @@ def test_a_command_that_trips_over_a_known_error_explains_it(tmp_path):
 
     done = nbkit_command("train", PYTHONPATH=tmp_path)
 
-    assert "without CANN's environment" in done.stderr
+    assert "part of CANN" in done.stderr
     assert "Traceback" not in done.stderr
 
 
@@ -93,9 +93,13 @@ def test_an_empty_log_is_called_empty():
     assert "is empty" in nbkit_command("doctor", "--error", "-").stderr
 
 
-def test_it_says_when_it_does_not_know():
-    done = nbkit_command("doctor", "--error", "-", input="KeyError: 'x'")
-    assert "does not know this error" in done.stdout
+def test_an_error_that_says_nothing_gets_the_machines_own_findings(tmp_path):
+    (tmp_path / "m.json").write_text(json.dumps(kaggle().to_json()))
+    (tmp_path / "log").write_text("Segmentation fault (core dumped)")
+
+    result = here("doctor", "--error", tmp_path / "log", "--machine", tmp_path / "m.json")
+
+    assert [f["code"] for f in result["findings"]] == ["unknown-error", "torch-does-not-fit"]
 
 
 def test_another_machine_is_examined_from_its_description(tmp_path):

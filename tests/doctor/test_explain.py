@@ -10,12 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbkit import NbkitError
-from nbkit.doctor.explain import explain
-from nbkit.doctor.known_errors import known_errors, recognise
+from nbkit.doctor.explain import explain, hint
+from nbkit.doctor.known_errors import known_errors, matching
+from nbkit.doctor.trace import Trace
 from nbkit.host import Host
 from nbkit.install.advice import vetted
 from nbkit.launch.kernelspec import toolkit_to_load
-from nbkit.machine import DeviceChoice
+from nbkit.machine import DeviceChoice, Machine
 from nbkit.survey import survey
 from support import shared
 from support.machines import (
@@ -84,6 +85,7 @@ ERRORS = [
     ("driver-not-mounted", "OSError: libdrvdsmi_host.so: cannot open shared object file"),
     ("driver-not-mounted", "ImportError: libhydmi.so: cannot open shared object file"),
     ("driver-not-mounted", "File 'x/dgl/_ffi/base.py'\nOSError: libcuda.so.1: cannot open shared object file"),
+    ("driver-not-mounted", "RuntimeError: Found no NVIDIA driver on your system."),
     ("no-device", "RuntimeError: No CUDA GPUs are available"),
     ("cann-no-operators", "RuntimeError: aclnnAdd or aclnnAddGetWorkspaceSize not in libopapi.so, or libopapi.so not found."),
     ("cann-numpy-2", "NPU function error: at_npu::native::AclSetCompileopt(a, b), error code is 500001"),
@@ -93,6 +95,18 @@ ERRORS = [
     ("rocblas-no-kernels", "rocBLAS error: Cannot read /opt/rocm/lib/rocblas/library/TensileLibrary.dat: No such file or directory for GPU arch : gfx1032"),
     ("dgl-ancient", "File 'x/dgl/utils.py'\nAttributeError: module 'collections' has no attribute 'Iterable'"),
     ("dgl-library-unloadable", "ImportError: Cannot load DGL C++ sparse library"),
+    ("library-missing", "OSError: libcudnn.so.9: cannot open shared object file"),
+    ("library-missing", "ImportError: libGL.so.1: cannot open shared object file"),
+    ("library-shadowed", "RuntimeError: cuDNN version incompatibility: PyTorch was compiled against (9, 1, 0)"),
+    ("symbol-missing", "ImportError: /e/cv2.so: undefined symbol: _ZN2cv3MatC1Ev"),
+    ("companion-mismatch", "OSError: /e/site-packages/torchaudio/lib/libtorchaudio.so: undefined symbol: _ZN2at4_ops"),
+    ("module-missing", "ModuleNotFoundError: No module named 'pandas'"),
+    ("paddle-plugin-mismatch", "Fail to open library: libpaddle-custom-npu.so with error: /p/a.so: undefined symbol: _ZN3phi"),
+    ("pyg-companion", "ERROR: Failed building wheel for torch-cluster"),
+    ("pyg-companion", "ImportError: 'knn_graph' requires 'torch-cluster'"),
+    ("pyg-companion", "ERROR: No matching distribution found for pyg_lib"),
+    ("weights-only", "_pickle.UnpicklingError: Weights only load failed."),
+    ("nvcc-architecture", "nvcc fatal   : Unsupported gpu architecture 'compute_120'"),
 ]  # fmt: skip
 
 REPORTS = """
@@ -118,7 +132,9 @@ def test_the_evidence_is_the_message_and_not_the_source_that_raised_it():
 
 
 def test_every_kind_has_an_example():
-    assert set(known_errors()) == {recognise(text)[0] for _, text in ERRORS}
+    assert set(known_errors()) == {
+        known for _, text in ERRORS for known, _ in matching(Trace(text))
+    }
 
 
 def test_all_25_public_reports_are_explained():
@@ -131,15 +147,19 @@ def test_all_25_public_reports_are_explained():
     "text",
     [
         "ZeroDivisionError: division by zero",
-        "OSError: libcudnn.so.9: cannot open shared object file",
+        "AttributeError: module 'torch' has no attribute 'tensro'",
         "IndexError: list index out of range",
-        "ImportError: /e/cv2.so: undefined symbol: _ZN2cv3MatC1Ev",
         "ImportError: cannot import name 'Mapping' from 'collections'",
-        "ModuleNotFoundError: No module named 'pandas'",
     ],
 )
 def test_other_errors_are_not_claimed(text):
     assert explain(text, machine()) is None
+    assert hint(text) is None
+
+
+def test_a_warning_does_not_hide_the_error_after_it():
+    warning = "a.py:3: UserWarning: libcudart.so.11.0: cannot open shared object file\n"
+    assert explain(f"{warning}No module named 'dgl'", machine()).code == "dgl-not-installed"
 
 
 @given(st.text(max_size=200), st.sampled_from(ERRORS))
@@ -174,11 +194,43 @@ def test_noise_around_an_error_does_not_hide_it(noise, known):
         (machine(packages={"dgl": "2.1.0"}), "No module named 'dgl'", "Run the program with python3"),
         (machine(), "in /tmp/pip-build-env-x\nNo module named 'torch'", "first, for torch"),
         (machine(), "/a;b/libgomp.so.1: cannot allocate memory in static TLS block", "LD_PRELOAD='/a;b/libgomp.so.1'"),
+        (colab(), "Op Add does not has any binary", "here there is no Ascend NPU"),
+        (machine(packages={"torchdata": "0.9.0"}), "No module named 'torchdata.datapipes'", "here torchdata is 0.9.0"),
+        (dcu(), "librocm_smi64.so.2: cannot open shared object", "DTK 25.04.4 in /public"),
+        (colab(), "No module named 'torch_scatter'", "`nbkit install --pyg`"),
+        (colab(), "Collecting torch-sparse\nin /tmp/pip-build-env-x\nNo module named 'torch'", "`nbkit install --pyg`"),
+        (colab(), "Weights only load failed.\nUnsupported global: GLOBAL a.b.Data was", "add_safe_globals([a.b.Data])"),
+        (colab(), "vision 0.19.0 requires torch==2.4.0, but you have torch 2.11.0", "Keep torch 2.11.0+cu128"),
+        (colab(), "numba 0.59.0 has requirement numpy<1.27,>=1.22, but you have numpy 2.1.3.", "install 'numpy<1.27,>=1.22'"),
+        (colab(), "a 1.0 depends on numpy<2\nb 2.0 depends on numpy>=2.1 and <3", "change a 1.0"),
+        (colab(), "a 1.0 requires numpy>=2, but you have numpy 1.26.4", "here numpy is 2.1.3"),
+        (colab(), "Because a==1.0 depends on numpy<2 and you require numpy==2.1.3, we can", "change a==1.0"),
         (radeon("gfx1032"), "rocBLAS error: Cannot read TensileLibrary.dat for GPU arch : gfx1032", "VERSION=10.3.0"),
     ],
 )  # fmt: skip
 def test_the_machine_settles_which_cause_it_is(found, text, words):
     assert words in str(explain(text, found))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "/e/site-packages/torch_sparse/_spmm_cpu.so: undefined symbol: _ZN2at4_ops",
+        "version `GLIBC_2.38' not found (required by /e/site-packages/torch_sparse/_spmm_cpu.so)",
+        "ImportError: 'SparseTensor' requires 'torch-sparse'",
+    ],
+)
+def test_a_broken_companion_is_replaced_and_a_stand_in_is_kept(text):
+    real, ours = (
+        explain(text, colab(packages={"torch-sparse": version})).remedy
+        for version in ("0.6.18+pt24cu121", "0.6.18+nbkit")
+    )
+    assert re.search("pip uninstall torch_sparse.*nbkit install --pyg", real)
+    assert "uninstall" not in ours
+
+
+def test_the_safety_of_torch_load_is_never_turned_off():
+    assert "weights_only" not in explain("Weights only load failed", colab()).remedy
 
 
 ON_CPU = {**NUMERIC, "torch": "2.13.0+cpu"}
@@ -237,7 +289,7 @@ def test_a_suggested_command_neither_refuses_nor_does_nothing(found):
     for options in set(re.findall(r"`nbkit install([^`]*)`", remedies)):
         words = options.replace("--", "").split()
         asked = dict(zip(words[::2], words[1::2]))
-        if "wheel" not in asked:  # which the user has yet to get
+        if "wheel" not in asked and "pyg" not in words:  # which depend on more than the machine
             try:
                 assert any(not step.optional for step in whole_plan(found, **asked).steps), options
             except NbkitError as refusal:
@@ -262,10 +314,14 @@ def test_advice_stays_where_it_helps_and_is_replaced_where_it_does_not(name, tex
     assert words in vetted(explain(text, MACHINES[name]), MACHINES[name]).remedy
 
 
-def test_the_twelve_later_public_reports_on_this_machine():
-    found = survey(Host())
-    for name, right in json.loads(shared("faults/expected.json").read_text())["errors"].items():
-        finding = vetted(explain(shared(f"faults/errors/{name}").read_text(), found), found)
+@pytest.mark.parametrize("folder", ["faults", "faults/open"])
+def test_later_public_reports_on_this_machine(folder):
+    this = survey(Host())
+    for name, right in json.loads(shared(f"{folder}/expected.json").read_text())["errors"].items():
+        found, host = this, Host()
+        if "with" in right:
+            found, host = Machine.load(shared(f"{folder}/{right['with'].split()[1]}")), None
+        finding = vetted(explain(shared(f"{folder}/errors/{name}").read_text(), found, host), found)
 
         said = f"{finding.summary} {finding.remedy}".lower()
         for choices in right["must_contain_one_of_each"]:

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from nbkit.display.message import command, message, option
+from nbkit.doctor.remedies import USE_THE_BRIDGE
 from nbkit.errors import Finding
-from nbkit.machine import Machine
-from nbkit.vendors.known import UNLOADED, KnownError, unless_installed
+from nbkit.machine import Machine, numbers
+from nbkit.vendors.known import KnownError, Refine, doubted
 
-USE_THE_BRIDGE = message(
-    "Run {}. The bridge runs DGL on any device and beside any torch: turn it on before "
-    "`import dgl`, with `%load_ext nbkit` or `nbkit.enable_dgl()`, or use {}.",
-    command("install --dgl bridge"),
-    command("run script.py"),
-)
 GRAPHBOLT_TORCHES = ("2.0.0", "2.0.1", "2.1.0", "2.1.1", "2.1.2", "2.2.0", "2.2.1")  # of DGL 2.1.0
 _DGL = ("dgl", "torch")
 _NO_CUDA = "This DGL is a CUDA build, and the CUDA libraries that it needs cannot be found."
@@ -53,14 +48,17 @@ def _by_its_build(finding: Finding, machine: Machine) -> Finding:
     return replace(finding, code="dgl-cuda-libraries", summary=_NO_CUDA, remedy=_FIND_CUDA)
 
 
+def _only_if(package: str, is_at_fault: Callable[[tuple[int, ...]], bool]) -> Refine:
+    def refine(finding: Finding, machine: Machine) -> Finding:
+        version = machine.packages.get(package)
+        if version is None or is_at_fault(numbers(version)):
+            return finding
+        return doubted(finding, f"{package} is {version}")
+
+    return refine
+
+
 ERRORS = (
-    KnownError(
-        "dgl-cuda-libraries",
-        rf"(?s:\A(?=.*([Gg]raph[Bb]olt|libdgl|/dgl/)).*?)lib(nvrtc|cu\w+){UNLOADED}",
-        _NO_CUDA,
-        _FIND_CUDA,
-        _DGL,
-    ),
     KnownError(
         "dgl-ancient",
         r"(?s:\A(?=.*/dgl/).*?)(name '\w+' from 'collections'|'collections' has no attribute)",
@@ -68,6 +66,7 @@ ERRORS = (
         "newer wheel.",
         USE_THE_BRIDGE,
         _DGL,
+        refine=_only_if("dgl", lambda version: version < (1,)),
     ),
     KnownError(
         "dgl-post-release-torch",
@@ -78,7 +77,8 @@ ERRORS = (
     ),
     KnownError(
         "dgl-torch-version",
-        r"(Cannot find|Unable to locate the) DGL C\+\+|lib(graphbolt|dgl_sparse)_pytorch_",
+        r"(Cannot find|Unable to locate the) DGL C\+\+"
+        r"|lib(graphbolt|dgl_sparse)_pytorch_\S+ cannot open",
         "DGL ships one library for each torch release that it knew, and has none for this one.",
         USE_THE_BRIDGE,
         _DGL,
@@ -90,6 +90,7 @@ ERRORS = (
         USE_THE_BRIDGE,
         _DGL,
         refine=_by_its_build,
+        is_symptom=True,
     ),
     KnownError(
         "dgl-torchdata-too-new",
@@ -101,6 +102,7 @@ ERRORS = (
             command('install "torchdata<0.10"', "pip"),
         ),
         (*_DGL, "torchdata"),
+        refine=_only_if("torchdata", lambda version: version >= (0, 10)),
     ),
     KnownError(
         "dgl-torchdata-too-old",
@@ -112,20 +114,7 @@ ERRORS = (
             command("install torchdata==0.9.0", "pip"),
         ),
         (*_DGL, "torchdata"),
-    ),
-    KnownError(
-        "dgl-missing-packages",
-        r"(?s:\A(?=.*/dgl/).*?)No module named '(pandas|psutil|networkx|yaml|pydantic)'",
-        "DGL imports a package that is not installed; it does not declare them all.",
-        USE_THE_BRIDGE,
-        _DGL,
-    ),
-    KnownError(
-        "dgl-not-installed",
-        r"No module named 'dgl'",
-        "DGL is not installed.",
-        USE_THE_BRIDGE,
-        refine=unless_installed("dgl"),
+        refine=_only_if("torchdata", lambda version: version < (0, 9)),
     ),
     KnownError(
         "dgl-host",

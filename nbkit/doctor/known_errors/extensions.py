@@ -2,46 +2,29 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from nbkit.display.message import command, message
+from nbkit.doctor.remedies import USE_THE_STAND_INS
 from nbkit.errors import Finding
 from nbkit.machine import Machine, numbers
 from nbkit.survey import TAKES_NUMPY_2
-from nbkit.vendors.known import LIBRARY, KnownError, doubted, unless_installed
-
-PYG = ("pyg_lib", "torch_scatter", "torch_sparse", "torch_cluster", "torch_spline_conv")
-
-
-def _rebuild(finding: Finding, machine: Machine) -> Finding:
-    text = " ".join(finding.evidence.values()).replace("libpyg", "pyg_lib")
-    if package := next((name for name in PYG if name in text.replace("-", "_")), None):
-        line, build = numbers(machine.packages.get("torch"))[:2], machine.torch_build or ""
-        has_page = len(line) == 2 and re.fullmatch(r"cpu|cu\d+", build)
-        page = "/torch-{}.{}.0+{}.html".format(*line, build) if has_page else ""
-        wheel = f"Take {package} from this torch's page at https://data.pyg.org/whl, if it has one"
-        if page:
-            options = f"--force-reinstall --no-deps --no-index -f https://data.pyg.org/whl{page}"
-            wheel += message(": {}", command(f"install {package} {options}", "pip"))
-        remedy = message(
-            "{}. Otherwise run {}: PyG itself runs without it.",
-            wheel,
-            command(f"uninstall {package}", "pip"),
-        )
-        return replace(finding, remedy=remedy)
-    inside = re.search(r"-packages/(\w+)", finding.evidence.get("library", ""))
-    return (
-        replace(finding, summary=f"{inside[1]} was built for another torch.") if inside else finding
-    )
+from nbkit.vendors.known import LIBRARY, KnownError, doubted, filled_in
 
 
 def _torch_first(finding: Finding, machine: Machine) -> Finding:
-    if "torch" in machine.packages:
-        return finding
-    return replace(
-        finding, remedy=message("Run {} first, for torch. {}", command("install"), finding.remedy)
-    )
+    remedy = finding.remedy
+    if "torch" not in machine.packages:
+        remedy = message("Run {} first, for torch. {}", command("install"), remedy)
+    if "companion" in finding.evidence:
+        remedy = message("{} To compile the real one instead: {}", USE_THE_STAND_INS, remedy)
+    return replace(finding, remedy=remedy)
+
+
+def _name_the_class(finding: Finding, machine: Machine) -> Finding:
+    if name := finding.evidence.get("class"):
+        return replace(finding, remedy=finding.remedy.replace("[CLASS]", f"[{name}]"))
+    return finding
 
 
 def _against_this_build(finding: Finding, machine: Machine) -> Finding:
@@ -76,6 +59,32 @@ def _ninja(finding: Finding, machine: Machine) -> Finding:
 
 ERRORS = (
     KnownError(
+        "static-tls",
+        rf"{LIBRARY}: cannot allocate memory in static TLS block",
+        "A library that must be loaded early, as libgomp must on Arm, was loaded too late.",
+        "Run `export LD_PRELOAD={library}`, and then start Python or Jupyter from that shell.",
+        refine=filled_in,
+    ),
+    KnownError(
+        "library-shadowed",
+        r"cuDNN version incompatibility",
+        "Another cuDNN was loaded in place of the one that came with torch.",
+        "Before Python starts, take the other cuDNN's folder out of LD_LIBRARY_PATH.",
+        ("torch",),
+    ),
+    KnownError(
+        "weights-only",
+        r"(?s:\A(?=(.*?Unsupported global: GLOBAL (?P<class>[\w.]*\w))?).*?)"
+        r"Weights only load failed",
+        "Since torch 2.6, torch.load refuses any class that you have not allowed, because loading "
+        "one can run code from the file.",
+        "If the class only holds data, as PyG's and DGL's graphs do, import it and call "
+        "`torch.serialization.add_safe_globals([CLASS])` before loading. "
+        "`torch.serialization.get_unsafe_globals_in_checkpoint(path)` lists all that a file needs.",
+        ("torch",),
+        refine=_name_the_class,
+    ),
+    KnownError(
         "torch-cpu-build",
         r"Torch not compiled with CUDA enabled",
         "The program asked for a GPU, and torch is a CPU build.",
@@ -86,45 +95,24 @@ ERRORS = (
     ),
     KnownError(
         "companion-mismatch",
-        r"operator torchvision::\w+ does not exist|lib_?torchaudio\S*: undefined symbol",
-        "torchvision or torchaudio was built for another torch.",
-        "Remove it with `pip uninstall`, and install it again from the index that torch came from.",
-        ("torch", "torchvision", "torchaudio"),
-    ),
-    KnownError(
-        "extension-mismatch",
-        # The symbol is in one of torch's C++ namespaces, and torch itself is not who lacks it.
-        rf"(?<![^\s'\"(])(?!\S*/torch/lib/){LIBRARY}: undefined symbol: "
-        r"_Z[A-Z]*(2at|3c10|5torch|6caffe2)"
-        r"|PyTorch and \w+ were compiled with different CUDA",
-        "A compiled extension was built for another torch.",
+        r"operator torchvision::\w+ does not exist",
+        "torchvision was built for another torch.",
         message(
-            "Install its wheel for this torch, or build it again: {}.",
-            command(
-                "install --force-reinstall --no-deps --no-cache-dir --no-build-isolation "
-                "--no-binary NAME NAME",
-                "pip",
-            ),
+            "Run {}, and install it again from the index that torch came from.",
+            command("uninstall torchvision", "pip"),
         ),
-        ("torch",),
-        refine=_rebuild,
+        ("torch", "torchvision"),
     ),
     KnownError(
         "build-isolation",
-        r"(?s:\A(?=.*(pip-build-env|requirements to build|get_requires_for|build backend)).*?)"
+        r"(?s:\A(?=.*(pip-build-env|requirements to build|get_requires_for|build backend))"
+        r"(?=(.*?(?P<companion>torch[-_](scatter|sparse|cluster|spline)\w*))?).*?)"
         r"No module named 'torch'",
         "The package's setup.py imports torch, and it was built in an isolated environment that "
         "has none.",
         "Add `--no-build-isolation` to that `pip install`, with setuptools and wheel installed.",
         ("torch",),
         refine=_torch_first,
-    ),
-    KnownError(
-        "torch-not-installed",
-        r"No module named 'torch'",
-        "torch is not installed in the Python that ran this.",
-        message("Run {}.", command("install")),
-        refine=unless_installed("torch"),
     ),
     KnownError(
         "built-for-numpy-1",

@@ -35,14 +35,16 @@ def _with_the_plugin(finding: Finding, machine: Machine) -> Finding:
     return replace(finding, remedy=remedy, evidence={**finding.evidence, **plugins})
 
 
-ERRORS = (
-    KnownError(
-        "paddle-plugin-mismatch",
-        r"Fail to open library.*paddle.custom|paddle_custom_device\S*.*(undefined symbol|Error)"
-        r"|paddle_custom_device\W+\w+(.*\n){0,4}.*(Error|fail)|Paddle has not loaded a plug-in",
-        "Paddle's plug-in does not match Paddle or the vendor's toolkit.",
-        _PAIR,
-        ("paddlepaddle",),
-        refine=_with_the_plugin,
-    ),
+_MISMATCH = KnownError(
+    "paddle-plugin-mismatch",
+    r"paddle.custom.*undefined symbol",
+    "Paddle's plug-in does not match Paddle or the vendor's toolkit.",
+    _PAIR,
+    ("paddlepaddle",),
+    refine=_with_the_plugin,
 )
+_UNLOADED = (
+    r"Fail to open library.*paddle.custom|paddle_custom_device\S*.*Error"
+    r"|paddle_custom_device\W+\w+(.*\n){0,4}.*(Error|fail)|Paddle has not loaded a plug-in"
+)
+ERRORS = (_MISMATCH, replace(_MISMATCH, pattern=_UNLOADED, is_symptom=True))

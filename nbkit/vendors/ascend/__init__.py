@@ -149,4 +149,5 @@ VENDOR = Vendor(
     collective_variables=torch_npu.hccl_variables,
     symptoms=faults.symptoms,
     errors=faults.ERRORS,
+    components=faults.COMPONENTS,
 )

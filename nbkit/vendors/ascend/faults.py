@@ -9,12 +9,37 @@ from nbkit.display.message import command, message
 from nbkit.errors import Finding
 from nbkit.machine import Machine, Toolkit, numbers, release_of
 from nbkit.vendors.ascend import torch_npu
-from nbkit.vendors.known import UNLOADED, KnownError, doubted, toolkit_not_loaded
+from nbkit.vendors.known import Component, KnownError, doubted, toolkit_not_loaded
 
 _DRIVER_LIBRARIES = "/usr/local/Ascend/driver/lib64/driver"
 _GET_CANN = (
     "Install CANN, or set ASCEND_HOME_PATH to where it is, and source its set_env.sh before Python "
     "starts."
+)
+
+COMPONENTS = (
+    Component(
+        "the Ascend driver",
+        "driver-not-mounted",
+        r"ascend_hal|drvdsmi\w*|dcmi",
+        "Install the driver on the host. In a container, mount /usr/local/Ascend/driver, and put "
+        f"{_DRIVER_LIBRARIES} on LD_LIBRARY_PATH.",
+        ("/usr/local/Ascend/driver",),
+    ),
+    Component(
+        "NNAL",
+        "nnal-not-loaded",
+        r"atb\w*|asdops",
+        "Install NNAL, and `source /usr/local/Ascend/nnal/atb/set_env.sh` before Python starts.",
+        ("/usr/local/Ascend/nnal/atb/latest", "~/Ascend/nnal/atb/latest"),
+    ),
+    Component(
+        "CANN",
+        "toolkit-not-loaded",
+        r"hccl|ascend(?!_hal)\w*|acl\w+|ge_\w+|opapi|nnopbase|msprof\w*|profapi|exe_graph|mmpa",
+        _GET_CANN,
+        modules=("tbe", "te"),
+    ),
 )
 
 
@@ -58,17 +83,6 @@ def _not_loaded(finding: Finding, machine: Machine) -> Finding:
     return toolkit_not_loaded(finding, machine, _cann(machine))
 
 
-def _against_npu_smi(finding: Finding, machine: Machine) -> Finding:
-    if not machine.devices_of("npu"):
-        return finding
-    return replace(
-        finding,
-        summary="npu-smi lists an NPU, but a library of its driver is not on the loader's path.",
-        remedy=f"Before Python starts, put {_DRIVER_LIBRARIES} on LD_LIBRARY_PATH. If a container "
-        "lacks that folder, mount /usr/local/Ascend/driver.",
-    )
-
-
 def _name_the_package(finding: Finding, machine: Machine) -> Finding:
     cann, chip = _cann(machine), next((npu.arch for npu in machine.devices_of("npu")), None)
     if not (cann and cann.version and chip):
@@ -94,20 +108,6 @@ ERRORS = (
         ("torch", "torch-npu"),
     ),
     KnownError(
-        "nnal-not-loaded",
-        rf"libatb{UNLOADED}",
-        "libatb belongs to NNAL, which has a set-up script of its own.",
-        "Before Python starts, `source /usr/local/Ascend/nnal/atb/set_env.sh`.",
-    ),
-    KnownError(
-        "driver-not-mounted",
-        rf"lib(ascend_hal|drvdsmi\w*|dcmi){UNLOADED}",
-        "That library belongs to the Ascend driver, not to CANN, and the driver was not found.",
-        "Install the driver on the host. In a container, mount /usr/local/Ascend/driver, and put "
-        f"{_DRIVER_LIBRARIES} on LD_LIBRARY_PATH.",
-        refine=_against_npu_smi,
-    ),
-    KnownError(
         "cann-no-operators",
         r"does not has any binary|AclOpKernelInit failed|Cannot parse json for config file.*/opp/"
         r"|Parse dynamic kernel config fail|aclnn\w+ not in libopapi",
@@ -115,21 +115,6 @@ ERRORS = (
         "Install the one for this chip and this CANN from hiascend.com: Ascend-cann-kernels-CHIP, "
         "or from CANN 8.5 on, Ascend-cann-CHIP-ops.",
         refine=_name_the_package,
-    ),
-    KnownError(
-        "toolkit-not-loaded",
-        r"lib(hccl|ascend\w*|acl\w*|ge_\w+|opapi|nnopbase|msprof\w*|profapi|exe_graph|mmpa)"
-        rf"{UNLOADED}|(_npu|-npu)\S* with error: lib\S+{UNLOADED}",
-        "Python was started without CANN's environment.",
-        _GET_CANN,
-        refine=_not_loaded,
-    ),
-    KnownError(
-        "plugin-mismatch",
-        r"torch_npu\S*: undefined symbol",
-        "torch_npu was built for another release of torch.",
-        message("The two must be of one release. Run {}.", command("install --device npu")),
-        ("torch", "torch-npu"),
     ),
     KnownError(
         "two-accelerators",
@@ -147,6 +132,7 @@ ERRORS = (
         ("torch", "torch-npu"),
         settled_by=("plugin-mismatch", "two-accelerators"),
         refine=_not_loaded,
+        is_symptom=True,
     ),
     KnownError(
         "cann-numpy-2",
@@ -164,13 +150,6 @@ ERRORS = (
         ("numpy",),
         settled_by=("cann-numpy-2", "cann-missing-packages"),
         refine=_against_this_numpy,
-    ),
-    KnownError(
-        "toolkit-not-loaded",
-        r"No module named '(tbe|te)'",
-        "That module is CANN's own, and Python was started without CANN's environment.",
-        _GET_CANN,
-        refine=_not_loaded,
     ),
     KnownError(
         "cann-missing-packages",

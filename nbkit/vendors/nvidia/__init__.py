@@ -184,4 +184,5 @@ VENDOR = Vendor(
     collective_variables=nccl_variables,
     symptoms=faults.symptoms,
     errors=faults.ERRORS,
+    components=faults.COMPONENTS,
 )

@@ -9,8 +9,30 @@ from dataclasses import replace
 from nbkit.display.message import command, message
 from nbkit.errors import Finding, NbkitError
 from nbkit.machine import Device, Machine, Toolkit, numbers
-from nbkit.vendors.known import UNLOADED, KnownError, filled_in
+from nbkit.vendors.known import Component, KnownError, filled_in
 from nbkit.vendors.nvidia import builds, choice
+
+_MOUNT_THE_DRIVER = (
+    "In a container, mount the driver with `--gpus all -e "
+    "NVIDIA_DRIVER_CAPABILITIES=compute,utility`. Elsewhere, put the folder of libcuda.so.1 "
+    "(under WSL, /usr/lib/wsl/lib) on LD_LIBRARY_PATH before Python starts."
+)
+COMPONENTS = (
+    Component(
+        "the NVIDIA driver",
+        "driver-not-mounted",
+        r"cuda|nvidia-ml",
+        _MOUNT_THE_DRIVER,
+        ("/usr/lib/wsl", "/usr/local/nvidia"),
+    ),
+    Component(
+        "CUDA",
+        None,
+        r"cu(dart|blas|sparse|solver|fft|rand|dnn|pti|file)\w*|nv(rtc|JitLink|ToolsExt)|nccl",
+        "A CUDA build of torch brings these libraries, and so does the CUDA toolkit.",
+        ("/usr/local/cuda*",),
+    ),
+)
 
 
 def kernel_compilers(
@@ -84,14 +106,18 @@ def _with_a_driver(finding: Finding, machine: Machine) -> Finding:
     return replace(finding, summary=summary)
 
 
+def _list_each_nvcc(finding: Finding, machine: Machine) -> Finding:
+    nvccs = [kit for kit in machine.toolkits_of("cuda") if kit.name != choice.NVRTC]
+    evidence = {**finding.evidence, **{str(kit): str(kit.compiler) for kit in nvccs}}
+    return replace(finding, evidence=evidence)
+
+
 ERRORS = (
     KnownError(
         "driver-not-mounted",
-        rf"lib(cuda|nvidia-ml){UNLOADED}|Found no NVIDIA driver",
+        r"Found no NVIDIA driver",
         "The program asked for a GPU, and the NVIDIA driver's library was not found.",
-        "In a container, mount the driver with `--gpus all -e "
-        "NVIDIA_DRIVER_CAPABILITIES=compute,utility`. Elsewhere, put the folder of libcuda.so.1 "
-        "(under WSL, /usr/lib/wsl/lib) on LD_LIBRARY_PATH before Python starts.",
+        _MOUNT_THE_DRIVER,
         refine=_with_a_driver,
         asks_for_gpu=True,
     ),
@@ -116,6 +142,14 @@ ERRORS = (
         r"unsupported (GNU|clang) version|is greater than the maximum required version by CUDA",
         "The host's compiler is newer than this nvcc accepts.",
         "Name an older one with `export CC=... CXX=...` or nvcc's `-ccbin`, or use a newer CUDA.",
+    ),
+    KnownError(
+        "nvcc-architecture",
+        r"Unsupported gpu architecture '(?P<architecture>\w+)'",
+        "This nvcc cannot compile for that GPU: it is older than the GPU, or has dropped it.",
+        "Set CUDA_HOME to a toolkit that supports the GPU. With an nvcc that is too old, you can "
+        'also build for an older GPU, as in `export TORCH_CUDA_ARCH_LIST="7.5+PTX"`.',
+        refine=_list_each_nvcc,
     ),
     KnownError(
         "no-kernel-image",

@@ -21,8 +21,7 @@ from nbkit import bridges
 from nbkit.commands import COMMANDS, make_parser, run
 from nbkit.display.console import Console, notify
 from nbkit.display.message import command, message
-from nbkit.doctor.explain import text_of
-from nbkit.doctor.known_errors import recognise
+from nbkit.doctor.explain import hint, text_of
 from nbkit.errors import FallbackWarning, error
 from nbkit.ext.user import functions
 from nbkit.install.index import NAMED
@@ -55,8 +54,8 @@ def complete(line: str) -> list[str]:
 
 
 def point_to_doctor(result: ExecutionResult | None) -> None:
-    if result and (recognised := recognise(text_of(result.error_in_exec))):
-        notify(message("nbkit: {} {} has the fix.", recognised[0].cause, command("doctor --error")))
+    if result and (cause := hint(text_of(result.error_in_exec))):
+        notify(message("nbkit: {} {} has the fix.", cause, command("doctor --error")))
 
 
 def show_warning(usual: Any, warning: Warning | str, *details: Any, **named: Any) -> None:

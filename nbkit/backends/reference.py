@@ -37,6 +37,22 @@ def gather(data: Tensor, index: Tensor | None, part: slice) -> Tensor:
     return picked.to(widened(data.dtype))
 
 
+def embedding_bag(
+    table: Tensor,
+    index: Tensor,
+    offsets: Tensor,
+    mode: str,
+    weights: Tensor | None = None,
+    include_last_offset: bool = False,
+) -> Tensor:
+    """F.embedding_bag would call the forward-only form, which up to CANN 8.2 is another kernel,
+    behind the operator compiler."""
+    number = ("sum", "mean", "max").index(mode)
+    return torch._embedding_bag(
+        table, index, offsets, False, number, False, weights, include_last_offset
+    )[0]
+
+
 def at_once(on_the_cpu: int, data: Tensor) -> int:
     return on_the_cpu if data.device.type == "cpu" else on_the_cpu * ON_AN_ACCELERATOR
 

@@ -50,6 +50,7 @@ def _shift(x: Tensor, by: int) -> Tensor:
 
 
 def _mix(x: Tensor) -> Tensor:
-    x = (x ^ _shift(x, 30)) * _signed(0xBF58476D1CE4E5B9)
-    x = (x ^ _shift(x, 27)) * _signed(0x94D049BB133111EB)
-    return x ^ _shift(x, 31)
+    """On CANN 8, `^` would go through the operator compiler."""
+    x = x.bitwise_xor(_shift(x, 30)) * _signed(0xBF58476D1CE4E5B9)
+    x = x.bitwise_xor(_shift(x, 27)) * _signed(0x94D049BB133111EB)
+    return x.bitwise_xor(_shift(x, 31))

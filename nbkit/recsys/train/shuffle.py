@@ -30,8 +30,8 @@ def shuffled(count: int, seed: int, epoch: int, places: Tensor) -> Tensor:
     for keys in noise.to(places.device, non_blocking=True):
         across, down = keys.split([rows + 1, columns])
         row = places >> bits
-        column = (places & (columns - 1)) ^ across.index_select(0, row)
+        column = (places & (columns - 1)).bitwise_xor(across.index_select(0, row))
         moved = row + down.index_select(0, column)
         moved = torch.where(moved < rows, moved, moved - rows)
-        places = count - 1 - torch.where(row < rows, (moved << bits) | column, places)
+        places = count - 1 - torch.where(row < rows, moved * columns + column, places)
     return places

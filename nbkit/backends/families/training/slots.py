@@ -5,14 +5,13 @@ from __future__ import annotations
 from ctypes import c_int64, c_void_p
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from nbkit.backends.abi import structure
 from nbkit.backends.family import Backend
 from nbkit.backends.library import Library
 from nbkit.backends.operands import Batch
-from nbkit.backends.reference import MOST_BAGS
+from nbkit.backends.reference import MOST_BAGS, embedding_bag
 
 SumSlotsArgs = structure(
     "SumSlotsArgs", ("values rows order out", c_void_p), ("count width", c_int64)
@@ -44,7 +43,7 @@ class Slots(Backend):
         ):
             starts = torch.searchsorted(part, part, out_int32=True)
             lasts = torch.searchsorted(part, part, out_int32=True, right=True) - 1
-            sums = F.embedding_bag(order, values, starts, mode="sum").index_select(0, lasts)
+            sums = embedding_bag(values, order, starts, "sum").index_select(0, lasts)
             out.index_put_((into,), sums.add_(out.index_select(0, part)))  # repeats are equal
 
     def _expect_batch(self, output: Tensor, batch: Batch, columns: int) -> int:

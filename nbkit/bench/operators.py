@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 from scipy.sparse import csr_matrix
-from torch import Tensor
 
 from nbkit import ops
-from nbkit.bench.peers import Peers, csr_peer, csr_product, csr_tensor
+from nbkit.bench.peers import Peers, Run, csr_peer, csr_product, csr_tensor
 from nbkit.bench.timing import Timing, time_functions
 from nbkit.graph import Graph
-
-Contenders = dict[str, Callable[[], Tensor]]
 
 
 def time_operators(
@@ -25,7 +22,7 @@ def time_operators(
     x = torch.randn(graph.num_src, width, generator=generator).to(device)
     logits = torch.randn(graph.num_edges, 1, generator=generator).to(device)
     w = torch.from_numpy(adjacency.data)[:, None].to(device)
-    cases: dict[str, Contenders] = {
+    cases: dict[str, dict[str, Run]] = {
         "copy_u_sum": {"nbkit": lambda: ops.gspmm(graph, "copy_lhs", "sum", x)},
         "u_mul_e_sum": {"nbkit": lambda: ops.gspmm(graph, "mul", "sum", x, w)},
         "copy_u_max": {"nbkit": lambda: ops.gspmm(graph, "copy_lhs", "max", x)},
@@ -51,13 +48,13 @@ def time_operators(
         cases["u_dot_v"]["sampled_addmm"] = lambda: torch.sparse.sampled_addmm(
             plain, x, x.T, beta=0
         ).values()
-        if pyg := peers.pyg:
-            cases["copy_u_max"]["pyg"] = (
-                (lambda: pyg.utils.spmm(plain, x, "max"))
-                if device.type == "cpu"  # torch has a sparse max on the CPU only
-                else (lambda: pyg.utils.scatter(x[src], dst, 0, len(x), "max"))
-            )
-            cases["edge_softmax"]["pyg"] = lambda: pyg.utils.softmax(logits, dst, num_nodes=len(x))
+    if pyg := peers.pyg:
+        cases["copy_u_max"]["pyg"] = (
+            (lambda: pyg.utils.spmm(plain, x, "max"))
+            if device.type == "cpu"  # torch has a sparse max on the CPU only
+            else (lambda: pyg.utils.scatter(x[src], dst, 0, len(x), "max"))
+        )
+        cases["edge_softmax"]["pyg"] = lambda: pyg.utils.softmax(logits, dst, num_nodes=len(x))
 
     for operator, contenders in cases.items():
-        yield operator, time_functions(contenders, device, rounds)
+        yield operator, time_functions(peers.running(contenders, operator), device, rounds)

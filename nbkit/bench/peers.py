@@ -19,6 +19,7 @@ from nbkit.errors import NbkitError
 from nbkit.hooks.notices import ANNOUNCED
 
 Made = TypeVar("Made")
+Run = Callable[[], Tensor]
 
 
 @dataclass(frozen=True)
@@ -27,17 +28,21 @@ class Peers:
     pyg: Any
     absent: dict[str, str]  # why each contender that is not timed was left out
 
-    def working(self, makers: Mapping[str, Callable[[], Made]]) -> dict[str, Made]:
+    def working(self, makers: Mapping[str, Callable[[], Made]], job: str = "") -> dict[str, Made]:
         """Make each contender. A peer that this device cannot run is left out, with the reason."""
         made = {}
         for name, make in makers.items():
             try:
                 made[name] = make()
-            except RuntimeError as failure:
+            except Exception as failure:  # each library has errors of its own
                 if name == "nbkit":
                     raise
-                self.absent[name] = _first_line(failure)
+                self.absent[f"{name} in {job}" if job else name] = _first_sentence(failure)
         return made
+
+    def running(self, contenders: Mapping[str, Run], job: str = "") -> dict[str, Run]:
+        """Those that run once. A device may hold a peer's operands and still lack its operator."""
+        return {name: contenders[name] for name in self.working(contenders, job)}
 
 
 @contextmanager
@@ -50,12 +55,12 @@ def peers_on(device: torch.device) -> Iterator[Peers]:
                 found[name] = load()
             except (ImportError, OSError, NbkitError) as failure:
                 is_missing = getattr(failure, "name", None) in ("dgl", "torch_geometric")
-                absent[name] = "not installed" if is_missing else _first_line(failure)
+                absent[name] = "not installed" if is_missing else _first_sentence(failure)
         yield Peers(found.get("dgl"), found.get("pyg"), absent)
 
 
-def _first_line(failure: Exception) -> str:
-    return str(failure).strip().split("\n")[0][:200]
+def _first_sentence(failure: Exception) -> str:
+    return str(failure).strip().split("\n")[0].split(". ")[0][:200]
 
 
 def _dgl(device: torch.device, stack: ExitStack) -> Any:
@@ -91,7 +96,7 @@ def csr_tensor(matrix: csr_matrix, device: torch.device) -> Tensor:
         return torch.sparse_csr_tensor(offsets, columns, weights, matrix.shape).to(device)
 
 
-def csr_product(matrix: Tensor, x: Tensor) -> Callable[[], Tensor]:
+def csr_product(matrix: Tensor, x: Tensor) -> Run:
     """matrix @ x into a reused result: MKL on an x86 CPU, and cuSPARSE on an NVIDIA GPU."""
     out = x.new_zeros(matrix.shape[0], x.shape[1])
     return lambda: torch.addmm(out, matrix, x, beta=0, out=out)

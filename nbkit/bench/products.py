@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nbkit.backends.families.training import Training
 from nbkit.backends.locality import arranged
-from nbkit.bench.peers import Peers, csr_peer, csr_product, csr_tensor
+from nbkit.bench.peers import Peers, Run, csr_peer, csr_product, csr_tensor
 from nbkit.bench.timing import Timing, time_functions
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.train.config import Settings
@@ -33,7 +33,10 @@ def time_products(
 
     for width in widths:
         x = torch.randn(data.nodes, width, device=device)
-        contenders = {name: csr_product(matrix, x) for name, matrix in matrices.items()}
-        contenders = {"nbkit": partial(ours, x[rows], torch.empty_like(x)), **contenders}
+        theirs = peers.running({name: csr_product(matrix, x) for name, matrix in matrices.items()})
+        contenders: dict[str, Run] = {
+            "nbkit": partial(ours, x[rows], torch.empty_like(x)),
+            **theirs,
+        }
         in_order = {peer: lambda answer: answer[rows]}
         yield width, time_functions(contenders, device, rounds, TURN_SECONDS, in_order)

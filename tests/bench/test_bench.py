@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from nbkit import NbkitError
+from nbkit.bench.peers import Peers
 from nbkit.bench.results import chart_of, table_of
 from nbkit.bench.timing import Timing, time_functions
 from support import ROOT, here, shell, write_dataset
@@ -75,3 +76,15 @@ def test_the_suite_covers_generated_graphs_and_draws_its_plot(native, tmp_path):
 
     assert done.stdout.count("of the gather bandwidth") == 3, done.stderr
     assert "heavy-tailed" in plot.read_text()
+
+
+def test_a_peer_that_lacks_an_operator_is_left_out_with_the_reason():
+    def refuse():
+        raise NotImplementedError("Could not run addmm. This could be for many reasons.")
+
+    peers = Peers(None, None, {})
+
+    assert list(peers.running({"nbkit": list, "a": refuse, "b": list}, "sum")) == ["nbkit", "b"]
+    assert peers.absent == {"a in sum": "Could not run addmm"}
+    with pytest.raises(NotImplementedError):
+        peers.running({"nbkit": refuse})

@@ -16,10 +16,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from support.ascend_state import ModelState
+from support.npu_operators import COMPILED_ON_CANN_8, check_limits
 
 CPU = torch.device("cpu")
 copies = Counter()  # "uploads" and "downloads" of tensors, and "reads" of one number
-compiled = Counter()  # the operators that went through CANN's operator compiler
+compiled = Counter()  # the operators that go through CANN's operator compiler, now or on CANN 8
 
 
 class SentToTheHost(Warning):
@@ -83,7 +84,7 @@ class Values(TorchDispatchMode):
         if has_no_values or writes_sparse or torch.Tag.inplace_view in operator.tags:
             return operator(*args, **kwargs)
 
-        mock_operators.check_limits(name, args)
+        check_limits(name, args)
         with _random_numbers_for(operator, leaves):
             theirs = _run_torch_npu(operator, name, args, kwargs)
             values = _run_cpu(operator, name, args, kwargs)
@@ -133,8 +134,8 @@ def _run_torch_npu(operator, name, args, kwargs):
         result = kwargs.get("out", args[0]) if operator._schema.is_mutable else None
     finally:
         watch.is_on = 0
-    if watch.compiled:
-        compiled[str(operator)] += 1
+    if watch.compiled or name in COMPILED_ON_CANN_8:
+        compiled[name] += 1
     if name in _TRANSFERS:
         _count_transfer(args[1] if name == "copy_" else args[0], result)
     elif watch.most_bytes > 8:  # more than one number, such as a size

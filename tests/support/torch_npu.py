@@ -4,6 +4,7 @@ import hashlib
 import importlib.metadata
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -76,6 +77,7 @@ def _cann_for(wheel):
 def _build(cann, wheel):
     for folder in ("opp", "runtime", "compiler"):
         (cann.root / folder).mkdir()
+    (cann.root / "set_env.sh").write_text(f"export LD_LIBRARY_PATH={shlex.quote(str(cann.lib))}\n")
     others = cann.root / "others.c"
     others.write_text(ALIASED + "".join(map(_alias, _functions_named_in(wheel))))
     link = [need("g++"), "-shared", "-fPIC", "-Wl,--no-as-needed,-rpath,$ORIGIN", f"-L{cann.lib}"]

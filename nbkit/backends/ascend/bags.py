@@ -16,10 +16,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from nbkit.backends.reference import MOST_BAGS
+from nbkit.backends.reference import MOST_BAGS, embedding_bag
 from nbkit.csr import Csr
 from nbkit.graph import Rows
 
@@ -55,14 +54,7 @@ class Block:
         for offsets in self._levels:
             if index is None:
                 index = torch.arange(len(table), dtype=torch.int32, device=table.device)
-            table = F.embedding_bag(
-                index,
-                table,
-                offsets,
-                mode=mode,
-                per_sample_weights=weights,
-                include_last_offset=True,
-            )
+            table = embedding_bag(table, index, offsets, mode, weights, include_last_offset=True)
             index = weights = None
         return table
 

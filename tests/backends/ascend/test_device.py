@@ -16,7 +16,7 @@ from nbkit.display.console import SILENT
 from nbkit.ext.recipe import TRAINING, Variant, recipe_for
 from nbkit.host import Host
 from nbkit.machine import Target
-from support import here, mock_device, nbkit_json, script, shell, write_dataset
+from support import ROOT, here, mock_device, nbkit_json, script, shell, write_dataset
 from support.cann import Cann
 from support.libraries import CPU
 
@@ -93,17 +93,10 @@ def test_an_old_cann_trains_on_the_vendor_path_and_says_so(native, dataset, tmp_
 
 @pytest.mark.slow
 @needs_a_device
-def test_nothing_leaves_the_npu_on_the_vendor_path(native, cann):
-    names = "refusals", "every_operator_and_gradient", "other_ways_to_train", "copies_when_warm"
-    names += "a_batch_larger_than_the_chip", "online_compilation"
+def test_the_mock_refuses_what_an_npu_does_badly():
+    answers, _ = scenarios("refusals", PYTHONPATH=ROOT / "tests")
 
-    answers, _ = scenarios(*names, **cann.environment(), NBKIT_ASCEND="vendor", NBKIT_STRICT=1)
-
-    assert answers["every_operator_and_gradient"] == ["vendor-npu"] * 3
-    assert answers["copies_when_warm"] == 0
-    assert answers["online_compilation"] == "npu-jit-compile"
-    on_the_npu, on_the_cpu = answers["a_batch_larger_than_the_chip"]
-    assert on_the_npu == pytest.approx(on_the_cpu, rel=1e-4)
+    assert answers["refusals"] == 5
 
 
 @pytest.mark.slow

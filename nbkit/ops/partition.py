@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from nbkit.backends.adjacency import edge_rows
 from nbkit.errors import bad_argument, error
-from nbkit.ops.adjacency import edge_rows
 
 
 def metis(

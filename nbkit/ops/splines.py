@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from nbkit.errors import bad_argument
-from nbkit.ops.adjacency import expect_below
 
 
 def spline_basis(
@@ -65,7 +64,12 @@ def spline_weighting(x: Tensor, weight: Tensor, basis: Tensor, index: Tensor) ->
             f"x, weight, basis and weight_index have shapes {shapes}.",
             "Give (edges, in), (kernels, in, out), (edges, splines) and (edges, splines).",
         )
-    expect_below("weight_index", index, len(weight), "kernels")
+    if ((index < 0) | (index >= len(weight))).any():
+        raise bad_argument(
+            f"weight_index runs from {int(index.amin())} to {int(index.amax())}, "
+            f"but there are {len(weight)} kernels.",
+            "Scale the pseudo-coordinates to [0, 1], and give weight a matrix for each kernel.",
+        )
     out: Tensor = _Weighting.apply(x.to(weight.dtype), weight, basis.to(weight.dtype), index)
     return out
 

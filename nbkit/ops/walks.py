@@ -11,8 +11,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from nbkit.backends import splitmix
+from nbkit.backends.adjacency import edge_rows, expect_below, expect_csr, expect_indices
 from nbkit.errors import bad_argument
-from nbkit.ops.adjacency import edge_rows, expect_below, expect_indices
 
 MOST_PROPOSALS = 2**20  # in one round of rejection sampling, unless there are more walks
 
@@ -53,7 +54,7 @@ def random_walks(
         try:
             _walk(rowptr, col, nodes, edges, bias)
         except (IndexError, RuntimeError):
-            edge_rows(rowptr, col)  # names the cause, if it is the graph
+            expect_csr(rowptr, col)  # names the cause, if it is the graph
             raise
     return nodes.T.to(starts.dtype).contiguous(), edges.T.to(starts.dtype).contiguous()
 
@@ -90,7 +91,8 @@ class _SecondOrder:
 
     def __init__(self, rowptr: Tensor, col: Tensor, bias: Bias) -> None:
         self._col, self._num_nodes = col, len(rowptr) - 1
-        keys = edge_rows(rowptr, col).mul_(self._num_nodes).add_(col)
+        self._home = col.device if splitmix.works_on(col.device) else torch.device("cpu")
+        keys = self._keys_of(edge_rows(rowptr, col), col)
         self._keys = keys.sort().values if (keys[1:] < keys[:-1]).any() else keys
         self._chances = torch.tensor([weight / max(bias) for weight in bias], device=col.device)
 
@@ -98,16 +100,24 @@ class _SecondOrder:
         """Replace `edge` wherever there is a choice. Each round proposes more for fewer walks."""
         waiting, tries = (degrees > 1).nonzero(), 1  # a column of walks
         while len(waiting):
-            tries = max(min(2 * tries, MOST_PROPOSALS // len(waiting)), 1)
             draws, verdicts = _uniform((2, len(waiting), tries), edge.device)
             proposed = _pick(first[waiting], degrees[waiting], draws)
-            chances = self._chance(self._col[proposed].long(), previous[waiting])
-            accepted = (verdicts < chances).int()
+            accepted = self._accepts(self._col[proposed].long(), previous[waiting], verdicts).int()
             winner = accepted.argmax(1, keepdim=True)
             edge[waiting] = proposed.gather(1, winner)
             waiting = waiting[accepted.gather(1, winner)[:, 0] == 0]
+            tries = max(min(2 * tries, MOST_PROPOSALS // max(len(waiting), 1)), 1)
 
-    def _chance(self, there: Tensor, previous: Tensor) -> Tensor:
-        keys = there * self._num_nodes + previous
+    def _accepts(self, there: Tensor, previous: Tensor, verdicts: Tensor) -> Tensor:
+        """Looking an edge up is slow, so it is done only where the answer turns on it."""
+        kinds = 2 * (there == previous)
+        without_edge, with_edge = (verdicts < self._chances[kinds + n] for n in (0, 1))
+        walk, proposal = (without_edge != with_edge).nonzero().unbind(1)
+        keys = self._keys_of(there[walk, proposal], previous[walk, 0])
         places = torch.searchsorted(self._keys, keys).clamp_(max=len(self._keys) - 1)
-        return self._chances[(self._keys[places] == keys) + 2 * (there == previous)]
+        without_edge[walk, proposal] ^= (self._keys[places] == keys).to(there.device)
+        return without_edge
+
+    def _keys_of(self, rows: Tensor, columns: Tensor) -> Tensor:
+        """One number for each edge. It takes 64 bits, so it is on the host if the device has 32."""
+        return torch.add(columns.to(self._home), rows.to(self._home), alpha=self._num_nodes)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nbkit.backends.families.points.clouds import Clouds, Ptr
 from nbkit.errors import bad_argument
-from nbkit.ops.points.clouds import Clouds, Ptr
 
 
 def farthest_points(

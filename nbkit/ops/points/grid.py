@@ -8,8 +8,9 @@ import operator
 import torch
 from torch import Tensor
 
+from nbkit.backends import splitmix
+from nbkit.backends.families.points.clouds import Clouds
 from nbkit.errors import bad_argument
-from nbkit.ops.points.clouds import Clouds
 
 
 def grid_cells(
@@ -34,9 +35,10 @@ def grid_cells(
 
     lengths = [last + 1 for last in ((end - start) / size).long().tolist()]
     *strides, cells = itertools.accumulate(lengths, operator.mul, initial=1)
-    if max(map(abs, [*strides, *lengths, cells])) >= 2**63 - 1:
+    bits = 64 if splitmix.works_on(points.device) else 32
+    if max(map(abs, [*strides, *lengths, cells])) >= 2 ** (bits - 1) - 1:
         raise bad_argument(
-            f"A grid with cells of size {size.tolist()} has too many to number in 64 bits.",
+            f"A grid with cells of size {size.tolist()} has too many to number in {bits} bits.",
             "Use larger cells, and check that the points are finite.",
         )
     places = ((points - start) / size).long()

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import torch
 from torch import Tensor
 
+from nbkit.backends.chooser import backend_for
+from nbkit.backends.families.points import Points, blocks
+from nbkit.backends.families.points.clouds import Ptr, paired
 from nbkit.errors import bad_argument
-from nbkit.ops.points import blocks, trees
-from nbkit.ops.points.clouds import Ptr, paired
 
 
 def knn(
@@ -31,8 +30,7 @@ def knn(
     if cosine:
         points, queries = _unit_rows(points), _unit_rows(queries)
     x, y = paired(points, queries, ptr, query_ptr)
-    search = trees.knn if trees.are_better(x, y) else blocks.knn
-    return _joined(search(x, y, k) if k else [], points.device)
+    return backend_for(points.device, Points).knn(x, y, k)
 
 
 def radius(
@@ -53,17 +51,7 @@ def radius(
         summary = f"r is {r} and max_num_neighbors is {max_neighbors}."
         raise bad_argument(summary, "Neither can be negative.")
     x, y = paired(points, queries, ptr, query_ptr)
-    search = trees.radius if trees.are_better(x, y) else blocks.radius
-
-    def thinned(pairs: Tensor) -> Tensor:
-        if skip_same_row:
-            pairs = _columns(pairs, pairs[0] != pairs[1])
-        if pairs.shape[1] <= max_neighbors:
-            return pairs
-        is_early = pairs[0, max_neighbors:] != pairs[0, :-max_neighbors]
-        return _columns(pairs, torch.cat([is_early.new_ones(max_neighbors), is_early]))
-
-    return _joined(map(thinned, search(x, y, r)) if max_neighbors else [], points.device)
+    return backend_for(points.device, Points).radius(x, y, r, max_neighbors, skip_same_row)
 
 
 def nearest(points: Tensor, queries: Tensor, ptr: Ptr = None, query_ptr: Ptr = None) -> Tensor:
@@ -80,12 +68,3 @@ def nearest(points: Tensor, queries: Tensor, ptr: Ptr = None, query_ptr: Ptr = N
 def _unit_rows(points: Tensor) -> Tensor:
     points = points.detach().to(torch.promote_types(points.dtype, torch.float32))
     return points.div(torch.linalg.vector_norm(points, dim=-1, keepdim=True))
-
-
-def _columns(pairs: Tensor, wanted: Tensor) -> Tensor:
-    """pairs[:, wanted], several times as fast on a CPU."""
-    return pairs.gather(1, wanted.nonzero().T.expand(2, -1))
-
-
-def _joined(parts: Iterable[Tensor], device: torch.device) -> Tensor:
-    return torch.cat([torch.zeros(2, 0, dtype=torch.int64, device=device), *parts], dim=1)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from torch import Tensor
 
+from nbkit.backends.adjacency import expect_indices
 from nbkit.errors import bad_argument
 from nbkit.ops import points
-from nbkit.ops.adjacency import expect_indices
 
 
 def knn(

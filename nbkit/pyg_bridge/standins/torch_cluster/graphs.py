@@ -42,7 +42,8 @@ def random_walk(
     if num_nodes is None:
         num_nodes = int(torch.cat([row, col, start]).amax()) + 1
     if coalesced:
-        order = torch.argsort(row * num_nodes + col, stable=True)
+        order = torch.argsort(col, stable=True)
+        order = order[torch.argsort(row[order], stable=True)]
         row, col = row[order], col[order]
     walks: tuple[Tensor, Tensor] = torch.ops.torch_cluster.random_walk(
         _rowptr(row, num_nodes), col, start, walk_length, p, q
@@ -63,7 +64,7 @@ def graclus_cluster(
         edges = edges[torch.randperm(len(edges), device=torch.device("cpu")).to(row.device)]
     elif weight.shape != row.shape:
         raise IndexError("weight needs one entry for each edge.")
-    rows, order = row[edges].sort(stable=True)
+    rows, order = row[edges].sort()  # unstable, as torch_cluster's is, so a seed gives its result
     edges = edges[order]
     clusters: Tensor = torch.ops.torch_cluster.graclus(
         _rowptr(rows, num_nodes), col[edges], None if weight is None else weight[edges]

@@ -42,7 +42,9 @@ def knn(
 
     PyG 2.7 and earlier pass `batch_size` only if they find that word here.
     """
-    ptr_x, ptr_y = _ptr(x, batch_x, batch_size), _ptr(y, batch_y, batch_size)
+    if x.numel() == 0 or y.numel() == 0:
+        return x.new_zeros(2, 0, dtype=torch.int64)
+    ptr_x, ptr_y = _both_ptrs(x, y, batch_x, batch_y, batch_size)
     pairs: Tensor = torch.ops.torch_cluster.knn(
         _rows(x), _rows(y), ptr_x, ptr_y, k, cosine, num_workers
     )
@@ -76,7 +78,9 @@ def radius(
     ignore_same_index: bool = False,
 ) -> Tensor:
     """Each row number of `y` over those of the first rows of `x` that are closer than `r`."""
-    ptr_x, ptr_y = _ptr(x, batch_x, batch_size), _ptr(y, batch_y, batch_size)
+    if x.numel() == 0 or y.numel() == 0:
+        return x.new_zeros(2, 0, dtype=torch.int64)
+    ptr_x, ptr_y = _both_ptrs(x, y, batch_x, batch_y, batch_size)
     pairs: Tensor = torch.ops.torch_cluster.radius(
         _rows(x), _rows(y), ptr_x, ptr_y, r, max_num_neighbors, num_workers, ignore_same_index
     )
@@ -153,15 +157,29 @@ def _ptr(x: Tensor, batch: Optional[Tensor], batch_size: Optional[int]) -> Optio
     """Where each cloud begins. The compiled package pairs the wrong points if `batch` is bad."""
     if batch is None:
         return None
-    assert batch.numel() == x.size(0), "A batch vector needs one entry for each point."
     batch = batch.reshape(-1).cpu().contiguous()
     if bool((batch[1:] < batch[:-1]).any()):
         raise ValueError("The batch vector is not sorted. Sort the points by cloud.")
+    assert batch.numel() == x.size(0), "A batch vector needs one entry for each point."
     count = int(batch[-1]) + 1 if len(batch) > 0 else 0
     if len(batch) > 0 and (int(batch[0]) < 0 or (batch_size is not None and count > batch_size)):
         raise RuntimeError("The batch vector must number its clouds from 0 to batch_size - 1.")
     numbers = torch.arange((count if batch_size is None else batch_size) + 1, device=batch.device)
     return torch.searchsorted(batch, numbers)
+
+
+def _both_ptrs(
+    x: Tensor,
+    y: Tensor,
+    batch_x: Optional[Tensor],
+    batch_y: Optional[Tensor],
+    batch_size: Optional[int],
+) -> tuple[Optional[Tensor], Optional[Tensor]]:
+    ptr_x, ptr_y = _ptr(x, batch_x, batch_size), _ptr(y, batch_y, batch_size)
+    if ptr_x is None or ptr_y is None:
+        for ptr in [ptr_x, ptr_y]:
+            assert ptr is None or len(ptr) <= 2, "Give both batch_x and batch_y, or neither."
+    return ptr_x, ptr_y
 
 
 def _occupied(x: Tensor, ptr: Optional[Tensor]) -> list[int]:

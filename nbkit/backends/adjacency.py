@@ -20,17 +20,16 @@ def expect_indices(**vectors: Tensor) -> None:
         raise bad_argument(f"{places}.", "Move them to one device.")
 
 
-def expect_below(name: str, indices: Tensor, count: int, what: str = "nodes") -> None:
+def expect_below(name: str, indices: Tensor, count: int) -> None:
     if indices.numel() and not 0 <= int(indices.amin()) <= int(indices.amax()) < count:
         raise bad_argument(
             f"{name} runs from {int(indices.amin())} to {int(indices.amax())}, "
-            f"but there are {count} {what}.",
-            f"Number the {what} from 0 to {count - 1}.",
+            f"but there are {count} nodes.",
+            f"Number the nodes from 0 to {count - 1}.",
         )
 
 
-def edge_rows(rowptr: Tensor, col: Tensor) -> Tensor:
-    """The row of each edge, once the whole graph has been checked."""
+def expect_csr(rowptr: Tensor, col: Tensor) -> None:
     expect_indices(rowptr=rowptr, col=col)
     degrees = rowptr[1:] - rowptr[:-1]
     if not len(rowptr) or rowptr[0] != 0 or rowptr[-1] != len(col) or (degrees < 0).any():
@@ -39,4 +38,9 @@ def edge_rows(rowptr: Tensor, col: Tensor) -> Tensor:
             "Give the place in col at which each node's edges begin, and then the end.",
         )
     expect_below("col", col, len(degrees))
-    return torch.repeat_interleave(degrees.long(), output_size=len(col))
+
+
+def edge_rows(rowptr: Tensor, col: Tensor) -> Tensor:
+    """The row of each edge, once the whole graph has been checked."""
+    expect_csr(rowptr, col)
+    return torch.repeat_interleave(rowptr.diff().long(), output_size=len(col))

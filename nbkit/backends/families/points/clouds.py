@@ -31,6 +31,7 @@ class Clouds:
         offsets = np.array(ptr.tolist() if isinstance(ptr, Tensor) else ptr)
         if (
             offsets.ndim != 1
+            or offsets.size == 0
             or offsets.dtype.kind != "i"
             or (np.diff(offsets, prepend=0, append=len(points)) < 0).any()
         ):

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nbkit.ops.points.clouds import Clouds
+from nbkit.backends.families.points.clouds import Clouds
 
 DISTANCES_ON_A_CPU = 2**18  # in a block: they stay in the cache
 DISTANCES_ON_A_DEVICE = 2**24
@@ -124,9 +124,15 @@ def _knn_by_product(block: Block, k: int) -> tuple[Tensor, Tensor] | None:
     return distances, places.gather(2, order)
 
 
-def radius(x: Clouds, y: Clouds, r: float) -> Iterator[Tensor]:
+def radius(x: Clouds, y: Clouds, r: float, most: int, skip_same_row: bool) -> Iterator[Tensor]:
     for block in blocks(x, y):
-        yield block.pairs(block.distances() < r * r)
+        pairs = block.pairs(block.distances() < r * r)
+        if skip_same_row:
+            pairs = pairs[:, pairs[0] != pairs[1]]
+        if pairs.shape[1] > most:
+            is_early = pairs[0, most:] != pairs[0, :-most]  # among its query's first `most`
+            pairs = torch.cat([pairs[:, :most], pairs[:, most:][:, is_early]], dim=1)
+        yield pairs
 
 
 def nearest(x: Clouds, y: Clouds) -> Iterator[Tensor]:

@@ -37,7 +37,7 @@ class Operators:
 
         def register(function: Function) -> Function:
             @functools.cache
-            def untraced() -> Callable[..., Any]:
+            def untraced() -> Any:
                 return torch.compiler.disable(function)
 
             def kernel(*args: Any, **options: Any) -> Any:

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from nbkit.backends.families.aggregate import Extreme, Sum
 from nbkit.backends.families.edgewise import Edgewise
+from nbkit.backends.families.matching import Matching
+from nbkit.backends.families.points import Points
 from nbkit.backends.families.training import Training
 from nbkit.backends.families.typed_matmul import TypedMatmul
 from nbkit.backends.family import Backend
@@ -17,5 +19,7 @@ _ALL: list[type[Backend]] = [
     Extreme,
     Edgewise,
     TypedMatmul,
+    Points,
+    Matching,
 ]
 FAMILIES = {each.family: each for each in _ALL}

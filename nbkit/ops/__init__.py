@@ -12,6 +12,15 @@ from nbkit.errors import needing_the_stack
 
 with needing_the_stack():
     from nbkit.ops.message_passing import edge_softmax, gsddmm, gspmm, segment_reduce
+    from nbkit.ops.sampling import Adjacency, sample_neighbors
     from nbkit.ops.typed_matmul import typed_matmul
 
-__all__ = ["edge_softmax", "gsddmm", "gspmm", "segment_reduce", "typed_matmul"]
+__all__ = [
+    "Adjacency",
+    "edge_softmax",
+    "gsddmm",
+    "gspmm",
+    "sample_neighbors",
+    "segment_reduce",
+    "typed_matmul",
+]

@@ -161,3 +161,11 @@ extern "C" void emulator_reverse(int on) { emulator::reversed = on; }
 
 static inline void __syncthreads() { emulator::pause(emulator::kAtBarrier); }
 static inline int __ffs(int bits) { return __builtin_ffs(bits); }
+
+// No fibre pauses inside these. emulator_reverse changes the order in which they land.
+static inline int atomicCAS(int* at, int expected, int value) {
+  return __sync_val_compare_and_swap(at, expected, value);
+}
+static inline int atomicMin(int* at, int value) {
+  return atomicCAS(at, *at, value < *at ? value : *at);
+}

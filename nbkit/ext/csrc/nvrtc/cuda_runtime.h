@@ -40,6 +40,8 @@ constexpr dim3 threadIdx, blockIdx;
 
 inline void __syncthreads() {}
 inline int __ffs(unsigned) { return 0; }
+inline int atomicCAS(int*, int, int) { return 0; }
+inline int atomicMin(int*, int) { return 0; }
 inline unsigned __ballot_sync(unsigned, bool) { return 0; }
 template <class T>
 T __shfl_sync(unsigned, T value, int, int) { return value; }

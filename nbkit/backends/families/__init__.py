@@ -7,12 +7,9 @@ from __future__ import annotations
 
 from nbkit.backends.families.aggregate import Extreme, Sum
 from nbkit.backends.families.edgewise import Edgewise
-<<<<<<< Updated upstream
 from nbkit.backends.families.matching import Matching
 from nbkit.backends.families.points import Points
-=======
 from nbkit.backends.families.sampling import Sampling
->>>>>>> Stashed changes
 from nbkit.backends.families.training import Training
 from nbkit.backends.families.typed_matmul import TypedMatmul
 from nbkit.backends.family import Backend
@@ -23,11 +20,8 @@ _ALL: list[type[Backend]] = [
     Extreme,
     Edgewise,
     TypedMatmul,
-<<<<<<< Updated upstream
     Points,
     Matching,
-=======
     Sampling,
->>>>>>> Stashed changes
 ]
 FAMILIES = {each.family: each for each in _ALL}

@@ -154,7 +154,8 @@ def test_time_leaves_only_earlier_edges(sampler, by, is_sorted, latest):
     for node, edges in enumerate(picks.edges.split(picks.offsets.diff().tolist())):
         earlier = sorted(times[(dst == node) & (times <= until[node])].tolist())
         assert len(edges) == min(3, len(earlier))
-        assert (dst[edges] == node).all() and (times[edges] <= until[node]).all()
+        assert (dst[edges] == node).all()
+        assert (times[edges] <= until[node]).all()
         assert not latest or sorted(times[edges].tolist()) == earlier[-3:]
 
 
@@ -253,7 +254,8 @@ def test_the_gpu_kernels_do_not_depend_on_the_order_of_threads(tmp_path, how):
         backend.library._library.emulator_reverse(is_reversed)
         cases.compare(backend)
     actual, expected = (each.relabel(many[:9], many.clone()) for each in (backend, Sampling(CPU)))
-    assert torch.equal(actual.labels, expected.labels) and torch.equal(actual.nodes, expected.nodes)
+    assert torch.equal(actual.labels, expected.labels)
+    assert torch.equal(actual.nodes, expected.nodes)
 
 
 ON_A_DEVICE = """
@@ -272,7 +274,7 @@ for guides, options in [
 ]:
     answers = []
     for where in ("cpu", device):
-        there = lambda given: {{k: v.to(where) if torch.is_tensor(v) else v for k, v in given.items()}}
+        there = lambda d: {{k: v.to(where) if torch.is_tensor(v) else v for k, v in d.items()}}
         adjacency = ops.Adjacency.of(Graph(*ends, device=where), **there(guides))
         block = ops.sample_neighbors(adjacency, range(5), [3, 3], key=1, **there(options))[0]
         total = ops.gspmm(block.graph, "copy_lhs", "sum", block.nodes.float())

@@ -6,17 +6,12 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from nbkit.display.message import flag, with_keywords
+from nbkit.display.message import with_keywords
 from nbkit.errors import NbkitError
-
-__all__ = ["Keywords", "as_keywords", "flag", "keyword_errors"]
-
-Keywords = Collection[str]
-as_keywords = with_keywords
 
 
 @contextmanager
-def keyword_errors(keywords: Keywords) -> Iterator[None]:
+def keyword_errors(keywords: Collection[str]) -> Iterator[None]:
     """Spell these options as keywords in an error that leaves the block. Also a decorator."""
     try:
         yield

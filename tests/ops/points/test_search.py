@@ -162,3 +162,18 @@ def test_no_tensor_grows_with_the_square_of_the_points(route, monkeypatch, width
 def test_bad_arguments_are_named(changes, cause):
     with pytest.raises(ArgumentError, match=cause):
         points.knn(**{"points": torch.ones(4, 2), "queries": torch.ones(4, 2), "k": 1, **changes})
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_kernel_breaks_ties_by_row_on_any_number_of_threads(threads):
+    need("c++")
+    x = torch.randint(5, (600, 3), generator=torch.Generator().manual_seed(0)).float()
+    x[::50, 1] = math.inf
+    distances, rows = (x[:, None] - x).square().sum(2).sort(stable=True)
+    expected = rows[:, :40][distances[:, :40] < math.inf]
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        assert torch.equal(points.knn(x, x, 40)[1], expected)
+    finally:
+        torch.set_num_threads(before)

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nbkit.backends.adjacency import expect_indices
 from nbkit.backends.families.sampling.operands import Candidates
 from nbkit.backends.families.sampling.picks import WEIGHTS
 from nbkit.errors import bad_argument
 from nbkit.graph import Graph
-from nbkit.ops.adjacency import expect_indices
 
 
 @dataclass(frozen=True, eq=False)

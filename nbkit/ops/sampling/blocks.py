@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from nbkit.backends import chooser
+from nbkit.backends.adjacency import expect_indices
 from nbkit.backends.families.sampling import Sampling
 from nbkit.backends.families.sampling.operands import Labels
 from nbkit.errors import bad_argument
 from nbkit.graph import Graph
-from nbkit.ops.adjacency import expect_indices
 from nbkit.ops.sampling.adjacency import Adjacency
 from nbkit.ops.sampling.edges import checked_fanout, naming_the_cause, new_key, pick
 from nbkit.ops.sampling.grouped import GroupedGraph

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from nbkit.backends import chooser
+from nbkit.backends.adjacency import expect_below, expect_indices
 from nbkit.backends.families.sampling import Sampling
 from nbkit.backends.families.sampling.operands import REFUSED, Candidates, Picks, Refused
 from nbkit.backends.families.sampling.reference import slots_of, sorted_by
 from nbkit.errors import bad_argument
-from nbkit.ops.adjacency import expect_below, expect_indices
 from nbkit.ops.sampling.adjacency import Adjacency
 
 __all__ = ["Picks", "sample_edges"]

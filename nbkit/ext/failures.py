@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 import signal
 from dataclasses import replace
 
@@ -11,10 +12,10 @@ from nbkit.errors import NbkitError, error
 from nbkit.ext.cache import Entry
 from nbkit.ext.recipe import Recipe
 from nbkit.ext.toolchains import toolchain_for
-from nbkit.ext.worker import COMPILED
+from nbkit.ext.worker import COMPILED, UNLOADABLE
 from nbkit.host import Outcome
 
-CODES = ("build-failed", "self-check-failed")
+CODES = ("build-failed", "load-failed", "self-check-failed")
 
 _CRASHES = (signal.SIGSEGV, signal.SIGILL, signal.SIGABRT, signal.SIGFPE, signal.SIGTRAP)
 _DIAGNOSTIC = re.compile(r"\b(error( #\S+)?|fatal)\s*:")
@@ -37,6 +38,18 @@ def record(entry: Entry, recipe: Recipe, outcome: Outcome) -> NbkitError:
     except OSError as trouble:
         log = f"not saved ({trouble})"
     kind, compiler = recipe.target.kind, recipe.device_compiler or recipe.host_compiler
+    if unloadable := re.search(f"^{UNLOADABLE}(.*)", outcome.output, re.MULTILINE):
+        return error(
+            "load-failed",
+            f"The {kind} kernels compiled, but the library does not load.",
+            message(
+                "Run {}, which looks on this machine for what the loader lacks.",
+                command(f"doctor --error {shlex.quote(str(entry.log))}"),
+            ),
+            error=unloadable[1],
+            compiler=compiler,
+            log=log,
+        )
     if COMPILED in outcome.output:
         failure = error(
             "self-check-failed",

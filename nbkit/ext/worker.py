@@ -20,8 +20,20 @@ from nbkit.ext.toolchains.contract import Recipe, log
 from nbkit.machine import Target
 
 COMPILED = "nbkit: compiled"  # in the log, divides the build from the self-check
+UNLOADABLE = "nbkit: the loader says: "
 # cpp_extension links torch's libraries. The kernels use none, so those links are dropped.
 LINK_FLAGS = ["-Wl,--as-needed"]
+# cpp_extension asks for the C++ standard of torch's headers, which g++ 8 and 9 refuse even where a
+# later flag overrides it. The kernels include none of those headers, so this script is its CXX.
+_AS_CXX_17 = """\
+#!/bin/sh
+for word; do
+  shift
+  case $word in -std=c++2*) word=-std=c++17 ;; esac
+  set -- "$@" "$word"
+done
+exec {compiler} "$@"
+"""
 
 
 def work(
@@ -48,15 +60,28 @@ def _compile(folder: Path, recipe: Recipe) -> None:
     os.environ["PATH"] = os.pathsep.join([ninja.BIN_DIR, os.environ.get("PATH", os.defpath)])
     os.environ["CXX"] = recipe.host_compiler  # a toolkit's script may have named another
     objects = toolchain_for(recipe.target.kind).compile_device(recipe)
-    cpp_extension.load(
-        Path(LIBRARY).stem,
-        sorted(map(str, folder.glob("csrc/*/*.cpp"))),
-        extra_cflags=_for_ninja(recipe.host_flags),
-        extra_ldflags=_for_ninja([*LINK_FLAGS, *objects, *recipe.link_flags]),
-        build_directory=str(folder),
-        is_python_module=False,
-        verbose=True,
-    )
+    os.environ["CXX"] = _as_cxx_17(recipe.host_compiler)
+    try:
+        cpp_extension.load(
+            Path(LIBRARY).stem,
+            sorted(map(str, folder.glob("csrc/*/*.cpp"))),
+            extra_cflags=_for_ninja(recipe.host_flags),
+            extra_ldflags=_for_ninja([*LINK_FLAGS, *objects, *recipe.link_flags]),
+            build_directory=str(folder),
+            is_python_module=False,
+            verbose=True,
+        )
+    except OSError as failure:
+        if (folder / LIBRARY).exists():  # torch hides the loader's error behind one of its own
+            log(f"{UNLOADABLE}{failure.__cause__ or failure}")
+        raise
+
+
+def _as_cxx_17(compiler: str) -> str:
+    script = Path("c++")
+    script.write_bytes(os.fsencode(_AS_CXX_17.format(compiler=shlex.quote(compiler))))
+    script.chmod(0o755)
+    return f"./{script}"  # ninja runs in this folder, and torch does not always quote CXX
 
 
 def _for_ninja(words: list[str]) -> list[str]:

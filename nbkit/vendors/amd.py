@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -17,6 +18,10 @@ from nbkit.vendors.vendor import Vendor
 
 HIPCC_VARIABLES = {"HIP_PLATFORM": "amd"}  # or else hipcc hands over to any nvcc that it finds
 _GET_HIPCC = "Install ROCm's HIP SDK (or `module load rocm`), or set ROCM_PATH to where it is."
+# From this build on, torch depends on AMD's own wheels of ROCm, and one of them holds hipcc.
+# Source: ROCm/TheRock, build_tools/packaging/python/templates/rocm-sdk-core.
+BRINGS_HIPCC = (7, 14)
+SDK_PACKAGE = "_rocm_sdk_core"
 
 # The first ROCm build with kernels for each target. A build newer than the table is taken to
 # keep them all. Source: astral-sh/uv, crates/uv-torch/src/backend.rs.
@@ -72,8 +77,15 @@ def _kernel_archs(host: Host) -> list[str]:
 def _root_and_hipcc(host: Host) -> tuple[str, str | None]:
     """Where ROCm would be, and its compiler if it has one. DTK's do not count."""
     dtks = tuple(hygon.roots(host))
-    root = host.resolve(host.env.get("ROCM_PATH") or "/opt/rocm")
-    hipcc = first_program(host, [f"{root}/bin/hipcc", f"{root}/hip/bin/hipcc", "hipcc"])
+    packaged = [sdk for site in filter(None, sys.path) for sdk in host.glob(SDK_PACKAGE, site)]
+    # The user's choice comes first, and then the ROCm that torch itself runs on.
+    roots = [*filter(None, [host.env.get("ROCM_PATH")]), *packaged] or ["/opt/rocm"]
+    for root in map(host.resolve, roots):
+        if hipcc := first_program(host, [f"{root}/bin/hipcc", f"{root}/hip/bin/hipcc"]):
+            break
+    else:  # a kernel may run in an environment that was never activated
+        root = host.resolve(roots[0])
+        hipcc = first_program(host, ["hipcc", f"{sys.prefix}/bin/hipcc", "/opt/rocm/bin/hipcc"])
     if root in dtks or (hipcc and host.resolve(hipcc).startswith(dtks)):
         return "", None
     return root, hipcc
@@ -87,7 +99,7 @@ def compiler_toolkit(host: Host) -> Toolkit:
             "no-compiler",
             "The HIP compiler, hipcc, was not found.",
             _GET_HIPCC,
-            tried=f"{host.env.get('ROCM_PATH') or '/opt/rocm'}/bin/hipcc, hipcc",
+            tried=f"{host.env.get('ROCM_PATH') or '/opt/rocm'}/bin/hipcc, AMD's wheels, PATH",
         )
     root = posixpath.dirname(posixpath.dirname(host.resolve(hipcc))).removesuffix("/hip")
     # A distribution's package has none of these: its libraries are where the loader looks anyway.
@@ -135,11 +147,14 @@ def as_torch_sees(gpus: Sequence[Device], machine: Machine) -> list[Device]:
     return [replace(gpu, arch="gfx{}{:x}{:x}".format(*override)) for gpu in gpus]
 
 
-def missing_compiler(machine: Machine) -> Finding | None:
+def missing_compiler(machine: Machine, coming: str | None = None) -> Finding | None:
+    """`coming` is the build of torch that is about to be installed."""
+    if numbers(coming) >= BRINGS_HIPCC:
+        return None
     if any(toolkit.compiler for toolkit in machine.toolkits_of("rocm")):
         return None
     summary = (
-        "nbkit's kernels need hipcc, which torch's wheels do not bring. Without it, training runs "
+        "nbkit's kernels need hipcc, which this torch does not bring. Without it, training runs "
         "on the slower reference kernels."
     )
     return Finding("no-compiler", summary, _GET_HIPCC)

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from nbkit.display.message import command, message
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.host import Host
-from nbkit.machine import Machine, Toolkit
+from nbkit.machine import Machine, Toolkit, numbers
 from nbkit.vendors.tools import ask, first_program, search
 from nbkit.vendors.vendor import Vendor
 
 COMPILERS = ("c++", "g++", "clang++")
+OLDEST = 8  # the first major version of g++ that is known to build the kernels
 
 
 def compiler(host: Host) -> str:
@@ -52,10 +53,33 @@ def instruction_set(host: Host) -> str:
     return " ".join(sorted(features[1].split())) if features else ""
 
 
+def missing_compiler(machine: Machine) -> Finding | None:
+    if machine.toolkits_of("cpu"):
+        return None
+    summary = "There is no C++ compiler, so training runs on the slower reference kernels."
+    return Finding("no-compiler", summary, "Install g++.")
+
+
+def old_compiler(machine: Machine) -> Finding | None:
+    found = next(iter(machine.toolkits_of("cpu")), None)
+    if not (found and found.version and numbers(found.version) < (OLDEST,)):
+        return None
+    return Finding(
+        "compiler-too-old",
+        f"The C++ compiler, version {found.version}, is too old for nbkit's kernels, so training "
+        "runs on the slower reference kernels.",
+        message(
+            "Set CXX to g++ {} or newer. A cluster may have one under `module avail gcc`, and {} "
+            "installs one.",
+            OLDEST,
+            command("install cxx-compiler", "conda"),
+        ),
+        {"compiler": str(found.compiler)},
+    )
+
+
 def symptoms(machine: Machine) -> Iterator[Finding]:
-    if not machine.toolkits_of("cpu"):
-        summary = "There is no C++ compiler, so training runs on the slower reference kernels."
-        yield Finding("no-compiler", summary, "Install g++.")
+    yield from filter(None, (missing_compiler(machine), old_compiler(machine)))
 
 
 VENDOR = Vendor(

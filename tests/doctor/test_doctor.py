@@ -26,6 +26,10 @@ from support.machines import colab, dcu, gcu, kaggle, machine, old_modelarts, ra
         (colab(packages={"nbkit": "0.0.10"}), "name-clash"),
         (colab(variables={"CUDA_VISIBLE_DEVICES": ""}), "cards-hidden"),
         (machine(["T4"]), "no-compiler"),
+        (
+            machine(programs={"g++": "g++ (GCC) 4.8.5 20150623 (Red Hat 4.8.5-44)"}),
+            "compiler-too-old",
+        ),
         (radeon("gfx942", programs={"g++": "g++ 12.2.0"}), "no-compiler"),
         (machine(packages={"torch": "2.2.2", "numpy": "2.0.2"}), "built-for-numpy-1"),
         (radeon("gfx942", packages={"torch": "2.9.0+cpu"}), "torch-does-not-fit"),
@@ -48,6 +52,7 @@ def test_a_fault_is_seen_from_the_machine_alone(found, code):
 
 def test_a_sound_machine_has_no_finding():
     assert symptoms.of(colab()) == []
+    assert symptoms.of(machine(programs={"g++": "g++ (GCC) 8.5.0 20210514"})) == []
     assert symptoms.of(machine(packages={"dgl": "2.1.0", "pandas": "2.2", "psutil": "7"})) == (
         symptoms.of(machine())
     )

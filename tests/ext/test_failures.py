@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from nbkit.ext.cache import Entry
 from nbkit.ext.failures import would_recur
 from nbkit.ext.worker import COMPILED
 from nbkit.host import Host, Outcome
-from support import here, need, tiny_build
+from support import here, need, shell, tiny_build
 
 
 @pytest.fixture
@@ -21,6 +22,21 @@ def cache(tmp_path, monkeypatch):
     need("c++")
     monkeypatch.setenv("NBKIT_CACHE", str(tmp_path))
     return tmp_path / "kernels"
+
+
+@pytest.mark.slow
+def test_a_library_that_does_not_load_is_reported_with_the_loaders_reason(cache, tmp_path):
+    needed = ["-shared", "-x", "c", "-", "-o", tmp_path / "libneeded.so"]
+    shell("c++", *needed, input="int needed(void) { return 42; }")
+    body = 'int needed() asm("needed"); return needed();'
+
+    with pytest.raises(NbkitError, match="compiled, but the library does not load") as raised:
+        build(tiny_build.recipe(body, link_flags=[f"-L{tmp_path}", "-lneeded"]), Host())
+
+    finding = raised.value.finding
+    assert finding.evidence["error"].startswith("libneeded.so: cannot open shared object")
+    (explained,) = here(*shlex.split(finding.commands[0].arguments))["findings"]
+    assert "No copy of libneeded.so" in explained["summary"]
 
 
 def test_a_compile_error_is_shown_and_then_remembered_until_a_retry(cache, monkeypatch):

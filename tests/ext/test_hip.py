@@ -19,6 +19,7 @@ from nbkit.ext.sources import TRAINING, variants_in
 from nbkit.host import Host
 from nbkit.machine import DeviceChoice, Target
 from nbkit.survey import select
+from nbkit.vendors import amd
 from support import here, need, script, shell
 from support.libraries import CPU, Emulated, compile_emulated, with_fault
 from support.machines import CLUSTER, SimulatedHost, machine, mock_dtk, mock_rocminfo
@@ -167,6 +168,16 @@ def test_each_vendors_kernels_need_that_vendors_compiler():
         recipe_for(Target("dcu", "gfx906"), SimulatedHost(programs={"hipcc": "", "g++": ""}))
     with pytest.raises(NbkitError, match="hipcc, was not found"):
         recipe_for(Target("rocm", "gfx906"), SimulatedHost(programs={**DTKS, "g++": ""}))
+
+
+def test_hipcc_is_the_named_then_torchs_then_the_systems(monkeypatch):
+    monkeypatch.setattr(sys, "path", ["/site"])
+    monkeypatch.setattr(sys, "prefix", "/env")
+    homes = ["/mine", "/site/_rocm_sdk_core", "/opt/rocm", "/env"]
+    for first, home in enumerate(homes):
+        programs = {f"{each}/bin/hipcc": "" for each in homes[first:]}
+        host = SimulatedHost(programs=programs, variables={} if first else {"ROCM_PATH": "/mine"})
+        assert amd.compiler_toolkit(host).compiler == f"{home}/bin/hipcc"
 
 
 def test_an_architecture_alone_means_a_dcu_where_there_is_only_dtk():

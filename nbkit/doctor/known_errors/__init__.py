@@ -26,7 +26,3 @@ def matching(trace: Trace) -> list[tuple[KnownError, dict[str, str]]]:
             }
             found.append((known, {"error": line, **groups}))
     return found
-
-
-def recognise(text: str) -> tuple[KnownError, dict[str, str]] | None:
-    return next(iter(matching(Trace(text))), None)

@@ -31,7 +31,7 @@ def driver(target: Target, host: Host) -> Driver:
 
 TOOLCHAIN = Toolchain(
     recipe,
-    "They need a C++17 compiler with OpenMP, such as g++ 9 or newer: set CXX to one.",
+    f"They need a C++17 compiler with OpenMP, such as g++ {cpu.OLDEST} or newer: set CXX to one.",
     variants=lambda: variants_in("cpu"),
     driver=driver,
 )

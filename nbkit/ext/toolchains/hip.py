@@ -15,7 +15,7 @@ from nbkit.vendors import VENDORS, amd, cpu
 
 HIPCC_FLAGS = ["-x", "hip", "-O3", "-std=c++17", "-fPIC"]
 # Where torch's wheels keep a HIP runtime of their own, under site-packages.
-BUNDLED = ("torch/lib/libamdhip64.so*", "_rocm_sdk_core/lib/libamdhip64.so*")
+BUNDLED = ("torch/lib/libamdhip64.so*", f"{amd.SDK_PACKAGE}/lib/libamdhip64.so*")
 
 
 def recipe(target: Target, host: Host, variant: Variant) -> Recipe:
@@ -28,7 +28,12 @@ def recipe(target: Target, host: Host, variant: Variant) -> Recipe:
         host_flags=["-O2"],
         link_flags=_link_flags(toolkit, runtime),
         device_compiler=toolkit.compiler,
-        device_flags=[*HIPCC_FLAGS, _offload_arch(target), *variant.defines],
+        device_flags=[
+            *HIPCC_FLAGS,
+            _offload_arch(target),
+            *_bitcode(toolkit, host),
+            *variant.defines,
+        ],
         activation=_activation(toolkit),
         runtime=runtime,
     )
@@ -42,12 +47,13 @@ def compile_device(recipe: Recipe) -> list[str]:
 
 def driver(target: Target, host: Host) -> Driver:
     toolkit, arch = _toolkit(target, host), _offload_arch(target)
-    hipcc = str(toolkit.compiler)
+    hipcc, runtime = str(toolkit.compiler), _torchs_runtime(host)
+    is_torchs = runtime and host.resolve(runtime).startswith(f"{toolkit.root}/")
     return Driver(
-        compile=[hipcc, *HIPCC_FLAGS, arch],
+        compile=[hipcc, *HIPCC_FLAGS, arch, *_bitcode(toolkit, host)],
         link=[hipcc, arch],
-        for_program=_link_flags(toolkit, None),
-        for_library=_link_flags(toolkit, _torchs_runtime(host)),
+        for_program=_link_flags(toolkit, runtime if is_torchs else None),
+        for_library=_link_flags(toolkit, runtime),
         activation=_activation(toolkit),
     )
 
@@ -62,6 +68,12 @@ def _offload_arch(target: Target) -> str:
             message("Run {}; rocminfo should list a gfx name.", command("doctor")),
         )
     return f"--offload-arch={target.arch}"
+
+
+def _bitcode(toolkit: Toolkit, host: Host) -> list[str]:
+    """AMD's wheels keep the device libraries where clang does not always look."""
+    folder = f"{toolkit.root}/lib/llvm/amdgcn/bitcode"
+    return [f"--rocm-device-lib-path={folder}"] if host.exists(folder) else []
 
 
 def _toolkit(target: Target, host: Host) -> Toolkit:

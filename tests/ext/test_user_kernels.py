@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -167,6 +168,17 @@ def test_what_goes_wrong_is_said(source, code, words):
 def test_a_numbered_gpu_is_counted_among_the_visible_ones(visible, index, mask):
     host = SimulatedHost(variables={"HIP_VISIBLE_DEVICES": visible} if visible else {})
     assert only_device(host, "dcu", index) == {"HIP_VISIBLE_DEVICES": mask}
+
+
+def test_out_replaces_its_own_earlier_result_and_no_other_program():
+    theirs = Path(shutil.copy(need("true"), "theirs")).read_bytes()
+    with pytest.raises(NbkitError, match="not a file that nbkit built"):
+        here("build", write("a.cpp", "int main() {}"), "-o", "theirs")
+    assert Path("theirs").read_bytes() == theirs
+
+    for status in (1, 2):
+        here("build", write("a.cpp", f"int main() {{ return {status}; }}"), "-o", "a", "--no-run")
+        assert shell("./a").returncode == status
 
 
 def test_no_run_runs_nothing():

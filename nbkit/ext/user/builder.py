@@ -31,6 +31,8 @@ from nbkit.machine import Target
 KEPT_SECONDS = 30 * 24 * 3600
 
 _SHARED = ["-shared", "-Xlinker", "--no-undefined"]  # a missing library shows now, not on loading
+# Ends each copy that --out makes, so that only those are replaced. The loader never reads it.
+_SIGNATURE = b"\nBuilt by nbkit.\n"
 
 
 @dataclass(frozen=True)
@@ -156,19 +158,19 @@ def check_out(out: Path) -> None:
             return
         if out.is_file():
             with out.open("rb") as present:
-                if present.read(4) == b"\x7fELF":
+                is_compiled = present.read(4) == b"\x7fELF"
+                present.seek(-len(_SIGNATURE), os.SEEK_END)
+                if is_compiled and present.read() == _SIGNATURE:
                     return
-    summary = f"{out} exists, and is neither a program nor a library."
-    raise error(
-        "file-exists", summary, message("Nothing was changed. Choose another {}.", option("out"))
-    )
+    remedy = message("Nothing was changed. Choose another {}, or delete that file.", option("out"))
+    raise error("file-exists", f"{out} exists, and is not a file that nbkit built.", remedy)
 
 
 def copy_out(built: Path, out: Path) -> None:
     """Whatever runs the old file goes on undisturbed."""
     try:
         with replacing(out) as file:
-            file.write(built.read_bytes())
+            file.write(built.read_bytes() + _SIGNATURE)
     except NbkitError as failure:
         raise error(
             "cannot-write",

@@ -1,4 +1,5 @@
-"""Real output of the vendors' tools, read through a whole survey."""
+"""The vendors' tools, read through a whole survey: on output written here in each tool's layout,
+and on real output where the outside data is present."""
 
 import json
 import re
@@ -8,6 +9,7 @@ import pytest
 from nbkit.host import Outcome
 from support import SHARED, shared
 from support.machines import RADEON, machine, on_the_bus
+from support.tool_output import HY_SMI, NPU_SMI_WITHOUT_BANNER, OUTPUTS, SERIAL
 
 LISTING = SHARED / "probes/expected.json"
 PROBES = json.loads(LISTING.read_text())["probes"] if LISTING.exists() else {"(absent)": None}
@@ -18,15 +20,14 @@ def surveyed(name, probe, text):
     """A machine on which this is what that command prints."""
     tool, *words = probe["command"].split()
     outcome = Outcome(probe.get("exit_code", 0 if probe["expected"]["ok"] else 1), text)
-    if name.startswith("ascend_driver"):
-        table = shared("probes/npu-smi_310p3.txt").read_text()  # which has no banner
-        return machine(programs={"npu-smi": table}, files={probe["path"]: text})
+    if probe.get("path", "").endswith("driver/version.info"):
+        return machine(programs={"npu-smi": NPU_SMI_WITHOUT_BANNER}, files={probe["path"]: text})
     if tool == "cat":
         return machine(files={probe.get("path", words[0]): text, "/dev/nvidia0": ""})
     if tool == "lspci":
         return machine(programs={tool: text, "hy-smi": "0 40C 0%\n1 40C 0%\n2 40C 0%\n"})
     if name == "rocminfo_hygon_head.txt":  # it is cut off before its DCU, which hy-smi lists
-        return machine(programs={tool: text, "hy-smi": shared("probes/hy-smi_dcu.txt").read_text()})
+        return machine(programs={tool: text, "hy-smi": HY_SMI})
     if tool == "dcc":
         return machine(programs={"/opt/dtk/bin/dcc": text, "/opt/dtk/bin/hipcc": ""})
     if tool.startswith("rocm") and probe["expected"].get("problem") == "driver_not_loaded":
@@ -35,9 +36,18 @@ def surveyed(name, probe, text):
 
 
 @pytest.mark.parametrize("name", PROBES)
-def test_each_probe_is_read_as_expected(name):
-    text, probe = shared(f"probes/{name}").read_text(encoding="utf-8"), PROBES[name]
+def test_real_output_is_read_as_expected(name):
+    assert_read(name, shared(f"probes/{name}").read_text(encoding="utf-8"), PROBES[name])
 
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_each_layout_is_read_as_expected(name):
+    command, text, expected = OUTPUTS[name]
+    probe = {"command": command, "path": command.split()[-1], "expected": {"ok": True, **expected}}
+    assert_read(name, text, probe)
+
+
+def assert_read(name, text, probe):
     found = surveyed(name, probe, text)
 
     gpus, versions = found.devices, {kit.name: kit.version for kit in found.toolkits}
@@ -71,4 +81,4 @@ def test_each_probe_is_read_as_expected(name):
         "hip": versions.get("HIP"),
     }
     assert {fact: read[fact] for fact in probe["expected"]} == probe["expected"]
-    assert "X000000000001" not in json.dumps(found.to_json())
+    assert SERIAL not in json.dumps(found.to_json())

@@ -11,7 +11,7 @@ from nbkit.install.stacks import dgl, planner_for
 from nbkit.install.steps import Request, Stack, Step, name_of
 from nbkit.machine import Device, DeviceChoice, Machine, numbers, release_of
 from nbkit.survey import NOTEBOOK_STACK, TAKES_NUMPY_2, Selection, frameworks, select
-from nbkit.vendors import VENDORS
+from nbkit.vendors import VENDORS, cpu
 
 NUMERIC = ("numpy", "scipy", "matplotlib")
 READERS = ("pyarrow", "python-calamine")
@@ -53,6 +53,8 @@ def plan_install(machine: Machine, request: Request) -> Plan:
     changes_stack |= _hold_numpy_for_old_torch(machine, request, stack)
     if selection.devices and (unread := machine.failed_probe(selection.kind)):
         stack.notes.append(message("{} Going by {}.", unread.summary, option("device")))
+    if old := cpu.old_compiler(machine):
+        stack.notes.append(message("{} {}", old.summary, old.remedy))
     steps = [*stack.steps, *_other_steps(machine, request, stack)]
     coming = replace(machine, packages={**dict.fromkeys(_named(steps), ""), **machine.packages})
     for_dgl = dgl.stack(coming, selection, request, stack, planner_for(selection.kind).native_dgl)

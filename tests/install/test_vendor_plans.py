@@ -33,6 +33,13 @@ def test_the_rocm_build_follows_the_gfx_target(found, options, wanted):
 def test_the_rocm_plan_says_when_hipcc_is_needed():
     assert "need hipcc" in " ".join(plan(radeon("gfx942")).notes)
     assert plan(radeon("gfx942", programs={"hipcc": "HIP version: 6.2.0", "g++": ""})).notes == ()
+    assert "hipcc" not in " ".join(plan(radeon("gfx942"), torch="2.14").notes)  # which brings it
+
+
+def test_a_plan_says_when_the_compiler_is_too_old():
+    for version, is_too_old in (("7.3.0", True), ("8.5.0", False)):
+        found = radeon("gfx942", programs={"g++": f"g++ (GCC) {version}"})
+        assert ("g++ 8 or newer" in " ".join(plan(found, "cpu").notes)) == is_too_old
 
 
 def test_a_processors_own_graphics_is_passed_over_aloud():

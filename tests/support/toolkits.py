@@ -1,4 +1,4 @@
-"""NVIDIA's compilers other than the nvcc on PATH. .ci/run installs them, one to a folder."""
+"""Compilers other than those on PATH. .ci/run installs them, one to a folder."""
 
 import os
 import re

@@ -210,7 +210,7 @@ def _compiler_notes(machine: Machine, selection: Selection, coming: str | None) 
     lack: Finding | None = None
     notes = []
     if selection.kind == "rocm":
-        lack = amd.missing_compiler(machine)
+        lack = amd.missing_compiler(machine, coming)
     elif selection.kind == "cuda":
         toolkits = machine.toolkits_of("cuda")
         if coming:
@@ -221,5 +221,5 @@ def _compiler_notes(machine: Machine, selection: Selection, coming: str | None) 
             origin = f"in {kit.compiler}" if kit.compiler else "which comes with that torch"
             notes.append(f"nbkit's kernels will be compiled by {kit}, {origin}.")
     if selection.kind != "cpu":
-        lack = lack or next(cpu.symptoms(machine), None)  # each route needs a C++ compiler too
+        lack = lack or cpu.missing_compiler(machine)  # each route needs a C++ compiler too
     return [message("{} {}", lack.summary, lack.remedy)] if lack else notes

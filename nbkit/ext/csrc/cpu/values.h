@@ -32,6 +32,18 @@ NB_INLINE Floats<N> spread(float value) {
   return value - Floats<N>{};  // subtracting keeps the sign of a zero
 }
 
+// Casts each lane.
+template <class To, class From>
+NB_INLINE To converted(From from) {
+#if defined(__clang__) || __GNUC__ >= 9
+  return __builtin_convertvector(from, To);
+#else
+  To to;
+  for (size_t i = 0; i < sizeof to / sizeof to[0]; i++) to[i] = from[i];
+  return to;
+#endif
+}
+
 template <int N, class Stored>
 NB_INLINE Floats<N> read(const Stored* from) {
   if constexpr (std::is_same_v<Stored, float>) {
@@ -39,10 +51,10 @@ NB_INLINE Floats<N> read(const Stored* from) {
   } else {
     typename Lanes<N>::Shorts shorts;
     memcpy(&shorts, from, sizeof shorts);
-    const Words<N> bits = __builtin_convertvector(shorts, Words<N>);
+    const Words<N> bits = converted<Words<N>>(shorts);
     if constexpr (std::is_same_v<Stored, Bfloat16>) return (Floats<N>)(bits << 16);
     const Words<N> size = bits & 0x7fff, normal = (size << 13) + (112u << 23);
-    const Floats<N> tiny = __builtin_convertvector((Ints<N>)size, Floats<N>) * 0x1p-24f;
+    const Floats<N> tiny = converted<Floats<N>>((Ints<N>)size) * 0x1p-24f;
     const Words<N> large = size >= 0x7c00 ? normal | 0x7f800000 : normal;
     return (Floats<N>)((size < 0x400 ? (Words<N>)tiny : large) | (bits & 0x8000) << 16);
   }
@@ -66,7 +78,7 @@ NB_INLINE void write(Stored* to, Floats<N> values) {
       result = size >= 143u << 23 ? beyond : size < 113u << 23 ? tiny : normal;
       result |= bits >> 16 & 0x8000;
     }
-    const auto shorts = __builtin_convertvector(result, typename Lanes<N>::Shorts);
+    const auto shorts = converted<typename Lanes<N>::Shorts>(result);
     memcpy(static_cast<void*>(to), &shorts, sizeof shorts);
   }
 }

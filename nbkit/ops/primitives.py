@@ -32,6 +32,13 @@ def aggregate(
     return _extreme(x, w, edges, into, op, reduce, at, False)[0]
 
 
+def extreme(
+    edges: Edges, into: str, op: str, reduce: str, x: Tensor, at: str, w: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """As `aggregate` for max or min, with the int32 id of the edge that gave each result, or -1."""
+    return _extreme(x, w, edges, into, op, reduce, at, True)
+
+
 def combine(
     edges: Edges, op: str, a: Tensor, a_at: str, b: Tensor | None = None, b_at: str = "e"
 ) -> Tensor:

@@ -20,12 +20,12 @@ def expect_indices(**vectors: Tensor) -> None:
         raise bad_argument(f"{places}.", "Move them to one device.")
 
 
-def expect_below(name: str, indices: Tensor, count: int) -> None:
+def expect_below(name: str, indices: Tensor, count: int, what: str = "nodes") -> None:
     if indices.numel() and not 0 <= int(indices.amin()) <= int(indices.amax()) < count:
         raise bad_argument(
             f"{name} runs from {int(indices.amin())} to {int(indices.amax())}, "
-            f"but there are {count} nodes.",
-            f"Number the nodes from 0 to {count - 1}.",
+            f"but there are {count} {what}.",
+            f"Number the {what} from 0 to {count - 1}.",
         )
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from nbkit.backends import chooser
 from nbkit.backends.adjacency import expect_indices
 from nbkit.backends.families.sampling import Sampling
-from nbkit.backends.families.sampling.operands import Labels
+from nbkit.backends.families.sampling.operands import Labels, Picks
 from nbkit.errors import bad_argument
 from nbkit.graph import Graph
 from nbkit.ops.sampling.adjacency import Adjacency
@@ -152,3 +152,12 @@ def relabel(known: Tensor, found: Tensor, roots: tuple[Tensor, Tensor] | None = 
     return chooser.backend_for(known.device, Sampling).relabel(
         known.long().contiguous(), copy, roots
     )
+
+
+def edges_among(picks: Picks, known: Tensor, roots: tuple[Tensor, Tensor] | None = None) -> Picks:
+    """Those of `picks` whose neighbours are in `known`, and are now given by their places there.
+
+    With all the edges of `known` as `picks`, that is the subgraph which those nodes induce.
+    """
+    places = relabel(known, picks.neighbors, roots).labels
+    return picks._replace(neighbors=places).only(places < len(known))

@@ -13,9 +13,9 @@ from torch import Tensor
 from nbkit.backends import chooser
 from nbkit.backends.adjacency import expect_below, expect_indices
 from nbkit.backends.families.sampling import Sampling
-from nbkit.backends.families.sampling.operands import REFUSED, Candidates, Picks, Refused
-from nbkit.backends.families.sampling.reference import slots_of, sorted_by
+from nbkit.backends.families.sampling.operands import REFUSED, Picks, Refused
 from nbkit.errors import bad_argument
+from nbkit.ops.sampling import times
 from nbkit.ops.sampling.adjacency import Adjacency
 
 __all__ = ["Picks", "sample_edges"]
@@ -59,28 +59,19 @@ def pick(
     if key is None:
         key = new_key() if fanout > 0 else 0
     backend, among = chooser.backend_for(adjacency.device, Sampling), adjacency.candidates
-    if until is not None and adjacency.has_times:
-        if until.shape != nodes.shape or until.device != nodes.device:
-            raise bad_argument(
-                f"The seeds' times are {list(until.shape)} on {until.device}, "
-                f"for {len(nodes):,} seeds on {nodes.device}.",
-                "Give one time for each seed, on the graph's device.",
-            )
-        narrow = _searched if adjacency.is_sorted_by_time else _filtered
-        among, nodes = _windows(*narrow(adjacency, nodes, until, latest), fanout if latest else -1)
+    until = until if adjacency.has_times else None
+    if until is not None:
+        among, nodes = times.candidates_until(adjacency, nodes, until, fanout if latest else -1)
+    picks = backend.pick(
+        among, nodes, fanout, replace, key % 2**64, may_pad and until is None and exclude is None
+    )
+    if until is not None and adjacency.is_sorted_by_time:
+        times.expect_none_later(adjacency, picks, until)
     if exclude is None or not len(exclude):
-        return backend.pick(among, nodes, fanout, replace, key % 2**64, may_pad)
+        return picks
     expect_indices(graph=adjacency.offsets, exclude=exclude)
-    picks = backend.pick(among, nodes, fanout, replace, key % 2**64)
-    excluded = backend.relabel(exclude.long().contiguous(), picks.edges.clone()).labels
-    return only(picks, excluded >= len(exclude))
-
-
-def only(picks: Picks, is_kept: Tensor) -> Picks:
-    before = torch.cat([picks.offsets.new_zeros(1), is_kept.cumsum(0)])
-    kept = is_kept.nonzero()[:, 0]
-    by_edge = (each.index_select(0, kept) for each in picks[1:])
-    return Picks(before.index_select(0, picks.offsets), *by_edge)
+    places = backend.relabel(exclude.long().contiguous(), picks.edges.clone()).labels
+    return picks.only(places >= len(exclude))
 
 
 def new_key() -> int:
@@ -120,55 +111,3 @@ def naming_the_cause(adjacency: Adjacency, nodes: Tensor) -> Iterator[None]:
             f"The sample would have more than {REFUSED - 1:,} edges.",
             "Use fewer seeds or a smaller fan-out.",
         ) from None
-
-
-Windows = tuple[Candidates, Tensor, Tensor]  # and each node's first slot there, and its end
-
-
-def _searched(adjacency: Adjacency, nodes: Tensor, until: Tensor, latest: bool) -> Windows:
-    """A binary search in all the rows at once, a binary digit at a time."""
-    among = adjacency.candidates
-    begins, degrees = slots_of(among, nodes)
-    ends, stops = begins, begins + degrees
-    for digit in reversed(range(int(degrees.amax()).bit_length() if len(nodes) else 0)):
-        tried = torch.minimum(ends + 2**digit, stops)
-        slots = (tried - 1).clamp_(min=0)
-        edges = slots if among.edge_ids is None else among.edge_ids.index_select(0, slots)
-        times = _times(adjacency, edges, among.neighbors.index_select(0, slots))
-        ends = torch.where(times <= until, tried, ends)
-    return among, begins, ends
-
-
-def _filtered(adjacency: Adjacency, nodes: Tensor, until: Tensor, latest: bool) -> Windows:
-    among = adjacency.candidates
-    backend = chooser.backend_for(adjacency.device, Sampling)
-    every = backend.pick(among._replace(weights=None), nodes, -1)
-    times = _times(adjacency, every.edges, every.neighbors)
-    offsets, owners, edges, neighbors = only(every, times <= until[every.owners])
-    if latest:
-        order = sorted_by(owners, _times(adjacency, edges, neighbors))
-        edges, neighbors = edges[order], neighbors[order]
-    return among._replace(neighbors=neighbors, edge_ids=edges), offsets[:-1], offsets[1:]
-
-
-def _windows(
-    among: Candidates, begins: Tensor, ends: Tensor, longest: int
-) -> tuple[Candidates, Tensor]:
-    """A graph in which node 2 * i has window i, or the end of it, and those nodes."""
-    if longest >= 0:
-        begins = torch.maximum(begins, ends - longest)
-    offsets = torch.stack([begins, ends], 1).view(-1)
-    return among._replace(offsets=offsets), 2 * torch.arange(len(ends), device=ends.device)
-
-
-def _times(adjacency: Adjacency, edges: Tensor, neighbors: Tensor) -> Tensor:
-    """When each edge and its neighbour both exist."""
-    times = []
-    for what, known, ids in (
-        ("edge times", adjacency.edge_times, edges),
-        ("node times", adjacency.node_times, neighbors),
-    ):
-        if known is not None:
-            expect_below("The graph's numbering", ids, len(known), what)
-            times.append(known.index_select(0, ids))
-    return times[0] if len(times) == 1 else torch.maximum(*times)

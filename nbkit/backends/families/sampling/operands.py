@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 REFUSED = 2**31  # kRefused in csrc/families/sampling.h
@@ -31,6 +32,12 @@ class Picks(NamedTuple):
     owners: Tensor  # for each edge: that i,
     edges: Tensor  # its id,
     neighbors: Tensor  # and the node at its other end
+
+    def only(self, is_kept: Tensor) -> Picks:
+        before = torch.cat([self.offsets.new_zeros(1), is_kept.cumsum(0)])
+        kept = is_kept.nonzero()[:, 0]
+        by_edge = (each.index_select(0, kept) for each in self[1:])
+        return Picks(before.index_select(0, self.offsets), *by_edge)
 
 
 class Labels(NamedTuple):

@@ -13,7 +13,9 @@ from contextlib import AbstractContextManager, contextmanager
 from nbkit.dgl_bridge.library import LIBRARY
 from nbkit.dgl_bridge.patcher import PATCHER
 from nbkit.dgl_bridge.version import WRITTEN_FOR, expect_known, parse_release
-from nbkit.hooks import cuda, registry
+from nbkit.hooks import cuda, older_torch, registry
+
+_LIBRARIES = *older_torch.LIBRARIES, cuda.LIBRARY, LIBRARY
 
 
 def enable_dgl(device: object = None, version: str | None = None) -> None:
@@ -31,17 +33,18 @@ def enable_dgl(device: object = None, version: str | None = None) -> None:
         os.environ[WRITTEN_FOR] = str(version)
     if device is not None:
         cuda.choose(str(device))
-    registry.enable(cuda.LIBRARY, LIBRARY)
+    older = [library for library in older_torch.LIBRARIES if not library.is_turned_off]
+    registry.enable(*older, cuda.LIBRARY, LIBRARY)
 
 
 def enable_dgl_by_default() -> None:
     """Autoload files of format 1 call this by name."""
-    registry.enable_by_default(cuda.LIBRARY, LIBRARY)
+    registry.enable_by_default(*_LIBRARIES)
 
 
 def disable_dgl() -> None:
     """Give DGL and torch their own code back. Move graphs to the CPU first."""
-    registry.disable(cuda.LIBRARY, LIBRARY)
+    registry.disable(*_LIBRARIES)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
@@ -24,6 +25,10 @@ class Library:
 
     def __init__(self, patcher: Patcher | None = None) -> None:
         self.patcher = patcher or Patcher()
+
+    @property
+    def is_turned_off(self) -> bool:
+        return os.environ.get(self.variable) == "0"
 
     def tables(self) -> Sequence[Patches]:
         return ()

@@ -24,16 +24,21 @@ def enable(*libraries: Library) -> None:
             library.attach()
 
 
+def enable_unless_declined(*libraries: Library) -> None:
+    """When nobody asked: only those that the user has not turned off."""
+    if new := [library for library in _allowed(libraries) if not is_enabled(library)]:
+        enable(*new)
+
+
 def enable_by_default(*libraries: Library) -> None:
-    """When nobody asked: only those that the user has not turned off, and for `!python` too."""
-    allowed = [
-        library
-        for library in libraries
-        if os.environ.get(library.variable) != "0" and library not in _declined
-    ]
-    if allowed:
+    """The same, and for `!python` too."""
+    if allowed := _allowed(libraries):
         children.export(allowed)
-        enable(*(library for library in allowed if not is_enabled(library)))
+        enable_unless_declined(*allowed)
+
+
+def _allowed(libraries: Iterable[Library]) -> list[Library]:
+    return [each for each in libraries if not each.is_turned_off and each not in _declined]
 
 
 def disable(*libraries: Library) -> None:

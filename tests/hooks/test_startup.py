@@ -11,6 +11,7 @@ from support import ROOT, in_ipython, shell
 from support.dgl_cases import need_dgl
 
 ANNOUNCEMENT = "runs through nbkit's bridge"
+ALL_OFF = {library.variable: 0 for library in LIBRARIES}
 FORMAT_1 = (ROOT / "tests/formats/autoload-1.pth").read_text()
 
 
@@ -99,7 +100,7 @@ def test_an_unknown_dgl_is_refused_by_name_or_if_nobody_asked_left_alone(tmp_pat
 
 @pytest.mark.parametrize(
     ("program", "variables"),
-    [("b.enable_dgl(); b.disable_dgl()", {}), ("b.enable_dgl_by_default()", {"NBKIT_DGL": 0})],
+    [("b.enable_dgl(); b.disable_dgl()", {}), ("b.enable_dgl_by_default()", ALL_OFF)],
 )
 def test_it_can_be_kept_off(program, variables):
     start = "import sys, nbkit.dgl_bridge as b; before = sys.meta_path[:]"

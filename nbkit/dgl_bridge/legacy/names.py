@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,18 +11,17 @@ import numpy as np
 import torch
 
 from nbkit.dgl_bridge.legacy import adjacency, sampling
+from nbkit.hooks.removed import Old, renamed
 
 
-class Old(NamedTuple):
-    """Without `get`, it has no exact equivalent, and `now` only goes into the error."""
+def _moved(now: str) -> Old:
+    """A module whose contents are now in another."""
 
-    now: str
-    get: Callable[[Any], Any] | None = None  # given the module or the instance
-    is_cached: bool = False
+    def contents(module: Any) -> dict[str, Any]:
+        names = vars(importlib.import_module(now))
+        return {n: value for n, value in names.items() if n == "__getattr__" or n[0] != "_"}
 
-
-def _renamed(now: str) -> Old:
-    return Old(now, lambda owner: getattr(owner, now))
+    return Old(now, contents)
 
 
 def _node_data(field: str, as_array: bool) -> Old:
@@ -76,10 +76,10 @@ NAMES: dict[str, dict[str, Old]] = {
     "dgl": {
         "as_heterograph": Old("the graph itself", lambda _: lambda g, *args, **options: g),
         "as_immutable_graph": Old("the graph itself", lambda _: lambda g: g),
-        "batch_hetero": _renamed("batch"),
-        "unbatch_hetero": _renamed("unbatch"),
-        "to_hetero": _renamed("to_heterogeneous"),
-        "to_homo": _renamed("to_homogeneous"),
+        "batch_hetero": renamed("batch"),
+        "unbatch_hetero": renamed("unbatch"),
+        "to_hetero": renamed("to_heterogeneous"),
+        "to_homo": renamed("to_homogeneous"),
         "transform": Old("dgl.transforms", lambda _: __import__("dgl.transform").transform),
         "bipartite": Old("dgl.heterograph"),
         "hetero_from_relations": Old("dgl.heterograph"),
@@ -107,16 +107,16 @@ NAMES: dict[str, dict[str, Old]] = {
     },
     "dgl.geometry": {"FarthestPointSampler": Old("farthest_point_sampler(pos, npoints)")},
     "dgl.cuda.nccl": dict.fromkeys(("Communicator", "UniqueId"), Old("torch.distributed")),
-    "dgl.data.rdf": {name: _renamed(f"{name}Dataset") for name in ("AIFB", "AM", "BGS", "MUTAG")},
+    "dgl.data.rdf": {name: renamed(f"{name}Dataset") for name in ("AIFB", "AM", "BGS", "MUTAG")},
     "dgl.DGLGraph": {
-        "add_edge": _renamed("add_edges"),
-        "adj_sparse": _renamed("adj_tensors"),
+        "add_edge": renamed("add_edges"),
+        "adj_sparse": renamed("adj_tensors"),
         "adjacency_matrix_scipy": Old("adj_external(scipy_fmt=...)", _scipy_adjacency),
         "edge_id": Old("edge_ids", _edge_id),
-        "has_edge_between": _renamed("has_edges_between"),
-        "has_node": _renamed("has_nodes"),
-        "in_degree": _renamed("in_degrees"),
-        "out_degree": _renamed("out_degrees"),
+        "has_edge_between": renamed("has_edges_between"),
+        "has_node": renamed("has_nodes"),
+        "in_degree": renamed("in_degrees"),
+        "out_degree": renamed("out_degrees"),
         "is_readonly": Old("False: every graph can be edited", lambda _: False),
         "readonly": Old("nothing: every graph can be edited", lambda _: lambda *a, **k: None),
         "from_networkx": Old("dgl.from_networkx"),
@@ -132,7 +132,7 @@ NAMES: dict[str, dict[str, Old]] = {
         },
     },
     "dgl.nn.pytorch.NodeEmbedding": {
-        "emb_tensor": _renamed("weight"),
+        "emb_tensor": renamed("weight"),
         "comm": Old("torch.distributed"),
     },
     "dgl.data.CitationGraphDataset": {
@@ -146,7 +146,7 @@ NAMES: dict[str, dict[str, Old]] = {
         "features": _node_data("feat", as_array=False),
         "labels": _node_data("label", as_array=False),
         "graph": _ONE_GRAPH,
-        "num_labels": _renamed("num_classes"),
+        "num_labels": renamed("num_classes"),
     },
     "dgl.data.rdf.RDFGraphDataset": {
         "graph": _ONE_GRAPH,
@@ -163,18 +163,18 @@ NAMES: dict[str, dict[str, Old]] = {
     },
     "dgl.data.SSTDataset": {
         "trees": Old("list(dataset)", lambda dataset: dataset._trees),
-        "num_vocabs": _renamed("vocab_size"),
+        "num_vocabs": renamed("vocab_size"),
     },
     "dgl.data.KarateClubDataset": {"data": _AS_A_LIST},
     "dgl.data.gnn_benchmark.GNNBenchmarkDataset": {"data": _AS_A_LIST},
 }
 
-# A module's old name, and the one that has its contents now.
 MODULES = {
-    "dgl.transform": "dgl.transforms",
-    "dgl.data.gnn_benckmark": "dgl.data.gnn_benchmark",
-    "dgl.dataloading.neighbor": "dgl.dataloading",
-    "dgl.dataloading.pytorch": "dgl.dataloading",
+    "dgl.transform": _moved("dgl.transforms"),
+    "dgl.data.gnn_benckmark": _moved("dgl.data.gnn_benchmark"),
+    "dgl.dataloading.neighbor": _moved("dgl.dataloading"),
+    "dgl.dataloading.pytorch": _moved("dgl.dataloading"),
+    "dgl.contrib": NAMES["dgl"]["contrib"],
 }
 
 # A function's old keyword, and its new arguments for a given value.

@@ -5,6 +5,7 @@ import scipy.sparse as sp
 import torch
 
 from nbkit.pyg_bridge.standins import pyg_lib, torch_cluster, torch_spline_conv
+from support import torchscript
 from support.pyg import assert_same, ours, with_pyg
 
 X = torch.rand(30, 3, generator=torch.Generator().manual_seed(0))
@@ -29,7 +30,7 @@ SPLINE = X, torch.tensor([3, 3, 3]), torch.tensor([1, 0, 1], dtype=torch.uint8)
 )
 def test_an_op_is_torchscript_and_equals_the_one_it_replaced(name, arguments, same_as):
     older = getattr(torch_cluster, name, None) or getattr(torch_spline_conv, name)
-    scripted = torch.jit.script(getattr(pyg_lib.ops, name))
+    scripted = torchscript.script(getattr(pyg_lib.ops, name))
     torch.testing.assert_close(ours(scripted, *arguments), ours(older, *same_as))
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from nbkit.pyg_bridge.standins import torch_cluster
+from support import torchscript
 from support.pyg import assert_same, assert_same_error, on_mock_npu, ours, real
 
 slow = pytest.mark.slow
@@ -178,7 +179,7 @@ def test_no_points_give_no_pairs():
 )
 def test_the_functions_are_torchscript(name, arguments):
     function = getattr(torch_cluster, name)
-    assert torch.equal(ours(torch.jit.script(function), *arguments), ours(function, *arguments))
+    assert torch.equal(ours(torchscript.script(function), *arguments), ours(function, *arguments))
 
 
 def test_pyg_finds_that_batch_size_is_supported():

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from nbkit.pyg_bridge.standins.torch_spline_conv import spline_conv
+from support import torchscript
 from support.pyg import assert_same, assert_same_error, on_mock_npu, real
 
 
@@ -55,6 +56,6 @@ def test_it_is_torchscript_with_the_same_gradient():
     given = arguments(2, 2)
     actual, expected = (
         torch.autograd.grad(convolve(*given).square().sum(), given[2:4])
-        for convolve in (torch.jit.script(spline_conv), spline_conv)
+        for convolve in (torchscript.script(spline_conv), spline_conv)
     )
     torch.testing.assert_close(actual, expected)

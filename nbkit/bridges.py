@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from nbkit.dgl_bridge import library as dgl
-from nbkit.hooks import cuda, registry
+from nbkit.hooks import cuda, older_torch, registry
 from nbkit.hooks.library import Library
 
-LIBRARIES: tuple[Library, ...] = (cuda.LIBRARY, dgl.LIBRARY)
+LIBRARIES: tuple[Library, ...] = (*older_torch.LIBRARIES, cuda.LIBRARY, dgl.LIBRARY)
 
 
 def enable_by_default() -> None:

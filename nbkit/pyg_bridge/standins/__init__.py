@@ -15,6 +15,7 @@ import sys
 from types import ModuleType
 
 from nbkit.errors import needing_the_stack
+from nbkit.hooks import older_torch, registry
 from nbkit.hooks.notices import notify
 
 
@@ -22,6 +23,8 @@ def load(package: str, *, format: int) -> None:
     """Make `package` and its submodules name the stand-in's. `format` is that of the wheel."""
     if format != 1:
         raise ImportError(f"This {package} was installed by a newer nbkit. Upgrade nbkit.")
+    # PyG imports its companions before it calls torch.jit.script, which torch 2.16 lacks.
+    registry.enable_unless_declined(older_torch.TORCH)
     with needing_the_stack():
         modules = modules_of(package)
     sys.modules.update(modules)

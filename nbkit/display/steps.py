@@ -19,7 +19,7 @@ from nbkit.display.report import Block, Report
 State = Literal["running", "done", "failed"]
 
 LOG_PREFIX = "      | "
-_FAILURE = "This step failed."  # ends the log of a step that the work goes on without
+_FAILURE = "This step failed."  # in the log of a step that the work goes on without
 _LOG_LINES = 200  # of each step, in a notebook; a build prints many thousands
 _STEP = re.compile(rf"(?m)^(\[(\d+)/(\d+)\] .*)((?:\n{re.escape(LOG_PREFIX)}.*)*)")
 _MARKS = {"running": "…", "done": "✓", "failed": "✗"}
@@ -53,7 +53,8 @@ class Steps:
 
     def fail(self) -> None:
         """Give the present step a cross, though later ones may succeed."""
-        self.log(_FAILURE, is_news=True)
+        if self._steps and LOG_PREFIX + _FAILURE not in self._steps[-1][1]:
+            self.log(_FAILURE, is_news=True)
 
     def _tell(self, line: str) -> None:
         if self.console.is_a_cell:
@@ -80,7 +81,9 @@ def steps_html(text: str, state: State = "done") -> str:
     open. Any other lines, such as a warning, are paragraphs."""
     steps, parts, done = list(_STEP.finditer(text)), [], 0
     for step in steps:
-        now = "failed" if step[4].endswith(_FAILURE) else state if step is steps[-1] else "done"
+        now = (
+            "failed" if LOG_PREFIX + _FAILURE in step[4] else state if step is steps[-1] else "done"
+        )
         title, log = f"{step[1]} {_MARKS[now]}", step[4].replace(f"\n{LOG_PREFIX}", "\n").strip()
         parts.append(markup.prose_html(text[done : step.start()].strip()))
         if log:

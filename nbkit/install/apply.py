@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
 
 from nbkit.display.message import command, message, option
 from nbkit.errors import error
-from nbkit.install.fetch import fetch
+from nbkit.install.fetch import Downloads
 from nbkit.install.journal import Journal
 from nbkit.install.pip import Pip
 from nbkit.install.plan import Plan
 from nbkit.install.record import Change
-from nbkit.install.steps import name_of
 from nbkit.machine import Machine
 
 
-def apply(plan: Plan, machine: Machine, pip: Pip, break_system: bool) -> list[Change]:
+def apply(
+    plan: Plan,
+    machine: Machine,
+    pip: Pip,
+    break_system: bool,
+    add_more: Callable[[Downloads], object] = lambda downloads: None,
+) -> list[Change]:
+    """`add_more` may add to the downloads once the plan's own are there."""
     consent = {"PIP_BREAK_SYSTEM_PACKAGES": "1"} if break_system else {}
     if machine.python.externally_managed and not (consent or pip.setting("break-system-packages")):
         raise error(
@@ -31,17 +38,19 @@ def apply(plan: Plan, machine: Machine, pip: Pip, break_system: bool) -> list[Ch
     journal, wheels, installed = Journal(pip.host), pip.scratch / "wheels", pip.host.packages()
     wheels.mkdir()
     with journal.locked() as lock:
-        got = fetch(plan, pip, wheels, installed)
-        steps = [step for step in plan.steps if all(name_of(r) in got for r in step.requirements)]
+        downloads = Downloads(plan, pip, wheels, installed)
+        downloads.add_planned()
+        add_more(downloads)
+        got, steps = downloads.wheels, downloads.steps
         if not steps:
             return []
-        named = [got[name_of(wanted)] for step in steps for wanted in step.requirements]
-        alone = [got[name_of(r)] for step in steps if step.alone for r in step.requirements]
+        named = list(dict.fromkeys(got[name] for step in steps for name in step.names))
+        alone = list(dict.fromkeys(got[n] for step in steps if step.alone for n in step.names))
         replaced = [name for step in steps for name in step.replaces]
         # pip takes another build of the same version for the one that it has.
         same = [wheel.name for wheel in named if installed.get(wheel.name) == wheel.version]
         held = pip.scratch / "held.txt"
-        pins = [f"{name}==={version}" for name, version in plan.held.items()]
+        pins = [f"{n}==={version}" for n, version in plan.held.items() if got.get(n) not in named]
         held.write_text("\n".join([*pins, *plan.limits]))
         install = ["install", "--no-index", "--find-links", str(wheels), "--constraint", str(held)]
         rounds = {(): [wheel for wheel in named if wheel not in alone], ("--no-deps",): alone}
@@ -49,7 +58,7 @@ def apply(plan: Plan, machine: Machine, pip: Pip, break_system: bool) -> list[Ch
         env = {**consent, "PIP_FIND_LINKS": wheels.as_uri()}
 
         title = message("Installing (if this is cut short, run {})", command("undo"))
-        pip.steps.begin(len(plan.steps) + 1, title)
+        pip.steps.begin(pip.steps.total - 1, title)
         new = (w for w in got.values() if w in named or installed.get(w.name) != w.version)
         journal.begin(new, replaced)
         try:

@@ -9,15 +9,13 @@ import os
 import shlex
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
 from nbkit.display.message import command, message
 from nbkit.display.report import plural
 from nbkit.errors import NbkitError, error
 from nbkit.install import record as records
 from nbkit.install.layout import Layout, Package, is_info, is_writable, packages_in, real
 from nbkit.install.record import Record
-from nbkit.install.wheels import requirements_in
+from nbkit.install.wheels import meets, requirements_in
 
 
 class Present:
@@ -139,7 +137,7 @@ class Present:
         for package in self.newcomers:
             for name, wanted in requirements_in(package.metadata).items():
                 change = self.changes.get(name)
-                if change and _meets(change.after, wanted) and not _meets(change.before, wanted):
+                if change and meets(change.after, wanted) and not meets(change.before, wanted):
                     summary = (
                         f"{package.name} {package.version} was installed since and needs {wanted}, "
                         "which undoing would take away."
@@ -153,7 +151,7 @@ class Present:
             if path.name == "METADATA" and path.parent in self.record.infos:
                 old, text = Package(path.parent), Package(self.folder).text(copy.name)
                 for name, wanted in requirements_in(text).items():
-                    if name in now and _meets(then.get(name), wanted) > _meets(now[name], wanted):
+                    if name in now and meets(then.get(name), wanted) > meets(now[name], wanted):
                         summary = (
                             f"{name} {now[name]} was installed since, and the earlier {old.name} "
                             f"{old.version} needs {wanted}."
@@ -172,10 +170,3 @@ class Present:
             self.folder,
         )
         return error("changed-since", summary, remedy)
-
-
-def _meets(version: str | None, wanted: Requirement) -> bool:
-    try:
-        return version is not None and wanted.specifier.contains(version, prereleases=True)
-    except ValueError:  # a vendor's version that breaks PEP 440
-        return not wanted.specifier

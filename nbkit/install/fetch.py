@@ -10,25 +10,22 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-
-from packaging.version import VERSION_PATTERN
 
 from nbkit.display.message import message, option
 from nbkit.display.steps import Steps
 from nbkit.errors import NbkitError, error, fall_back
 from nbkit.files import replacing
 from nbkit.install import sources
-from nbkit.install.pip import Pip
+from nbkit.install.pip import UNCHANGED, Pip
 from nbkit.install.plan import Plan
-from nbkit.install.steps import Step, name_of
-from nbkit.install.wheels import Wheel, platforms, requirements_in
+from nbkit.install.steps import Extra, Step, name_of
+from nbkit.install.wheels import Wheel, is_version, platforms, requirements_in
 from nbkit.machine import Machine, numbers
 
-UNCHANGED = "Nothing was changed."
 _PLACEHOLDER = "-0placeholder-py3-none-any.whl"
 
 
@@ -42,12 +39,10 @@ def download_for(plan: Plan, other: Machine | None, pip: Pip, folder: Path) -> l
         )
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        got = fetch(plan, pip, folder, {}, other)
-        while other and (missing := _needed_only_on(other, got)):
-            pip.steps.total = 1  # a round of its own, which the plan could not foresee
-            step = Step(missing, "The other machine's Python needs these.", plan.general)
-            held = {**plan.held, **{name: wheel.version for name, wheel in got.items()}}
-            got |= fetch(replace(plan, steps=(step,), held=held), pip, folder, {}, other)
+        downloads = Downloads(plan, pip, folder, {}, other)
+        downloads.add_planned()
+        while other and (missing := _needed_only_on(other, downloads.wheels)):
+            downloads.add(Step(missing, "The other machine's Python needs these.", plan.general))
     except OSError as failure:
         summary = f"{folder} cannot be written: {failure.strerror}."
         raise error(
@@ -55,7 +50,7 @@ def download_for(plan: Plan, other: Machine | None, pip: Pip, folder: Path) -> l
             summary,
             message("Free some space, or give {} another folder.", option("download")),
         ) from None
-    return sorted(Path(wheel.location).name for wheel in got.values())
+    return sorted(Path(wheel.location).name for wheel in downloads.wheels.values())
 
 
 def _needed_only_on(other: Machine, got: Mapping[str, Wheel]) -> tuple[str, ...]:
@@ -68,9 +63,7 @@ def _needed_only_on(other: Machine, got: Mapping[str, Wheel]) -> tuple[str, ...]
     }
     missing = set()
     for wheel in got.values():
-        with zipfile.ZipFile(wheel.location) as archive:
-            files = (f for f in archive.namelist() if re.fullmatch(r"[^/]+-info/METADATA", f))
-            text = "".join(archive.read(file).decode(errors="replace") for file in files)
+        text = wheel.metadata()
         here = requirements_in(text)
         for name, wanted in requirements_in(text, there).items():
             if name not in {*here, *got, *other.packages}:
@@ -78,76 +71,106 @@ def _needed_only_on(other: Machine, got: Mapping[str, Wheel]) -> tuple[str, ...]
     return tuple(sorted(missing))
 
 
-def fetch(
-    plan: Plan, pip: Pip, into: Path, installed: Mapping[str, str], other: Machine | None = None
-) -> dict[str, Wheel]:
-    """The wheels now in `into`, by package. `other` is the machine, where it is not this one."""
-    named = {name_of(wanted) for step in plan.steps for wanted in step.requirements}
-    fixed = dict(plan.held)
-    others = {n: version for n, version in installed.items() if n not in {*named, *fixed}}
-    _placeholders(pip.offers, others, with_requirements=True)
-    got: dict[str, Wheel] = {}
-    for optional, steps in groupby(enumerate(plan.steps, 1), lambda pair: pair[1].optional):
-        before = dict(got), dict(fixed)
+class Downloads:
+    """Wheels gathered in the folder `into`. `other` is their machine, where it is not this one."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        pip: Pip,
+        into: Path,
+        installed: Mapping[str, str],
+        other: Machine | None = None,
+    ) -> None:
+        self.plan, self.pip, self.into = plan, pip, into
+        self.installed, self.other = installed, other
+        self.wheels: dict[str, Wheel] = {}
+        self.steps: list[Step] = []  # those whose wheels are here
+        self.lacking: list[Extra] = []
+        fixed = {*plan.held, *(name for step in plan.steps for name in step.names)}
+        others = {name: version for name, version in installed.items() if name not in fixed}
+        write_placeholders(pip.offers, others, with_requirements=True)
+
+    def add_planned(self) -> None:
+        for _, group in groupby(enumerate(self.plan.steps, 1), lambda pair: pair[1].optional):
+            self._add_together(list(group))
+
+    def add(self, step: Step) -> None:
+        """One that the plan could not foresee. Its log goes under the present step."""
+        if step not in self.steps and step.optional not in self.lacking:
+            self._add_together([(None, step)])
+
+    def add_resolved(self, wheel: Wheel) -> None:
+        """One whose requirements have been seen to. It takes the place of any other version."""
+        earlier = self.wheels.get(wheel.name)
+        if earlier != wheel:
+            if earlier:
+                Path(earlier.location).unlink()
+            file = Path(wheel.location)
+            self.wheels[wheel.name] = _move(file, self.into / file.name)
+        self.steps.append(Step((wheel.name,), "The project needs it.", ("--no-deps",)))
+
+    def _add_together(self, numbered: Sequence[tuple[int | None, Step]]) -> None:
+        """If these steps are optional and one fails, none of them counts."""
+        wheels, steps = dict(self.wheels), list(self.steps)
         try:
-            for number, step in steps:
-                names = ", ".join(map(name_of, step.requirements))
-                pip.steps.begin(number, f"{'Building' if step.source else 'Downloading'} {names}")
-                versions = {name: wheel.version for name, wheel in got.items()}
-                for file in _download(step, plan, pip, into, versions, fixed, other):
-                    wheel = _move(file, into / _name_for(file, step))
-                    got[wheel.name] = wheel
-                fixed.update({name: got[name].version for name in map(name_of, step.requirements)})
+            for number, step in numbered:
+                if number:
+                    doing = "Building" if step.source else "Making" if step.make else "Downloading"
+                    self.pip.steps.begin(number, f"{doing} {', '.join(step.names)}")
+                for file in self._download(step, Path(tempfile.mkdtemp(dir=self.pip.scratch))):
+                    wheel = _move(file, self.into / _name_for(file, step))
+                    self.wheels[wheel.name] = wheel
+                self.steps.append(step)
         except NbkitError as failure:
-            if optional is None:
+            if step.optional is None:
                 raise
-            go_on_without(optional, failure, pip.steps)
-            for wheel in set(got.values()) - set(before[0].values()):
+            go_on_without([step.optional], failure, self.pip.steps)
+            for wheel in set(self.wheels.values()) - set(wheels.values()):
                 Path(wheel.location).unlink()
-            got, fixed = before
-    return got
+            self.wheels, self.steps = wheels, steps
+            self.lacking.append(step.optional)
+
+    def _download(self, step: Step, work: Path) -> list[Path]:
+        if step.make:
+            return step.make(work)
+        plan, pip = self.plan, self.pip
+        versions = {name: wheel.version for name, wheel in self.wheels.items()}
+        fixed = {**plan.held, **{n: versions[n] for done in self.steps for n in done.names}}
+        (work / "limits.txt").write_text("\n".join(plan.limits))
+        download = ["download", "--dest", str(work / "got"), "--only-binary", ":all:"]
+        download += ["--constraint", str(work / "limits.txt"), *_platform_options(self.other)]
+        if step.optional:  # an offline machine should not wait long
+            download += ["--retries", "1"]
+        wanted = [_filled_in(requirement, versions) for requirement in step.requirements]
+        doing, options = f"get {' '.join(wanted)}", step.pip_options
+
+        if step.source:
+            wanted = [
+                str(sources.build(name_of(wanted[0]), step.source, plan, pip, self.into, work))
+            ]
+        elif step.vendor_only:
+            pip.run([*download, "--no-deps", *options, *wanted], doing, UNCHANGED, _sealed(work))
+            wanted = [str(file) for file in (work / "got").glob("*.whl")]
+            options = plan.general
+        if not step.alone:
+            wanted += write_placeholders(work / "fixed", fixed)
+            earlier = {name: version for name, version in versions.items() if name not in fixed}
+            write_placeholders(work / "earlier", earlier)
+            for offers in (pip.offers, work / "earlier"):
+                download += ["--find-links", str(offers)]
+        pip.run([*download, *options, *wanted], doing, UNCHANGED)
+        return [file for file in work.glob("got/*.whl") if not file.name.endswith(_PLACEHOLDER)]
 
 
-def go_on_without(what: str, failure: NbkitError, steps: Steps) -> None:
+def go_on_without(extras: Sequence[Extra], failure: NbkitError, steps: Steps) -> None:
     steps.fail()
     remedy = failure.finding.remedy.removeprefix(f"{UNCHANGED} ")
-    if "DGL" in what:
-        remedy += message(" {} leaves DGL out.", option("dgl", "none"))
-    fall_back(replace(failure.finding, remedy=remedy), f"Going on without {what}.", every_time=True)
-
-
-def _download(
-    step: Step,
-    plan: Plan,
-    pip: Pip,
-    into: Path,
-    versions: Mapping[str, str],
-    fixed: Mapping[str, str],
-    other: Machine | None,
-) -> list[Path]:
-    """One step's wheels. `versions` are of those that earlier steps got."""
-    work = Path(tempfile.mkdtemp(dir=pip.scratch))
-    (work / "limits.txt").write_text("\n".join(plan.limits))
-    download = ["download", "--dest", str(work / "got"), "--only-binary", ":all:"]
-    download += ["--constraint", str(work / "limits.txt"), *_platform_options(other)]
-    if step.optional:  # an offline machine should not wait long
-        download += ["--retries", "1"]
-    wanted = [_filled_in(requirement, versions) for requirement in step.requirements]
-    doing, options = f"get {' '.join(wanted)}", step.pip_options
-
-    if step.source:
-        wanted = [str(sources.build(name_of(wanted[0]), step.source, plan, pip, into, work))]
-    elif step.vendor_only:
-        pip.run([*download, "--no-deps", *options, *wanted], doing, UNCHANGED, _sealed(work))
-        wanted = [str(file) for file in (work / "got").glob("*.whl")]
-        options = plan.general
-    if not step.alone:
-        wanted += _placeholders(work / "fixed", fixed)
-        _placeholders(work / "earlier", {n: v for n, v in versions.items() if n not in fixed})
-        for offers in (pip.offers, work / "earlier"):
-            download += ["--find-links", str(offers)]
-    pip.run([*download, *options, *wanted], doing, UNCHANGED)
-    return [file for file in (work / "got").glob("*.whl") if not file.name.endswith(_PLACEHOLDER)]
+    for extra in extras:
+        if extra.opt_out:
+            remedy += message(" {} leaves {} out.", extra.opt_out, extra.title)
+    instead = f"Going on without {' and '.join(extra.title for extra in extras)}."
+    fall_back(replace(failure.finding, remedy=remedy), instead, every_time=True)
 
 
 def _move(file: Path, target: Path) -> Wheel:
@@ -176,14 +199,14 @@ def _sealed(work: Path) -> dict[str, str]:
     return {"PIP_EXTRA_INDEX_URL": nowhere, "PIP_FIND_LINKS": nowhere}
 
 
-def _placeholders(
+def write_placeholders(
     folder: Path, versions: Mapping[str, str], with_requirements: bool = False
 ) -> list[str]:
     from importlib import metadata
 
     folder.mkdir(exist_ok=True)
     for name, version in versions.items():
-        if not re.fullmatch(VERSION_PATTERN, version, re.VERBOSE | re.IGNORECASE):
+        if not is_version(version):
             continue  # pip ignores such a package too
         stem = f"{name.replace('-', '_')}-{version.replace('-', '_')}"
         with zipfile.ZipFile(folder / f"{stem}{_PLACEHOLDER}", "w") as wheel:

@@ -10,13 +10,34 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from nbkit.display.message import message, option
 from nbkit.display.steps import Steps
-from nbkit.errors import error, without_secrets
+from nbkit.errors import Finding, NbkitError, error, without_secrets
 from nbkit.host import Host
 
 _NEWS = ("Downloading", "Installing", "Uninstalling", "Successfully installed", "WARNING: Retry")
 _DISK_FULL = "No space left on device|Disk quota exceeded|File too large"
+
+UNCHANGED = "Nothing was changed."
+# Under these, a source package of plain Python builds, and one that would compile fails at once.
+NO_COMPILERS = dict.fromkeys(("CC", "CXX", "FC", "CUDACXX", "CARGO", "RUSTC"), "false")
+
+
+class PipError(NbkitError):
+    def __init__(self, finding: Finding, output: str) -> None:
+        super().__init__(finding)
+        self.output = output
+
+    @property
+    def unbuildable(self) -> str | None:
+        """The package whose source did not build, if that is why pip failed."""
+        if failed := re.search(r"Failed building wheel for ([\w.-]+)", self.output):
+            return canonicalize_name(failed[1])
+        collected = re.findall(r"(?m)^Collecting ([\w.-]+)", self.output)
+        ran_a_build = collected and "subprocess-exited-with-error" in self.output
+        return canonicalize_name(collected[-1]) if ran_a_build else None
 
 
 class Pip:
@@ -74,12 +95,13 @@ class Pip:
         fix: str = message("Fix the cause or choose another {}", option("index"))
         if re.search(_DISK_FULL, outcome.output):
             fix = f"The disk is full. Free some space for {sys.prefix} and {self.scratch.parent}"
-        raise error(
+        finding = Finding(
             "install-failed",
             without_secrets(f"pip could not {doing}."),
             message("{} {}, then install again.", state, fix),
-            **{name: without_secrets(text)[:400] for name, text in said.items()},
+            {name: without_secrets(text)[:400] for name, text in said.items()},
         )
+        raise PipError(finding, outcome.output)
 
     def _tell(self, line: str) -> None:
         line = without_secrets(line.strip())

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from nbkit.display.message import joined, message, option
 from nbkit.errors import Finding, NbkitError, error
 from nbkit.install.index import UNVERIFIED
-from nbkit.install.stacks import dgl, planner_for
-from nbkit.install.steps import Request, Stack, Step, name_of
+from nbkit.install.stacks import LIBRARIES, planner_for
+from nbkit.install.steps import Extra, Request, Stack, Step, name_of
 from nbkit.machine import Device, DeviceChoice, Machine, numbers, release_of
 from nbkit.survey import NOTEBOOK_STACK, TAKES_NUMPY_2, Selection, frameworks, select
 from nbkit.vendors import VENDORS, cpu
@@ -28,7 +28,8 @@ class Plan:
     limits: tuple[str, ...]
     general: tuple[str, ...]  # pip's options for ordinary packages
     torch: str | None  # the release that a step installs
-    changes_stack: bool  # more than adding the numeric packages, the readers and DGL
+    changes_stack: bool  # more than adding the numeric packages, the readers and the libraries
+    build: str | None = None  # of that torch, where it is one of PyTorch's own
 
     @property
     def is_optional(self) -> bool:
@@ -56,10 +57,12 @@ def plan_install(machine: Machine, request: Request) -> Plan:
     if old := cpu.old_compiler(machine):
         stack.notes.append(message("{} {}", old.summary, old.remedy))
     steps = [*stack.steps, *_other_steps(machine, request, stack)]
-    coming = replace(machine, packages={**dict.fromkeys(_named(steps), ""), **machine.packages})
-    for_dgl = dgl.stack(coming, selection, request, stack, planner_for(selection.kind).native_dgl)
-    steps += for_dgl.steps
-    stack.notes += for_dgl.notes
+    for library in LIBRARIES:
+        coming = {**dict.fromkeys(_named(steps), ""), **machine.packages}
+        its = library.stack(replace(machine, packages=coming), selection, request, stack)
+        steps += its.steps
+        stack.notes += its.notes
+        stack.limits += its.limits
     moving = _named(steps)
     _protect_vendor_torch(machine, selection, moving)
     if steps and UNVERIFIED.intersection(request.index.general):
@@ -71,10 +74,11 @@ def plan_install(machine: Machine, request: Request) -> Plan:
         tuple(steps),
         tuple(stack.notes),
         held,
-        (*stack.limits, *for_dgl.limits),
+        stack.limits,
         request.index.general,
         stack.torch,
         changes_stack,
+        stack.build,
     )
 
 
@@ -149,7 +153,7 @@ def _hold_numpy_for_old_torch(machine: Machine, request: Request, stack: Stack) 
 
 
 def _named(steps: list[Step]) -> set[str]:
-    return {name_of(wanted) for step in steps for wanted in step.requirements}
+    return {name for step in steps for name in step.names}
 
 
 def _other_steps(machine: Machine, request: Request, stack: Stack) -> list[Step]:
@@ -166,7 +170,7 @@ def _other_steps(machine: Machine, request: Request, stack: Stack) -> list[Step]
         steps.append(Step(missing, "Training and its plots need these.", general))
     if wanted := _readers(machine, stack, named):
         reason = "Tables and workbooks are read with these."
-        steps.append(Step(wanted, reason, general, optional="the readers of tables"))
+        steps.append(Step(wanted, reason, general, optional=Extra("the readers of tables")))
     return steps
 
 

@@ -13,10 +13,8 @@ from pathlib import Path
 
 from nbkit.errors import error, without_secrets
 from nbkit.files import replacing
-from nbkit.install.pip import Pip
+from nbkit.install.pip import UNCHANGED, Pip
 from nbkit.install.plan import Plan
-
-_UNCHANGED = "Nothing was changed."
 
 
 def build(name: str, repository: str, plan: Plan, pip: Pip, wheels: Path, work: Path) -> Path:
@@ -24,11 +22,11 @@ def build(name: str, repository: str, plan: Plan, pip: Pip, wheels: Path, work: 
     side, source = work / "side", work / "source"
     if files := list(map(str, wheels.glob("*.whl"))):
         unpack = ["install", "--target", str(side), "--no-index", "--no-deps"]
-        pip.run([*unpack, *files], "unpack what the build needs", _UNCHANGED)
+        pip.run([*unpack, *files], "unpack what the build needs", UNCHANGED)
     # Both end in `setup.py bdist_wheel`, a command that setuptools has had only since 70.1.
     tools = ["setuptools>=70.1", "Cython==3.0.12"] if name == "dgl" else ["setuptools>=70.1"]
     beside = ["install", "--target", str(side), "--upgrade", *plan.general, "--only-binary=:all:"]
-    pip.run([*beside, *tools], "get the build tools", _UNCHANGED)
+    pip.run([*beside, *tools], "get the build tools", UNCHANGED)
     clone = ["git", "clone", "--", repository, str(source)]
     commands: Sequence[list[str]]
     if name == "dgl":
@@ -62,7 +60,7 @@ def build(name: str, repository: str, plan: Plan, pip: Pip, wheels: Path, work: 
     raise error(
         "build-failed",
         f"{title} did not build.",
-        f"{_UNCHANGED} It needs git, cmake, make, g++ and {toolkit}.",
+        f"{UNCHANGED} It needs git, cmake, make, g++ and {toolkit}.",
         error=without_secrets(failure or "no wheel came out"),
         log=log,
     )

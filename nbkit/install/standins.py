@@ -5,10 +5,11 @@ A wheel holds one call and no logic, so upgrading nbkit upgrades what it stands 
 
 from __future__ import annotations
 
-import base64
-import hashlib
 import zipfile
 from pathlib import Path
+
+import nbkit
+from nbkit.install.layout import record_hash
 
 LOCAL_VERSION = "+nbkit"
 
@@ -47,6 +48,11 @@ Tag: py3-none-any
 """
 
 
+def exists(package: str) -> bool:
+    """Whether this nbkit has the code that the wheel for `package` would load."""
+    return Path(nbkit.__file__).with_name("pyg_bridge").joinpath("standins", package).is_dir()
+
+
 def make_wheel(package: str, folder: Path) -> Path:
     """Write the wheel for `package`, a key of VERSIONS, in `folder`. Its bytes never vary."""
     version = VERSIONS[package]
@@ -56,7 +62,7 @@ def make_wheel(package: str, folder: Path) -> Path:
         f"{info}/METADATA": _METADATA.format(package=package, version=version),
         f"{info}/WHEEL": _WHEEL,
     }
-    record = [f"{name},sha256={_digest(text)},{len(text)}\n" for name, text in files.items()]
+    record = [f"{name},{record_hash(text.encode())},{len(text)}\n" for name, text in files.items()]
     files[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"])
 
     path = folder / f"{package}-{version}-py3-none-any.whl"
@@ -66,7 +72,3 @@ def make_wheel(package: str, folder: Path) -> Path:
             entry.external_attr = 0o100644 << 16
             wheel.writestr(entry, text)
     return path
-
-
-def _digest(text: str) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).decode().rstrip("=")

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
@@ -26,11 +29,21 @@ class Request:
     pypi_only: bool = False  # pip's sources were not asked for, so expect no more than PyPI
     dgl: str | None = None  # "bridge", "native" or "none"; None is the bridge where available
     dgl_index: str | None = None  # where DGL's own CUDA wheels are; giving it is the consent
-    dgl_works: bool | None = None  # whether the installed one computes unaided, if it was tried
     dgl_autoload: bool = False  # add the hook that turns the bridge on in every Python
+    pyg: str | None = None  # one of stacks.pyg's routes; None leaves PyG out
+    has_project: bool = False  # a project's requirements follow the plan
+    # For the libraries' installed builds that were tried: whether each computes without nbkit.
+    working: Mapping[str, bool] = field(default_factory=dict)
 
     def wheel(self, name: str) -> Wheel | None:
         return next((wheel for wheel in self.wheels if wheel.name == name), None)
+
+
+class Extra(NamedTuple):
+    """Something that an install can do without."""
+
+    title: str
+    opt_out: str | None = None  # the option that stops it from being tried
 
 
 @dataclass(frozen=True)
@@ -42,8 +55,13 @@ class Step:
     pip_options: tuple[str, ...] = ()
     vendor_only: bool = False  # these names are looked for at pip_options and nowhere else
     source: str | None = None  # built from this repository, not downloaded
-    optional: str | None = None  # what goes missing, with a warning, if a step so named fails
+    optional: Extra | None = None  # what goes missing, with a warning, if one of its steps fails
     replaces: tuple[str, ...] = ()  # packages of another name that own the same files
+    make: Callable[[Path], list[Path]] | None = field(default=None, compare=False)  # in a folder
+
+    @property
+    def names(self) -> list[str]:
+        return [name_of(wanted) for wanted in self.requirements]
 
     @property
     def alone(self) -> bool:
@@ -68,3 +86,10 @@ def name_of(requirement: str) -> str:
     if "/" in requirement:
         return Wheel.parse(requirement).name
     return canonicalize_name(re.split(r"[^\w.-]", requirement)[0])
+
+
+def version_in(requirement: str) -> str:
+    """The version that a requirement or a wheel's address names exactly, or an empty string."""
+    if "/" in requirement:
+        return Wheel.parse(requirement).version
+    return requirement.partition("==")[2].lstrip("=")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.requirements import Requirement
 from packaging.tags import Tag, compatible_tags, cpython_tags, mac_platforms
 from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import VERSION_PATTERN
 
 from nbkit.errors import error, without_secrets
 from nbkit.install.index import is_url
@@ -47,6 +49,12 @@ class Wheel:
             raise error("bad-option", f"There is no file {wheel.location}.", "Check the path.")
         return wheel
 
+    def metadata(self) -> str:
+        """Of a wheel on this disk."""
+        with zipfile.ZipFile(self.location) as archive:
+            files = (f for f in archive.namelist() if re.fullmatch(r"[^/]+-info/METADATA", f))
+            return "".join(archive.read(file).decode(errors="replace") for file in files)
+
     def require_fit(self, machine: Machine) -> None:
         python, system = numbers(machine.python.version)[:2], machine.system
         ours, where = "cp{}{}".format(*python), platforms(system)
@@ -72,6 +80,18 @@ def requirements_in(
             if wanted.marker is None or wanted.marker.evaluate({"extra": "", **(there or {})}):
                 found[canonicalize_name(wanted.name)] = wanted
     return found
+
+
+def is_version(text: str) -> bool:
+    """Whether PEP 440 allows it."""
+    return bool(re.fullmatch(VERSION_PATTERN, text, re.VERBOSE | re.IGNORECASE))
+
+
+def meets(version: str | None, wanted: Requirement) -> bool:
+    """`version` is None for a package that is absent."""
+    if version is None or not is_version(version):
+        return version is not None and not wanted.specifier
+    return wanted.specifier.contains(version, prereleases=True)
 
 
 def platforms(system: System) -> list[str]:

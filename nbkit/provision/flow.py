@@ -5,10 +5,10 @@ from __future__ import annotations
 import importlib
 import shlex
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from nbkit.display.console import Console
-from nbkit.display.markup import in_kernel
 from nbkit.display.message import command, message
 from nbkit.display.plan import PlanTable
 from nbkit.display.report import Block, Callout, Report, Table, plural
@@ -18,20 +18,24 @@ from nbkit.errors import NbkitError, fall_back, without_secrets
 from nbkit.files import path_of
 from nbkit.host import Host
 from nbkit.install.apply import apply
-from nbkit.install.fetch import download_for, go_on_without
+from nbkit.install.fetch import Downloads, download_for, go_on_without
 from nbkit.install.journal import Journal
 from nbkit.install.locks import remove_abandoned_scratch, scratch_folder
 from nbkit.install.pip import Pip
 from nbkit.install.plan import Plan, plan_install
+from nbkit.install.project.fitting import Fit, Fitting, Trial
+from nbkit.install.project.requirements import Project
+from nbkit.install.project.supply import supply
 from nbkit.install.reach import reachable_plan
 from nbkit.install.record import Change
-from nbkit.install.stacks import dgl
-from nbkit.install.steps import Request, Step, name_of
+from nbkit.install.steps import Request, Step
 from nbkit.machine import DeviceChoice, Machine
 from nbkit.provision import autoload
+from nbkit.provision.libraries import Libraries, survey_with_libraries
 from nbkit.provision.restart import note_changes, restart_advice
-from nbkit.provision.verify import verify_device, verify_dgl, with_what_works
-from nbkit.survey import select, survey
+from nbkit.provision.trial import failed_imports
+from nbkit.provision.verify import verify_device, with_what_works
+from nbkit.survey import select
 
 
 @dataclass(frozen=True)
@@ -60,17 +64,22 @@ class Ending:
 class Install:
     """Plans for this machine, or for the one described as `other`, and changes nothing yet."""
 
-    def __init__(self, request: Request, other: Machine | None, host: Host) -> None:
+    def __init__(
+        self, request: Request, project: Project | None, other: Machine | None, host: Host
+    ) -> None:
         if request.dgl_autoload:
             request = autoload.with_the_bridge(request)
         if other is None:
             Journal(host).require_idle()
-        machine = other or survey(host)
+        machine = other or survey_with_libraries(host)
         if other is None and request.elsewhere:  # for one like this, with nothing installed
             machine = replace(machine, packages={}, torch_build=None)
         elif other is None:
             request = with_what_works(request, machine, host)
         self.request, self.machine, self.other, self.host = request, machine, other, host
+        self.project = project
+        self.fit: Fit | None = None  # once the project's requirements have been resolved
+        self.lacking: list[str] = []
         self.plan = self._with_autoload(plan_install(machine, request))
         if self.plan.selection.passed_over:
             fall_back(self.plan.selection.passed_over, "Planning for the CPU.", every_time=True)
@@ -80,8 +89,17 @@ class Install:
             return plan
         return autoload.added_to(plan, {} if self.other else self.host.packages())
 
-    def dry_run(self) -> Ending:
-        remarks = [describe(self.plan), *_restart_warning()]
+    def dry_run(self, console: Console) -> Ending:
+        remarks: list[Block | str] = [self._described()]
+        if self.project:
+            console.show(self._described())
+            with scratch_folder() as scratch, Steps(console) as steps:
+                pip, wheels = Pip(self.host, steps, scratch), scratch / "wheels"
+                wheels.mkdir()
+                downloads = Downloads(self.plan, pip, wheels, self.host.packages())
+                remarks = [*self._fit(self.project, downloads, 1, trial=None).blocks]
+            remarks.append("The install itself also relaxes any pin whose package fails to import.")
+        remarks += _restart_warning()
         return Ending(None, "This was a dry run. Nothing was changed.", remarks)
 
     def download(self, folder: str, console: Console) -> Ending:
@@ -102,41 +120,65 @@ class Install:
                 changes = self._apply(break_system, steps)
             except NbkitError as failure:
                 strict = self.host.env.get("NBKIT_STRICT", "0") not in ("", "0")
-                if strict or not self.plan.is_optional or Journal(self.host).is_pending():
+                is_needed = self.project or not self.plan.is_optional
+                if strict or is_needed or Journal(self.host).is_pending():
                     raise
-                extras = dict.fromkeys(step.optional or "" for step in self.plan.steps)
-                go_on_without(" and ".join(extras), failure, steps)
-                changes = []
+                extras = list(dict.fromkeys(filter(None, (s.optional for s in self.plan.steps))))
+                go_on_without(extras, failure, steps)
+                changes, self.lacking = [], [extra.title for extra in extras]
             note_changes(changes)
-            changed = {change.name for change in changes}
-            ending = self._verify(changed, steps)
-        left_out = (
-            step.optional
-            for step in self.plan.steps
-            if step.optional and changed.isdisjoint(map(name_of, step.requirements))
-        )
-        return replace(ending, lacking=tuple(dict.fromkeys([*left_out, *ending.lacking])))
+            ending = self._verify({change.name for change in changes}, steps)
+        return replace(ending, lacking=tuple(self.lacking))
 
     def _apply(self, break_system: bool, steps: Steps) -> list[Change]:
-        if not self.plan.steps:
-            steps.console.show(describe(self.plan))
+        if not (self.plan.steps or self.project):
+            steps.console.show(self._described())
             return []
         with scratch_folder() as scratch:
             pip = Pip(self.host, steps, scratch)
             if self.request.dgl_autoload:
                 autoload.write_wheel(pip.offers)
             self._announce(pip, more_steps=2)  # installing and checking
-            return apply(self.plan, self.machine, pip, break_system)
+            return apply(self.plan, self.machine, pip, break_system, self._add_project)
+
+    def _add_project(self, downloads: Downloads) -> None:
+        if self.project:
+            pip = downloads.pip
+            trial = partial(failed_imports, pip, self.plan.selection.activation)
+            report = self._fit(self.project, downloads, len(self.plan.steps) + 1, trial)
+            for block in report.blocks:
+                pip.steps.console.show(Callout(block) if isinstance(block, str) else block)
+        self.lacking = [*(extra.title for extra in downloads.lacking), *self.lacking]
+
+    def _fit(
+        self, project: Project, downloads: Downloads, number: int, trial: Trial | None
+    ) -> Report:
+        steps = downloads.pip.steps
+        steps.begin(number, f"Resolving {project.title}")
+        supplier = partial(supply, self.machine, self.request, self.plan)
+        self.fit = Fitting(project, downloads, supplier, trial).run()
+        for name, failure in self.fit.failures.items():
+            steps.fail()
+            fall_back(failure, "It is installed all the same.", every_time=True)
+            self.lacking.append(f"a working {name}")
+        return describe_fit(self.fit)
+
+    def _described(self) -> PlanTable:
+        table = describe(self.plan)
+        if self.project is None:
+            return table
+        row = self.project.title, "The project's packages are fitted around this machine's stack."
+        return replace(table, steps=[*table.steps, row])
 
     def _announce(self, pip: Pip, more_steps: int) -> None:
         reachable = reachable_plan(self.plan, self.machine, self.request, pip)
         if reachable is not self.plan:
             self.plan = self._with_autoload(reachable)
-        pip.steps.console.show(describe(self.plan))
-        pip.steps.total = len(self.plan.steps) + more_steps
+        pip.steps.console.show(self._described())
+        pip.steps.total = len(self.plan.steps) + bool(self.project) + more_steps
 
     def _verify(self, changed: set[str], steps: Steps) -> Ending:
-        machine, wanted = survey(self.host), self.plan.selection
+        machine, wanted = survey_with_libraries(self.host), self.plan.selection
         choice = DeviceChoice(wanted.kind, wanted.index)
         steps.begin(steps.total, f"Checking {choice}")
         if wanted.kind != "cpu" and not select(machine, choice, device_needed=False).devices:
@@ -146,23 +188,16 @@ class Install:
         selection = select(machine, choice)
         check = verify_device(machine, selection, self.host, bool(changed))
         remarks: list[Block | str] = []
-        lacking: tuple[str, ...] = ()
-        if changed & set(dgl.NAMES) or (autoload.NAME in changed and self.request.dgl != "none"):
-            works = verify_dgl(machine, selection, self.request, self.host)
-            if works:
-                remarks.append(works)
-            else:
+        for verdict in Libraries(machine, selection, self.request, self.host).verify(changed):
+            remarks += [verdict.remark] if verdict.remark else []
+            if verdict.lacking:
                 steps.fail()
-                lacking = ("DGL",)
-        is_bridged = "dgl" in machine.packages and not dgl.installed(machine)
-        # Every notebook begins with an install, and need not begin with advice on DGL.
-        if is_bridged and (changed or self.request.dgl_autoload or not in_kernel()):
-            remarks.append(autoload.advice(self.host.packages()))
+                self.lacking.append(verdict.lacking)
         if check["needs_activation"]:
             ending = Ending("new-kernel", needs_new_kernel(selection).text())
         else:
             ending = _ready_or_restart()
-        return replace(ending, remarks=remarks, check=check, lacking=lacking)
+        return replace(ending, remarks=remarks, check=check)
 
 
 def undo(host: Host) -> tuple[list[Change], Ending]:
@@ -193,3 +228,11 @@ def describe(plan: Plan) -> PlanTable:
 
     steps = [(words(step), step.reason) for step in plan.steps]
     return PlanTable(plan.selection.kind, steps, plan.notes)
+
+
+def describe_fit(fit: Fit) -> Report:
+    packages = ", ".join(f"{name} {version}" for name, version in sorted(fit.packages.items()))
+    header = ("asked for", "by", "gets", "why")
+    tables = [Table("Set aside or relaxed", fit.revisions, header)] if fit.revisions else []
+    summary = f"To install: {packages}." if packages else "The project's packages are all here."
+    return Report(*tables, summary, *fit.notes)

@@ -11,6 +11,7 @@ import shutil
 import signal
 import sys
 import traceback
+from pathlib import Path
 
 import pip._internal.commands.install  # noqa: F401
 from pip._internal.cli.main import main as pip_main
@@ -24,7 +25,6 @@ from nbkit.install.locks import scratch_folder
 from nbkit.install.pip import Pip
 from nbkit.install.plan import Plan
 from nbkit.install.steps import Step
-from nbkit.install.wheels import Wheel
 from nbkit.provision import flow
 from nbkit.survey import Selection, survey
 
@@ -46,14 +46,13 @@ class WithPipInside(Host):
                 return Outcome(1, "")
 
 
-def downloaded(plan, pip, into, installed):
-    wheels = (Wheel.parse(shutil.copy(file, into)) for file in sys.argv[1:])
-    return {wheel.name: wheel for wheel in wheels}
+def copied(folder):
+    return [Path(shutil.copy(file, folder)) for file in sys.argv[1:]]
 
 
 def install():
-    apply.fetch = downloaded
-    plan = Plan(Selection("cpu"), (Step(tuple(sys.argv[1:]), ""),), (), {}, (), (), None, True)
+    step = Step(tuple(sys.argv[1:]), "", make=copied)
+    plan = Plan(Selection("cpu"), (step,), (), {}, (), (), None, True)
     with scratch_folder() as scratch:
         apply.apply(plan, MACHINE, Pip(WithPipInside(), Steps(SILENT), scratch), False)
 

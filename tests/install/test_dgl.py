@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -54,18 +55,40 @@ def test_colab_gets_the_wheel_for_python_3_12_alone_and_keeps_its_torch():
     [
         ({}, {"dgl": "none"}, False),
         ({"dgl": "2.1.0"}, {}, False),
-        ({"dgl": "2.4.0+cu124"}, {"dgl_works": True}, False),
-        ({"dgl": "2.4.0+cu124"}, {"dgl_works": True, "dgl": "native"}, False),
-        ({"dgl": "2.4.0+cu124"}, {"dgl_works": None}, False),
-        ({"dgl": "2.4.0+cu124"}, {"dgl_works": None, "dgl": "bridge"}, True),
-        ({"dgl": "2.1.0+cu121"}, {"dgl_works": False}, True),
-        ({"dgl": "0.1.3"}, {"dgl_works": None}, True),
+        ({"dgl": "2.4.0+cu124"}, {"working": {"dgl": True}}, False),
+        ({"dgl": "2.4.0+cu124"}, {"working": {"dgl": True}, "dgl": "native"}, False),
+        ({"dgl": "2.4.0+cu124"}, {}, False),
+        ({"dgl": "2.4.0+cu124"}, {"dgl": "bridge"}, True),
+        ({"dgl": "2.1.0+cu121"}, {"working": {"dgl": False}}, True),
+        ({"dgl": "0.1.3"}, {}, True),
     ],
 )
 def test_an_installed_dgl_goes_only_if_it_is_seen_not_to_work_or_on_request(
     found, options, replaced
 ):
     assert requirements(whole_plan(a100(**found), **options)) == ["dgl===2.1.0"] * replaced
+
+
+@pytest.mark.parametrize(
+    "found", [{"dgl": "0.9.1"}, {"dgl": "2.4.0+cu121"}, {"dgl": "2.1.0", "dgl-cu113": "0.8.1"}]
+)
+def test_with_no_accelerator_any_dgl_that_the_bridge_refuses_is_replaced(found):
+    packages = {**READY, "pydantic": "2", "pyyaml": "6", "torch": "2.13.0+cpu", **found}
+
+    (step,) = whole_plan(
+        replace(machine(packages=packages), packages=packages), working={"dgl": True}
+    ).steps
+
+    assert (step.requirements, set(step.replaces)) == (("dgl===2.1.0",), found.keys() - {"dgl"})
+
+
+@pytest.mark.parametrize("version", dgl.BRIDGED)
+def test_a_dgl_that_the_bridge_runs_stays(version):
+    assert not whole_plan(a100(dgl=version), dgl="bridge").steps
+
+
+def test_a_cuda_dgl_outlasts_an_install_for_the_cpu():
+    assert not whole_plan(a100(dgl="2.4.0+cu124"), device="cpu").steps
 
 
 def test_there_is_no_dgl_without_torch():

@@ -29,6 +29,10 @@ class tensor:
         return tensor([[sum(map(int.__mul__, r, c)) for c in columns] for r in self.rows])
     def tolist(self):
         return self.rows
+    def flatten(self):
+        return tensor(sum(self.rows, []))
+    def __getitem__(self, rows):
+        return tensor(self.rows[rows])
 """
 TORCH = f"""{TENSOR}
 from torch.version import __version__, cuda as _cuda, hip as _hip
@@ -87,7 +91,9 @@ def wheel(index, name, version, cuda=None, hip=None, requires=(), extra=(), tag=
     path = folder / f"{name}-{version}-{tag}.whl"
     with zipfile.ZipFile(path, "w") as archive:
         for file, text in files.items():
-            archive.writestr(file, text)
+            entry = zipfile.ZipInfo(file)
+            entry.external_attr = (0o100755 if text.startswith("#!") else 0o100644) << 16
+            archive.writestr(entry, text)
     return path
 
 

@@ -1,4 +1,7 @@
-"""What each kind of device needs installed. A vendor that is not listed gets `supplied.stack`."""
+"""What each kind of device needs installed. A vendor that is not listed gets `supplied.stack`.
+
+Each of `LIBRARIES` then adds a graph library, beside whichever torch that leaves.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from nbkit.display.message import option
-from nbkit.install.stacks import ascend, dgl, enflame, hygon, supplied, upstream
+from nbkit.install.stacks import ascend, dgl, enflame, hygon, pyg, supplied, upstream
 from nbkit.install.steps import Request, Stack
 from nbkit.machine import Machine
 from nbkit.survey import Selection
@@ -31,3 +34,15 @@ _PLANNERS = {
 
 def planner_for(kind: str) -> Planner:
     return _PLANNERS.get(kind, Planner())
+
+
+class Library(NamedTuple):
+    owns: Callable[[str], bool]  # whether an installed package is part of it
+    stack: Callable[[Machine, Selection, Request, Stack], Stack]  # given the device's own stack
+
+
+def _dgl_stack(machine: Machine, selection: Selection, request: Request, base: Stack) -> Stack:
+    return dgl.stack(machine, selection, request, base, planner_for(selection.kind).native_dgl)
+
+
+LIBRARIES = (Library(dgl.owns, _dgl_stack), Library(pyg.owns, pyg.stack))

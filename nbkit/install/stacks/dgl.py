@@ -10,21 +10,22 @@ from collections.abc import Callable
 
 from nbkit.display.message import message, option
 from nbkit.errors import error
+from nbkit.install.dgl_versions import BRIDGED
 from nbkit.install.index import is_url
 from nbkit.install.stacks import enflame
-from nbkit.install.steps import Request, Stack, Step
+from nbkit.install.steps import Extra, Request, Stack, Step
 from nbkit.machine import Machine, numbers, release_of
 from nbkit.survey import Selection
 from nbkit.vendors import hygon
 
 Native = Callable[[Machine, Request, Stack], Stack]
 
-BRIDGED = "2.1.0"
 NEWEST_PYTHON = (3, 12)  # that any DGL has wheels for
 # What DGL imports, besides what nbkit and the numeric stack bring. It declares only some of them.
 NEEDS = ("networkx", "pandas", "psutil")
 CSV_NEEDS = ("pydantic", "pyyaml")  # for CSVDataset; some builds import them at once
 NAMES = ("dgl", "dgl-ascend")  # both install a package called dgl
+_EXTRA = Extra("DGL", option("dgl", "none"))
 
 HOST = "https://data.dgl.ai/wheels"
 DOUBT = (
@@ -51,10 +52,15 @@ _USE_THE_BRIDGE = message(
 )
 
 
+def owns(name: str) -> bool:
+    """Before 1.0, DGL's CUDA builds had names of their own, such as dgl-cu113."""
+    return bool(re.fullmatch(r"dgl(-ascend|-cu(da)?[\d-]*)?", name))
+
+
 def installed(machine: Machine) -> str | None:
     """A DGL that is not the bridge's, as in "dgl 2.4.0+cu121"."""
-    found = [f"{name} {machine.packages[name]}" for name in NAMES if name in machine.packages]
-    return None if found in ([], [f"dgl {BRIDGED}"]) else " and ".join(found)
+    found = " and ".join(f"{n} {v}" for n, v in sorted(machine.packages.items()) if owns(n))
+    return None if found in ("", *(f"dgl {version}" for version in BRIDGED)) else found
 
 
 def stack(
@@ -73,7 +79,7 @@ def stack(
                 message("Leave out {}.", option("dgl")),
             )
         return Stack()
-    if why := _why_it_stays(machine, request, base):
+    if why := _why_it_stays(machine, selection, request, base):
         return Stack(notes=[message("{} stays: {}.", installed(machine), why)])
     if request.dgl != "native":
         return _for_the_bridge(machine, request)
@@ -82,13 +88,20 @@ def stack(
     raise error("no-fitting-dgl", f"No vendor builds a DGL for {selection.kind}.", _USE_THE_BRIDGE)
 
 
-def _why_it_stays(machine: Machine, request: Request, base: Stack) -> str | None:
-    found = installed(machine)
+def _why_it_stays(
+    machine: Machine, selection: Selection, request: Request, base: Stack
+) -> str | None:
+    """Only a build for an accelerator may stay, since `nbkit run` refuses any other."""
+    found, works = installed(machine), request.working.get("dgl")
     if found is None or request.source or found.startswith("dgl 0.1."):
         return None
-    if request.dgl_works:
+    names_a_device = re.search(r"\+(?!cpu)|dgl-", found)
+    may_have_one = machine.devices or machine.runtime == "slurm-login"
+    if selection.kind == "cpu" and not (names_a_device and may_have_one):
+        return None
+    if works:
         return "it works on the device"
-    untried = request.dgl_works is None or (base.steps and re.search(r"\+|ascend", found))
+    untried = works is None or (base.steps and names_a_device)
     if untried and not request.dgl:
         return message(
             "it cannot be tried on the device yet; {} replaces it", option("dgl", "bridge")
@@ -97,11 +110,11 @@ def _why_it_stays(machine: Machine, request: Request, base: Stack) -> str | None
 
 
 def _for_the_bridge(machine: Machine, request: Request) -> Stack:
-    optional = None if request.dgl else "DGL"
+    optional = None if request.dgl else _EXTRA
     system, result = machine.system, Stack()
     if installed(machine) or "dgl" not in machine.packages:
         if system.os == "Windows" or system.arch not in ("x86_64", "aarch64", "arm64"):
-            lack = f"DGL {BRIDGED} has no wheel for {system.os} on {system.arch}."
+            lack = f"DGL {BRIDGED[0]} has no wheel for {system.os} on {system.arch}."
             if request.dgl:
                 raise error(
                     "no-fitting-dgl",
@@ -116,8 +129,8 @@ def _for_the_bridge(machine: Machine, request: Request) -> Stack:
             reason += " Its wheel for an older Python works on this one."
         if old := installed(machine):
             reason += f" It replaces {old}."
-        wanted, where = (f"dgl==={BRIDGED}",), (*options, *request.index.general)
-        replaces = _present(machine, "dgl-ascend")
+        wanted, where = (f"dgl==={BRIDGED[0]}",), (*options, *request.index.general)
+        replaces = _others(machine, "dgl")
         result.steps.append(Step(wanted, reason, where, optional=optional, replaces=replaces))
     needs = (*NEEDS, *CSV_NEEDS) if result.steps else NEEDS
     result.steps += _needs(machine, request, needs, optional)
@@ -192,7 +205,7 @@ def for_ascend(machine: Machine, request: Request, base: Stack) -> Stack:
     here = numbers(machine.python.version)[:2], machine.system.arch, plugin
     if here == _ASCEND_WHEEL_FITS and not request.source:
         reason = "The DGL fork for Ascend. Its makers call it alpha, and ask for a 910B."
-        replaces = _present(machine, "dgl")
+        replaces = _others(machine, "dgl-ascend")
         return Stack([Step((ASCEND_WHEEL,), reason, request.index.general, replaces=replaces)])
     # A bare --from-source names Paddle's repository.
     repository = FORK if request.source in (None, enflame.REPOSITORY) else request.source
@@ -202,7 +215,7 @@ def for_ascend(machine: Machine, request: Request, base: Stack) -> Stack:
         "The fork's one wheel is for Python 3.11 on aarch64 with torch_npu 2.8.0.post2.",
         ("--no-deps",),
         source=repository,
-        replaces=_present(machine, "dgl-ascend"),
+        replaces=_others(machine, "dgl"),
     )
     needs = _needs(machine, request, (*NEEDS, *CSV_NEEDS))
     return Stack([*needs, step], ["That build is unverified on a real NPU."])
@@ -218,12 +231,13 @@ def _beside_supplied(machine: Machine, request: Request) -> Stack:
 
 
 def _needs(
-    machine: Machine, request: Request, names: tuple[str, ...], optional: str | None = None
+    machine: Machine, request: Request, names: tuple[str, ...], optional: Extra | None = None
 ) -> list[Step]:
     missing = tuple(name for name in names if name not in machine.packages)
     step = Step(missing, "DGL imports these.", request.index.general, optional=optional)
     return [step] if missing else []
 
 
-def _present(machine: Machine, name: str) -> tuple[str, ...]:
-    return (name,) if name in machine.packages else ()
+def _others(machine: Machine, name: str) -> tuple[str, ...]:
+    """The installed packages that have the same files as `name`."""
+    return tuple(other for other in machine.packages if owns(other) and other != name)

@@ -1,0 +1,379 @@
+"""Fit a project's requirements to this machine.
+
+uv resolves them with the stack's own packages left out. Whenever uv, a build or a trial import
+fails because of one pin, that pin is relaxed and uv starts again.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from nbkit.display.message import command, message, option
+from nbkit.errors import Finding, NbkitError, error, without_secrets
+from nbkit.install.fetch import Downloads, write_placeholders
+from nbkit.install.pip import NO_COMPILERS, UNCHANGED, PipError
+from nbkit.install.project import stack_names
+from nbkit.install.project.requirements import TYPED, Need, Project, Revision
+from nbkit.install.project.surroundings import Surroundings
+from nbkit.install.project.uv import Answer, Uv
+from nbkit.install.steps import Stack, name_of, version_in
+from nbkit.install.wheels import Wheel, is_version, meets, requirements_in
+from nbkit.machine import numbers
+
+_NO_WHEEL = "It has no wheel for this Python and system."
+_NEVER = 'sys_platform == "never"'  # how uv is told to leave a package out
+
+
+class Failure(NamedTuple):
+    package: str  # which was being imported
+    error: str
+    culprits: list[str]  # the packages in the traceback, innermost first
+
+
+Trial = Callable[[Collection[Wheel], Iterable[str]], Iterable[Failure]]
+
+
+@dataclass
+class Fit:
+    """What a project's requirements came to."""
+
+    packages: dict[str, str]  # the versions that are to be installed
+    revisions: list[Revision]
+    notes: list[str]
+    failures: dict[str, Finding] = field(default_factory=dict)  # of packages that do not import
+
+
+class Fitting:
+    """`supply` plans the stack's packages that turn out to be needed, such as torchvision.
+
+    `trial` imports some packages of those that are coming. A dry run has none.
+    """
+
+    def __init__(
+        self,
+        project: Project,
+        downloads: Downloads,
+        supply: Callable[[set[str]], Stack],
+        trial: Trial | None,
+    ) -> None:
+        self.project, self.downloads, self.supply = project, downloads, supply
+        self.pip, self.trial = downloads.pip, trial
+        self.around = Surroundings(downloads, is_dry_run=trial is None)
+        self.sources = _sources(project, downloads.plan.general)
+        self.needs = list(project.needs)
+        self.aside = set(filter(self._why_set_aside, [*stack_names.known(), *self._names()]))
+        self.relaxed: dict[str, str] = {}  # and why
+        self.wheel_only: set[str] = set()
+        self.unbuildable: dict[str, str] = {}  # and what the build said
+        self.fetched: dict[str, Wheel] = {}  # by the requirement that pip was given
+        self.stack_needs = [need for need in self.around.needs if need.name not in self.aside]
+        self.preferred = {n: v for n, v in self.around.versions.items() if is_version(v)}
+        # uv knows nothing of what is installed, and some of that may be on no index.
+        staying = {n: v for n, v in self.around.installed.items() if n not in self.around.coming}
+        write_placeholders(self.pip.scratch / "installed", staying, with_requirements=True)
+        self.uv = Uv(self.pip, self.sources, [self.pip.scratch / "installed", downloads.into])
+
+    def run(self) -> Fit:
+        """Unless it is a dry run, `downloads` then holds the project's wheels too."""
+        self._build_places()
+        self._relax_pins_without_wheels()
+        while True:
+            count = self._decisions()
+            pins = self._resolve()
+            wheels = self._fetch(pins)
+            if self._decisions() > count:
+                continue
+            needs = [*self.needs, *self.project.constraints, *self._needs_of(pins, wheels)]
+            self._relax_misfits(wheels, needs)
+            if self._decisions() > count:
+                continue
+            supplied = self.supply({*pins, *(need.name for need in needs)})
+            failures = self._try(wheels, needs, supplied)
+            if self._decisions() == count:
+                return self._conclude(pins, wheels, needs, supplied, failures)
+
+    def _decisions(self) -> int:
+        """It only grows, and has a bound, so the search ends."""
+        return len(self.aside) + len(self.relaxed) + len(self.unbuildable)
+
+    def _names(self) -> set[str]:
+        return {need.name for need in self.needs}
+
+    def _why_set_aside(self, name: str) -> str | None:
+        return stack_names.why_set_aside(name, self.around.versions)
+
+    def _relax(self, name: str, reason: str) -> None:
+        self.relaxed[name] = reason
+        self.pip.steps.log(f"Relaxing the pin on {name}. {reason}", is_news=True)
+
+    def _build_places(self) -> None:
+        """A folder or a repository has no name or requirements until it is a wheel."""
+        for place, asked_by in self.project.places.items():
+            wheel = self._build_one(place)
+            extras = re.search(r"\[[\w, -]*\]$", place)
+            address = f"{wheel.name}{extras[0] if extras else ''} @ {Path(wheel.location).as_uri()}"
+            self.needs.append(Need(Requirement(address), asked_by))
+        self.aside |= set(filter(self._why_set_aside, self._names()))
+
+    def _build_one(self, place: str) -> Wheel:
+        try:
+            return self._wheels_for([place], without_secrets(f"build {place}"))[0]
+        except PipError as failure:
+            raise _unmet(without_secrets(place), _cause(failure.output)) from None
+
+    def _relax_pins_without_wheels(self) -> None:
+        """Asked first, because an old package's source can take minutes to fail to build."""
+
+        def wheel_of(wanted: object) -> str | None:
+            pins = self.uv.resolve([wanted], ["--no-deps", "--only-binary=:all:"]).pins
+            return _version_of(*pins.values()) if pins else None
+
+        pinned = [
+            need
+            for need in self.needs
+            if need.name not in self.aside
+            and need.requirement.specifier
+            and not meets(self.preferred.get(need.name), need.requirement)
+        ]
+        with ThreadPoolExecutor(8) as pool:
+            found = list(pool.map(wheel_of, (need.requirement for need in pinned)))
+        for need, version in zip(pinned, found):
+            lowest = min(numbers(clause.version) for clause in need.requirement.specifier)
+            if version is None and numbers(wheel_of(need.name)) > lowest:
+                self._relax(need.name, _NO_WHEEL)
+            if version or need.name in self.relaxed:
+                self.wheel_only.add(need.name)
+
+    def _resolve(self) -> dict[str, Requirement]:
+        """Empty if it has decided something that calls for another try."""
+        wanted = [need.requirement for need in self.needs if need.name not in self.aside]
+        theirs = (n.requirement for n in self.project.constraints if n.name not in self.relaxed)
+        overrides = [f"{name}; {_NEVER}" for name in self.aside]
+        for name in self.relaxed:
+            extras = {
+                e for need in self.needs if need.name == name for e in need.requirement.extras
+            }
+            overrides.append(f"{name}[{','.join(extras)}]")
+        constraints = [*self._limits(), *theirs]
+        answer = self.uv.resolve(wanted, self._binary(), constraints, overrides, self.preferred)
+        named = answer.pins or map(
+            canonicalize_name, re.findall(r"\w[\w.-]*\w", answer.explanation)
+        )
+        if unlisted := set(filter(self._why_set_aside, named)) - self.aside:
+            self.aside |= unlisted
+        elif answer.pins is not None:
+            return answer.pins
+        elif answer.unbuildable:
+            self._give_up_building(answer.unbuildable, _cause(answer.output))
+        else:
+            self._relax_what_is_in_the_way(answer)
+        return {}
+
+    def _limits(self) -> list[str]:
+        needs = (f"{need.name}{need.requirement.specifier}" for need in self.stack_needs)
+        return [*self.downloads.plan.limits, *needs]
+
+    def _binary(self) -> list[str]:
+        return [f"--only-binary={name}" for name in {*self.wheel_only, *self.unbuildable}]
+
+    def _give_up_building(self, name: str, cause: str) -> None:
+        if name in self.unbuildable:  # it comes from an address, so there is no other version
+            raise _unmet(name, cause)
+        self.unbuildable[name] = cause
+
+    def _relax_what_is_in_the_way(self, answer: Answer) -> None:
+        def fails_alone(wanted: object, limits: list[str]) -> bool:
+            return self.uv.resolve([wanted], ["--no-deps", *self._binary()], limits).pins is None
+
+        if not answer.is_unsatisfiable:
+            remedy = message("{} Fix the cause or choose another {}.", UNCHANGED, option("index"))
+            summary = "The requirements could not be resolved."
+            raise error("install-failed", summary, remedy, uv=answer.explanation[:600])
+        for name, cause in self.unbuildable.items():
+            if name in answer.explanation and fails_alone(name, []):
+                raise _unmet(name, cause)
+        disputed = {name_of(r.name): r for r in reversed(answer.disputed)}
+        for wanted in (r for r in answer.disputed if name_of(r.name) not in self.relaxed):
+            name = name_of(wanted.name)
+            if fails_alone(wanted, self._limits()) and not fails_alone(name, self._limits()):
+                if fails_alone(wanted, []):
+                    return self._relax(name, _NO_WHEEL)
+                ours = [need for need in self.stack_needs if need.name == name]
+                foes = (
+                    n for n in ours if fails_alone(wanted, [f"{name}{n.requirement.specifier}"])
+                )
+                reasons = (f"{n.asked_by} needs {name}{n.requirement.specifier}." for n in foes)
+                return self._relax(name, next(reasons, "This machine's stack needs another."))
+        # The pins disagree. That is the project's own fault, unless one of them was relaxed.
+        moved = [name for name in self.relaxed if re.search(rf"\b{name}\b", answer.explanation)]
+        for name in (self._names() & disputed.keys()) - self.relaxed.keys() if moved else ():
+            return self._relax(name, f"It conflicts with the {moved[0]} that works here.")
+        raise error(
+            "unmet-requirements",
+            "These requirements cannot be met.",
+            message("{} Correct them, or choose another {}.", UNCHANGED, option("index")),
+            uv=answer.explanation[:900],
+        )
+
+    def _fetch(self, pins: dict[str, Requirement]) -> dict[str, Wheel]:
+        """The wheels of those that are not installed already."""
+        lines = {}
+        for name, pin in pins.items():
+            version, base = _version_of(pin), self.downloads.wheels.get(name)
+            if pin.url:
+                lines[name] = f"{name} @ {pin.url}"
+                if lines[name] not in self.fetched:
+                    self.fetched[lines[name]] = self._build_one(lines[name])
+            elif not meets(self.around.installed.get(name), pin):
+                kept = (n for n in self.needs if n.name == name and name not in self.relaxed)
+                lines[name] = " ".join([f"{name}=={version}", *(h for n in kept for h in n.hashes)])
+                if base and meets(base.version, pin):
+                    self.fetched[lines[name]] = base
+        missing = {name: line for name, line in lines.items() if line not in self.fetched}
+        for is_hashed in (True, False):  # pip takes hashes for all of its lines or for none
+            if some := [line for line in missing.values() if ("--hash" in line) == is_hashed]:
+                try:
+                    wheels = self._wheels_for(some, "get the project's packages", in_a_file=True)
+                except PipError as failure:
+                    if failure.unbuildable is None or failure.unbuildable not in missing:
+                        raise
+                    self._give_up_building(failure.unbuildable, _cause(failure.output))
+                    return {}
+                self.fetched |= {missing[wheel.name]: wheel for wheel in wheels}
+        return {name: self.fetched[line] for name, line in lines.items()}
+
+    def _wheels_for(self, lines: list[str], doing: str, in_a_file: bool = False) -> list[Wheel]:
+        folder = Path(tempfile.mkdtemp(dir=self.pip.scratch))
+        (folder / "wanted.txt").write_text("\n".join(lines), encoding="utf-8")
+        words = ["wheel", "--no-deps", "--use-pep517", "--wheel-dir", str(folder)]
+        words += [*(word for source in self.sources for word in source), *self._binary()]
+        words += ["--requirement", str(folder / "wanted.txt")] if in_a_file else ["--", *lines]
+        self.pip.run(words, doing, UNCHANGED, NO_COMPILERS)
+        return [Wheel.parse(str(file)) for file in folder.glob("*.whl")]
+
+    def _needs_of(self, pins: dict[str, Requirement], wheels: dict[str, Wheel]) -> Iterator[Need]:
+        for name, pin in pins.items():
+            text = wheels[name].metadata() if name in wheels else self.around.metadata(name)
+            version = wheels[name].version if name in wheels else _version_of(pin)
+            for extra in ["", *pin.extras]:
+                for wanted in requirements_in(text, {"extra": extra}).values():
+                    wanted.marker = None
+                    yield Need(wanted, f"{name} {version}")
+
+    def _held_back(self, needs: list[Need]) -> set[str]:
+        """The packages that a pin keeps from their newest version."""
+        pins = (n for n in needs if re.search(r"<|==|~=", str(n.requirement.specifier)))
+        return {need.name for need in pins} - self.relaxed.keys()
+
+    def _relax_misfits(self, wheels: dict[str, Wheel], needs: list[Need]) -> None:
+        """Compiled code means what it says about torch and NumPy. Python code seldom does."""
+        for name in sorted(self._held_back(needs) & wheels.keys()):
+            if any(tag.platform != "any" for tag in wheels[name].tags):
+                for other, wanted in requirements_in(wheels[name].metadata()).items():
+                    here = self.around.versions.get(other)
+                    if other in ("torch", "numpy") and here and not meets(here, wanted):
+                        self._relax(name, f"It is compiled for {other}{wanted.specifier}.")
+
+    def _try(self, wheels: dict[str, Wheel], needs: list[Need], supplied: Stack) -> list[Failure]:
+        if self.trial is None:
+            return []
+        for step in supplied.steps:
+            self.downloads.add(step)
+        coming = Surroundings(self.downloads, is_dry_run=False).coming | wheels
+        held_back = self._held_back(needs) & wheels.keys()
+        typed = {need.name for need in self.needs if need.asked_by == TYPED}
+        tried = sorted((held_back | typed | self.relaxed.keys()) & wheels.keys())
+        if tried:
+            self.pip.steps.log(f"Trying to import {', '.join(tried)}", is_news=True)
+        failures = list(self.trial(coming.values(), tried))
+        for failure in failures:
+            # What the user typed is the project itself, and another release is another project.
+            culprit = next((name for name in failure.culprits if name in held_back - typed), None)
+            if culprit and culprit not in self.relaxed:
+                self._relax(culprit, f"It does not import here: {failure.error}")
+        return failures
+
+    def _conclude(
+        self,
+        pins: dict[str, Requirement],
+        wheels: dict[str, Wheel],
+        needs: list[Need],
+        supplied: Stack,
+        failures: list[Failure],
+    ) -> Fit:
+        packages = {name: wheel.version for name, wheel in wheels.items()}
+        steps = (step for step in supplied.steps if step.optional not in self.downloads.lacking)
+        for wanted in (wanted for step in steps for wanted in step.requirements):
+            got = self.downloads.wheels.get(name_of(wanted))
+            packages[name_of(wanted)] = got.version if got else version_in(wanted)
+        versions = {**self.around.versions, **packages}
+        revisions = list(self.project.revisions)
+        for need in needs:
+            reason = self.relaxed.get(need.name) or self._why_set_aside(need.name)
+            provider = stack_names.provider_of(need.name)
+            version = versions.get(provider)
+            is_met = provider == need.name and not need.requirement.url and version is not None
+            if reason and not (is_met and meets(version, need.requirement)):
+                instead = "nothing" if version is None else f"{provider} {version}".strip()
+                asked = without_secrets(str(need.requirement))
+                revisions.append(Revision(asked, need.asked_by, instead, reason))
+        notes = [
+            f"{need.asked_by} needs {need.requirement}, and will have {packages[need.name]}."
+            for need in self.around.broken_by(packages, besides=pins)
+        ]
+        for wheel in wheels.values() if self.trial else ():
+            self.downloads.add_resolved(wheel)
+        findings = {failure.package: _not_importing(failure) for failure in failures}
+        return Fit(packages, list(dict.fromkeys(revisions)), [*supplied.notes, *notes], findings)
+
+
+def _sources(project: Project, general: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """pip's options for where to look. --index outranks the project's own index."""
+    if general[:1] == ("--no-index",):
+        return [general[:1], general[1:]]
+    return [*project.pip_options, *([general] if general else [])]
+
+
+def _version_of(pin: Requirement) -> str:
+    return next((clause.version for clause in pin.specifier), "")
+
+
+def _cause(output: str) -> str:
+    """The last error that a build printed, before the installer's own remarks."""
+    errors = re.findall(r"(?m)^\s*((?:\w*Error|\w*Exception|error|ERROR|fatal): .*)$", output)
+    own = (e for e in errors if not re.search(r"subprocess-exited|[Ff]ailed[ -]|generation", e))
+    return without_secrets([*errors[:1], *own][-1] if errors else "it failed")[:300]
+
+
+def _unmet(name: str, cause: str) -> NbkitError:
+    return error(
+        "unmet-requirements",
+        f"{name} has no wheel for this machine, and does not build without a compiler.",
+        message(
+            "{} nbkit compiles no package unasked. To compile it, run {}, then install again.",
+            UNCHANGED,
+            command(f"install --no-deps {shlex.quote(name)}", "pip"),
+        ),
+        build=cause,
+    )
+
+
+def _not_importing(failure: Failure) -> Finding:
+    return Finding(
+        "import-failed",
+        f"{failure.package} does not import.",
+        message(
+            "If it lacks a package that it does not declare, add that to {}.", command("install")
+        ),
+        {"error": failure.error},
+    )

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from nbkit.display.message import command, message
 from nbkit.errors import NbkitError, error, not_installed
+from nbkit.install.dgl_versions import BRIDGED
 
-VERSION = "2.1.0"
+VERSION = BRIDGED[0]
 WRITTEN_FOR = "NBKIT_DGL_VERSION"
 
 
@@ -47,7 +48,7 @@ def refusal() -> NbkitError | None:
     if spec is None or spec.origin is None:
         return not_installed("dgl")
     version = _version_in(Path(spec.origin).parent)
-    if version != VERSION:
+    if version not in BRIDGED:
         return error(
             "dgl-version",
             f"This is DGL {version}, and nbkit's bridge knows only the CPU wheel of {VERSION}.",

@@ -88,9 +88,9 @@ class Values(TorchDispatchMode):
         with _random_numbers_for(operator, leaves):
             theirs = _run_torch_npu(operator, name, args, kwargs)
             values = _run_cpu(operator, name, args, kwargs)
+        if all(result.alias_info for result in operator._schema.returns):
+            return theirs  # the CPU has written into the arguments
         device = kwargs.get("device") or next(leaf.device for leaf in leaves if on_npu(leaf))
-        if operator._schema.is_mutable:
-            return theirs
         return _filled(theirs, values, device)
 
 

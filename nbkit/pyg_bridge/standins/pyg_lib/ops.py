@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nbkit.errors import bad_argument
 from nbkit.ops import matching, splines
-from nbkit.pyg_bridge.standins import clouds
+from nbkit.pyg_bridge.standins import clouds, neighborhoods
 from nbkit.pyg_bridge.standins.operators import Operators
 
 _OPERATORS = Operators("pyg")
@@ -27,6 +27,9 @@ _OPERATORS.define(f"nearest({_TWO_BATCHES}) -> Tensor")(clouds.nearest)
 _OPERATORS.define(
     "grid_cluster(Tensor pos, Tensor size, Tensor? start=None, Tensor? end=None) -> Tensor"
 )(clouds.grid)
+_OPERATORS.define(
+    "edge_sample(Tensor start, Tensor rowptr, int count=0, float factor=1.0) -> Tensor"
+)(neighborhoods.sample_edge_ids)
 _OPERATORS.define("graclus_cluster(Tensor rowptr, Tensor col, Tensor? weight=None) -> Tensor")(
     matching.graclus
 )
@@ -103,6 +106,12 @@ def graclus_cluster(rowptr: Tensor, col: Tensor, weight: Optional[Tensor] = None
     """Pair each node with its first free neighbor, or its heaviest. A pair has its lower number."""
     clusters: Tensor = torch.ops.pyg.graclus_cluster(rowptr, col, weight)
     return clusters
+
+
+def edge_sample(start: Tensor, rowptr: Tensor, count: int = 0, factor: float = 1.0) -> Tensor:
+    """The ids of `count` edges of each node in `start`, or of `factor` of them if that is 0."""
+    edges: Tensor = torch.ops.pyg.edge_sample(start, rowptr, count, factor)
+    return edges
 
 
 def spline_basis(

@@ -12,6 +12,7 @@ from nbkit.pyg_bridge.standins.torch_cluster.points import (
     radius,
     radius_graph,
 )
+from nbkit.pyg_bridge.standins.torch_cluster.sampler import neighbor_sampler
 
 __version__ = VERSIONS["torch_cluster"]
 
@@ -23,6 +24,7 @@ __all__ = [
     "knn",
     "knn_graph",
     "nearest",
+    "neighbor_sampler",
     "radius",
     "radius_graph",
     "random_walk",

@@ -13,7 +13,7 @@ import torch
 from torch.testing import assert_close
 
 from nbkit import NbkitError
-from support import ROOT
+from support import ROOT, torchscript
 from support.dgl_worker import on
 
 FORMATS = ["coo", "csr", "csc"]
@@ -297,12 +297,13 @@ MISTAKES = {
     "probabilities": lambda sp, a: (-a).sample(0, 1, bias=True),
     "fanout cannot be": lambda sp, a: a.sample(0, -2),
     "each index once": lambda sp, a: a.compact(0, ids(1, 1)),
-    "before tracing": lambda sp, a: torch.jit.trace(
+    "before tracing": lambda sp, a: torchscript.trace(
         lambda values: (sp.val_like(a, values) @ a.T).val, a.val
     ),
 }
 
 
+@pytest.mark.versions
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit")
 @pytest.mark.parametrize("words", MISTAKES)
 def test_a_mistake_is_named(dgl, native, words):
@@ -310,6 +311,7 @@ def test_a_mistake_is_named(dgl, native, words):
         MISTAKES[words](sparse(), matrix("cpu", "coo")[0])
 
 
+@pytest.mark.versions
 def test_the_manuals_example(dgl, native):
     names = {}
     page = (ROOT / "docs/dgl-sparse.md").read_text()

@@ -76,6 +76,7 @@ def test_a_cache_hit_starts_no_program(warm_cache, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.versions  # it starts with an empty cache, so that torch does the build
 def test_no_command_runs_the_compiler_on_a_cache_hit(cache, tmp_path, monkeypatch):
     calls = tmp_path / "calls"
     logging = script(tmp_path / "c++", f'echo called >> "{calls}"; exec {need("c++")} "$@"')

@@ -116,6 +116,7 @@ dtypes = st.sampled_from([F32, F32, F16, BF16])
 MIXED = Graph([0, 1, 2] * 45, [0, 0, 3] + [1] * 132, 4, 4, device="cpu")  # light, heavy and empty
 
 
+@pytest.mark.versions
 @TWICE_THE_EXAMPLES
 @given(graphs(), st.sampled_from(OPS), st.sampled_from(REDUCERS), shape_pairs(), dtypes)
 @with_examples((MIXED, op, reduce, ([2, 5], [2, 1]), F32) for op in OPS for reduce in REDUCERS)
@@ -130,6 +131,7 @@ def test_gspmm(device, graph, op, reduce, shapes, dtype):
     )
 
 
+@pytest.mark.versions
 @TWICE_THE_EXAMPLES
 @given(
     graphs(),
@@ -152,6 +154,7 @@ def test_gsddmm(device, graph, op, targets, dtype, data):
     )
 
 
+@pytest.mark.versions
 @given(
     graphs(), st.sampled_from([(), (1,), (3, 1), (2, 4)]), st.sampled_from(["dst", "src"]), dtypes
 )
@@ -165,6 +168,7 @@ def test_edge_softmax(device, graph, shape, norm_by, dtype):
     )
 
 
+@pytest.mark.versions
 @given(
     st.lists(st.integers(0, 5) | st.just(200), max_size=6),
     st.sampled_from([(), (5,), (2, 8)]),

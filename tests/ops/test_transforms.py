@@ -11,7 +11,7 @@ from torch.autograd import forward_ad, functional
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from nbkit import Graph, NbkitError, ops
-from support import need
+from support import need, torchscript
 from support import operators as obvious
 
 pytestmark = pytest.mark.filterwarnings(
@@ -113,6 +113,7 @@ TRANSFORMS = {
 }
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(("run", "first", "second"), OPERATORS)
 def test_every_transform_of_every_operator(run, first, second):
     a, b = inputs(first, second)
@@ -172,13 +173,14 @@ def test_vmap_refuses_a_batch_of_graphs():
 
 def saved_and_loaded(f, example):
     file = io.BytesIO()
-    torch.jit.save(torch.jit.trace(f, example), file)
-    return torch.jit.load(io.BytesIO(file.getvalue()))
+    torchscript.save(torchscript.trace(f, example), file)
+    return torchscript.load(io.BytesIO(file.getvalue()))
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     "trace",
-    [torch.jit.trace, saved_and_loaded, lambda f, example: make_fx(f)(*example)],
+    [torchscript.trace, saved_and_loaded, lambda f, example: make_fx(f)(*example)],
     ids=["jit", "jit saved", "make_fx"],
 )
 def test_a_traced_layer_computes_on_new_inputs_after_its_graph_has_gone(trace):
@@ -193,12 +195,13 @@ def test_a_traced_layer_computes_on_new_inputs_after_its_graph_has_gone(trace):
     same(dual(traced, *features()), dual(plain, *features()))
 
 
+@pytest.mark.versions
 def test_a_trace_follows_edges_and_lengths_that_are_its_inputs():
     def f(edges, lengths, x):
         return ops.segment_reduce(lengths, ops.gspmm(Graph(*edges, 3), "copy_lhs", "sum", x))
 
     x = torch.tensor([1.0, 10, 100], dtype=torch.float64)
-    traced = torch.jit.trace(f, (torch.tensor([[0, 1], [1, 2]]), torch.tensor([1, 2]), x))
+    traced = torchscript.trace(f, (torch.tensor([[0, 1], [1, 2]]), torch.tensor([1, 2]), x))
     assert traced(torch.tensor([[2, 2], [0, 1]]), torch.tensor([2, 1]), x).tolist() == [200, 0]
 
 
@@ -214,7 +217,7 @@ def test_lengths_changed_behind_torchs_back_are_followed_and_backward_keeps_its_
     memory, values = np.array([1, 3]), torch.tensor([1.0, 2, 3, 4], dtype=torch.float64)
     lengths = torch.from_numpy(memory)
     run = lambda lengths, values: ops.segment_reduce(lengths, values)  # noqa: E731
-    run = torch.jit.trace(run, (lengths, values)) if traced else run
+    run = torchscript.trace(run, (lengths, values)) if traced else run
     before = run(lengths, values.requires_grad_())
     memory[:] = [3, 1]
     assert run(lengths, values).tolist() == [6, 4]

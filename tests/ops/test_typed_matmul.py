@@ -10,6 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 from nbkit import NbkitError, ops
+from support import torchscript
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::torch.jit.TracerWarning", "ignore:.*torch.jit:DeprecationWarning"
@@ -65,7 +66,7 @@ TRANSFORMS = {
     "vectorized": lambda f, x, w, types: torch.autograd.functional.hessian(
         lambda x, w: f(x, w, types), (x, w), vectorize=True
     ),
-    "jit": lambda f, x, w, types: torch.jit.trace(f, (x, w, types))(x, w, types.flip(0) % 3),
+    "jit": lambda f, x, w, types: torchscript.trace(f, (x, w, types))(x, w, types.flip(0) % 3),
     "make_fx": lambda f, x, w, types: make_fx(func.grad(f, 1), tracing_mode="fake")(x, w, types)(
         x, w, types.flip(0) % 3
     ),
@@ -75,6 +76,7 @@ TRANSFORMS = {
 }
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     "name",
     [pytest.param(n, marks=[pytest.mark.slow] if n == "compile" else []) for n in TRANSFORMS],

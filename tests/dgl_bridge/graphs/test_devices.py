@@ -22,6 +22,7 @@ PROGRAMS = "lightgcn gcn gat rgcn heterogeneous_sage user_defined_functions samp
 PROGRAMS += " link_prediction batched_gin"
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("name", PROGRAMS.split())
 def test_a_program_has_the_losses_of_native_dgl(dgl, programs, device, name):
     def losses(where):
@@ -57,6 +58,7 @@ CALLS = {
 }
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.parametrize("idtype", [torch.int32, torch.int64])
 def test_the_graph_api_answers_on_the_graphs_device(dgl, programs, device, name, idtype):

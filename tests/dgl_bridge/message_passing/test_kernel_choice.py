@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from nbkit import ops
+from support import torchscript
 from support.dgl_worker import on, with_dgls_kernels_too
 
 # Node 5 has no edges at all, and two edges are parallel.
@@ -168,7 +169,7 @@ def test_transforms_that_dgls_kernels_lack_work_from_the_first_call(dgl, device,
     function = on_a_new_graph()
     assert_close(torch.func.jacrev(function)(x), torch.func.jacrev(plain)(x))
     assert_close(torch.func.vmap(function)(torch.stack([x, tangent]))[1], plain(tangent))
-    assert_close(torch.jit.trace(on_a_new_graph(), x, check_trace=False)(tangent), plain(tangent))
+    assert_close(torchscript.trace(on_a_new_graph(), x, check_trace=False)(tangent), plain(tangent))
 
 
 @with_dgls_kernels_too

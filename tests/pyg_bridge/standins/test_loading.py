@@ -24,6 +24,7 @@ import torch_cluster
 """
 
 
+@pytest.mark.versions
 def test_plain_python_imports_them_and_each_says_once_whose_it_is():
     done = shell(sys.executable, "-c", PROGRAM, PYTHONPATH=standins_site())
 

@@ -28,6 +28,7 @@ SPLINE = X, torch.tensor([3, 3, 3]), torch.tensor([1, 0, 1], dtype=torch.uint8)
         ("spline_basis", SPLINE, (*SPLINE, 1)),
     ],
 )
+@pytest.mark.versions
 def test_an_op_is_torchscript_and_equals_the_one_it_replaced(name, arguments, same_as):
     older = getattr(torch_cluster, name, None) or getattr(torch_spline_conv, name)
     scripted = torchscript.script(getattr(pyg_lib.ops, name))
@@ -87,6 +88,7 @@ def test_pygs_point_functions_run_on_the_stand_ins():
 
 
 @pytest.mark.slow
+@pytest.mark.versions
 def test_pygs_layers_and_loaders_that_need_a_companion_work():
     def case(x, batch):
         from torch_geometric import data, loader, nn, utils

@@ -64,6 +64,7 @@ def test_the_readable_model_is_the_papers(small):
     assert TorchLightGCN(small).table.std().item() == pytest.approx(0.1, rel=0.03)
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(("layer", "recdim"), [(0, 8), (1, 5), (2, 20), (3, 64)])
 def test_twenty_fused_steps_match_autograd_and_adam(backend, small, layer, recdim):
     if backend.name == "native-aarch64" and layer != 3:

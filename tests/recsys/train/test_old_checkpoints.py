@@ -21,6 +21,7 @@ ENDS = {
 }
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("preset", ENDS)
 def test_it_resumes_to_where_its_release_would(native, tmp_path, preset):
     """It was interrupted in its second epoch."""

@@ -66,6 +66,7 @@ def update_error(data, settings, backend, steps):
     return float((trainer.table().cpu() - end).norm() / (end - start).norm())
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("back_end", ["reference", "native", "emulated", "on_gpu"])
 @pytest.mark.parametrize(
     "changes",

@@ -104,6 +104,7 @@ def test_a_refitted_model_resumes_with_more_epochs_as_if_unbroken(out, data, pre
     assert contents(resumed) == contents(quick(data, preset=preset, refit=True))
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("preset", ["paper", "fast", "best"])
 def test_a_model_of_the_users_own_data_knows_the_newest_customer(native, preset):
     rows = [(f"u{n % 7}", f"p{n % 11}", n) for n in range(50)] + [("newest", "p1", 50)]

@@ -21,7 +21,6 @@ from nbkit.vendors import VENDORS
 from nbkit.vendors.known import KnownError, doubted
 
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "latin_1"]
-_MOST_CLUES = 20  # each may cost a search, and a log repeats its errors
 
 
 def explain(text: str, machine: Machine, host: Host | None = None) -> Finding | None:
@@ -49,7 +48,7 @@ def _explanations(
     trace: Trace, machine: Machine, search: Search | None
 ) -> Iterator[Finding | None]:
     """Best first: what the files prove, a known cause, what a clue implies, a known symptom."""
-    clues, recognised = clues_in(trace)[:_MOST_CLUES], matching(trace)
+    clues, recognised = clues_in(trace), matching(trace)
     if search:
         yield from (clue.investigate(search) for clue in clues)
     yield from (_checked(*match, machine) for match in recognised if not match[0].is_symptom)

@@ -64,10 +64,12 @@ def _to_replace_a_companion(package: str, machine: Machine) -> str:
             package,
             command("info --json"),
         )
-    removal = command(f"uninstall {package}", "pip")
-    page = pyg_wheel_page(machine)
     return message(
-        "Remove it with {}. {} Or take its wheel from {}.", removal, USE_THE_STAND_INS, page
+        "Run {}, and restart Python. It replaces {} with nbkit's stand-in, which works beside any "
+        "torch. Or uninstall it, and take its wheel from {}.",
+        command("install --pyg --replace-broken"),
+        package,
+        pyg_wheel_page(machine),
     )
 
 

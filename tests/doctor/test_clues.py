@@ -125,7 +125,7 @@ def test_a_build_for_another_toolkit_is_told_which_one_is_here(scene):
 
     assert finding.code == "library-version"
     assert str(here) in finding.evidence["found"]
-    assert "`nbkit install --pyg`" in finding.remedy
+    assert "`nbkit install --pyg" in finding.remedy
 
 
 def test_a_library_that_is_nowhere_and_one_that_is_on_the_path_by_now(scene):
@@ -190,6 +190,14 @@ def test_a_file_of_ones_own_that_hides_a_package_is_named(scene, file, program):
 
     assert finding.code == "module-shadowed"
     assert str(scene.work / file.partition("/")[0]) in finding.summary
+
+
+def test_a_folder_of_that_name_is_not_blamed_when_the_installed_package_was_imported(scene):
+    scene.install("solver", "1.0")
+    error = scene.run("from solver import misspelt").stderr
+    (scene.work / "solver.py").touch()
+
+    assert explain(error, machine(), Host()) is None
 
 
 @pytest.mark.parametrize("code", ["from base import gone", "import base.gone"])

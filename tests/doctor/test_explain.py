@@ -205,6 +205,7 @@ def test_noise_around_an_error_does_not_hide_it(noise, known):
         (colab(), "a 1.0 depends on numpy<2\nb 2.0 depends on numpy>=2.1 and <3", "change a 1.0"),
         (colab(), "a 1.0 requires numpy>=2, but you have numpy 1.26.4", "here numpy is 2.1.3"),
         (colab(), "Because a==1.0 depends on numpy<2 and you require numpy==2.1.3, we can", "change a==1.0"),
+        (machine(), "lib$x;.so: cannot open shared object", "apt-file search 'lib$x;.so'"),
         (radeon("gfx1032"), "rocBLAS error: Cannot read TensileLibrary.dat for GPU arch : gfx1032", "VERSION=10.3.0"),
     ],
 )  # fmt: skip
@@ -225,8 +226,8 @@ def test_a_broken_companion_is_replaced_and_a_stand_in_is_kept(text):
         explain(text, colab(packages={"torch-sparse": version})).remedy
         for version in ("0.6.18+pt24cu121", "0.6.18+nbkit")
     )
-    assert re.search("pip uninstall torch_sparse.*nbkit install --pyg", real)
-    assert "uninstall" not in ours
+    assert "`nbkit install --pyg --replace-broken`" in real
+    assert not re.search("uninstall|replace", ours)
 
 
 def test_the_safety_of_torch_load_is_never_turned_off():

@@ -68,7 +68,7 @@ class MissingLibrary(Clue):
             if provider := search.owner(copy.path):
                 evidence["provided by"] = str(provider)
             remedy = to_expose(copy.path, search)
-            if provider and provider.name == "torch":
+            if provider and provider.name == "torch" and self.package != "torch":
                 remedy = "Import torch first, which loads that library."
             return Finding(code, summary, remedy, {**evidence, "found": copy.path})
         others = [copy.path for copy in search.copies(self.name, any_version=True)]
@@ -104,11 +104,12 @@ class MissingLibrary(Clue):
                 summary, remedy = f"{self.name} is part of torch.", to_install("torch") or ""
             evidence["torch"] = machine.packages.get("torch", "not installed")
             return Finding("extension-mismatch", summary, remedy, evidence)
+        word = shlex.quote(self.name)
         return Finding(
             "library-missing",
             f"No copy of {self.name} was found on this machine." if search else self.hint,
-            f"Install the system package that has it, which `apt-file search {self.name}` or "
-            f"`dnf provides {self.name}` names. If it is in a folder of your own, put that folder "
+            f"Install the system package that has it, which `apt-file search {word}` or "
+            f"`dnf provides {word}` names. If it is in a folder of your own, put that folder "
             "on LD_LIBRARY_PATH before Python starts.",
             evidence,
         )

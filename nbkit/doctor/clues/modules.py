@@ -136,6 +136,8 @@ class MissingPart(Clue):
 
     def investigate(self, search: Search) -> Finding | None:
         """A file beside the script, or in the working folder, comes before an installed package."""
+        if self.package in map(package_of, (self.line, *self.files)):
+            return None  # the error shows that the installed one was imported
         beside = [os.path.dirname(os.path.abspath(file)) for file in self.files[:1]]
         folders = [*beside, *filter(None, map(self._folder_above, self.files)), os.getcwd()]
         proper = [sysconfig.get_path("stdlib"), *search.sites]

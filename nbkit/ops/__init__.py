@@ -11,12 +11,14 @@ and torch.func) and `graph_cache.py` (sorted edges for index tensors).
 from nbkit.errors import needing_the_stack
 
 with needing_the_stack():
+    from nbkit.ops.attention import attention
     from nbkit.ops.message_passing import edge_softmax, gsddmm, gspmm, segment_reduce
     from nbkit.ops.sampling import Adjacency, sample_neighbors
     from nbkit.ops.typed_matmul import typed_matmul
 
 __all__ = [
     "Adjacency",
+    "attention",
     "edge_softmax",
     "gsddmm",
     "gspmm",

@@ -6,6 +6,7 @@ docs/architecture.md says how to add one.
 from __future__ import annotations
 
 from nbkit.backends.families.aggregate import Extreme, Sum
+from nbkit.backends.families.attention import Attention
 from nbkit.backends.families.edgewise import Edgewise
 from nbkit.backends.families.matching import Matching
 from nbkit.backends.families.points import Points
@@ -23,5 +24,6 @@ _ALL: list[type[Backend]] = [
     Points,
     Matching,
     Sampling,
+    Attention,
 ]
 FAMILIES = {each.family: each for each in _ALL}

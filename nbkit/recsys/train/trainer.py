@@ -23,6 +23,7 @@ from torch import Tensor
 from nbkit.backends.families.training import Training
 from nbkit.backends.locality import arranged
 from nbkit.backends.operands import NO_MASKS, Adam, Masks
+from nbkit.backends.pages import zero_matrices
 from nbkit.recsys.data.dataset import Dataset
 from nbkit.recsys.process_group import ALONE, Ranks
 from nbkit.recsys.train import initialization
@@ -58,9 +59,8 @@ class Trainer(ABC):
         self.steps = self.drawn = 0
         self._row_of = torch.from_numpy(np.argsort(order)).to(device, torch.int32)
         self._passes = max(settings.layer, 1)
-        self._table, self._mean, self._variance, self._gradient, *self._buffers = (
-            torch.zeros(data.nodes, width, dtype=torch.float32, device=device)
-            for _ in range(4 + min(self._passes, 2))
+        self._table, self._mean, self._variance, self._gradient, *self._buffers = zero_matrices(
+            4 + min(self._passes, 2), data.nodes, width, device
         )
         self._blocks = initialization.row_blocks(data.nodes, settings.recdim)
         self._uses = torch.zeros(data.nodes, dtype=torch.int32, device=device)

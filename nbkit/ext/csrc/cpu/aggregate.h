@@ -1,4 +1,4 @@
-// aggregate on the CPU; operators.h has the formula.
+// aggregate on the CPU; families/aggregate.h has the formula.
 //
 // Gathering rows of x is the cost. A row's results stay in up to four vector registers while the
 // rows and weights needed some edges later are prefetched. No vector straddles two heads: a
@@ -30,7 +30,7 @@ enum Shape {
   kOneHead,   // and they share that value
 };
 
-template <Op kOp, Shape kShape, int N, int K>
+template <Op kOp, Shape kShape, int N, int K, bool kWinners = NB_EXTREME>
 static __attribute__((noinline)) void panel_of_rows(const AggregateArgs& args, const Panel& where,
                                                     int64_t first, int64_t last) {
   const AggregateArgs a = args;
@@ -74,7 +74,7 @@ static __attribute__((noinline)) void panel_of_rows(const AggregateArgs& args, c
             message *= sign;
             const Ints<N> better = message > result[k];
             result[k] = better ? message : result[k];
-            winner[k] = better ? Ints<N>{} + edge : winner[k];
+            if constexpr (kWinners) winner[k] = better ? Ints<N>{} + edge : winner[k];
           } else {
             block[k] += message;
           }
@@ -83,7 +83,7 @@ static __attribute__((noinline)) void panel_of_rows(const AggregateArgs& args, c
       if constexpr (!NB_EXTREME) NB_EACH(k, K) result[k] += block[k];
     }
     NB_EACH(k, K) {
-      if (NB_EXTREME && a.winners) memcpy(a.winners + at + feature[k], &winner[k], 4 * N);
+      if (kWinners && a.winners) memcpy(a.winners + at + feature[k], &winner[k], 4 * N);
       if (!NB_EXTREME && a.reduce == kMean && end > begin) result[k] /= float(end - begin);
       write<N>(a.out + at + feature[k], NB_EXTREME ? result[k] * sign : result[k]);
     }
@@ -96,6 +96,9 @@ static auto loop_for(const AggregateArgs& a, const Panel& panel, bool single) {
   constexpr int kFewest = kOp == kAsGiven ? 4 : 1;
   if constexpr (kOp != kCopy && N > 1)
     if (a.width == 1) return panel_of_rows<kOp, kWide, N, 4>;
+  if constexpr (NB_EXTREME && kOp == kCopy && N == kLanes)
+    if (!a.winners && panel.feature[3] == panel.feature[0] + 3 * N)
+      return panel_of_rows<kOp, kOneHead, N, 4, false>;
   if constexpr (kOp != kAsGiven && N == kLanes)
     if (panel.feature[3] == panel.feature[0] + 3 * N)
       return kOp == kCopy || panel.head[3] == panel.head[0]

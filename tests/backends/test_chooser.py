@@ -80,14 +80,14 @@ def test_a_kernel_that_cannot_be_built_is_a_fallback(capsys, monkeypatch, tmp_pa
         chooser.backend_for(CPU)
 
 
-def test_a_gpus_softmax_loss_is_not_called_native(emulated, capsys, monkeypatch):
+def test_a_primitive_that_a_gpu_lacks_is_not_called_native(emulated, capsys, monkeypatch):
     monkeypatch.setenv("NBKIT_STRICT", "1")
     backend = Training(CPU, library=emulated.library, why="it is compiled")
-    cases.compare(backend, Suite(Training, [ranking_cases], [(1, 4)]))
+    cases.compare(backend, Suite(Training, [ranking_cases, sampled_softmax_cases], [(1, 4)]))
     assert backend.name == "native-cuda"
 
-    cases.compare(backend, Suite(Training, [sampled_softmax_cases], [(1, 4)]))
+    backend.will_run("top_sparse_products")
 
     assert backend.name == "native-cuda+reference"
-    said = "softmax_loss (float32, cpu) runs on reference (plain torch): it has no kernel for this"
+    said = "top_sparse_products (float32, cpu) runs on reference (plain torch): it has no kernel"
     assert any(said in line for line in explained(capsys))

@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import nbkit
 from nbkit import Dataset, LightGCN, NbkitError
 from nbkit.backends.families.training import sampled_softmax
+from nbkit.backends.operands import Batch, Contrast
 from nbkit.recsys.train.config import Settings, settings_for
 from nbkit.recsys.train.losses import trainer_for
 from nbkit.recsys.train.shuffle import shuffled
@@ -82,7 +83,7 @@ def test_twenty_steps_match_autograd_and_adam(request, back_end, small, changes)
 
 
 @given(batch=st.integers(8, 500), negatives=st.integers(2, 40), at_once=st.integers(1, 2000))
-@pytest.mark.parametrize("back_end", ["reference", "native"])
+@pytest.mark.parametrize("back_end", ["reference", "native", "emulated"])
 def test_any_batch_is_cut_into_the_right_groups(
     request, back_end, small, batch, negatives, at_once
 ):
@@ -92,28 +93,50 @@ def test_any_batch_is_cut_into_the_right_groups(
         assert update_error(small, settings, request.getfixturevalue(back_end), 2) < 1e-3
 
 
-def test_the_coldest_temperature_stays_finite(native, small):
+@pytest.mark.parametrize("back_end", ["native", "emulated"])
+def test_the_coldest_temperature_stays_finite(request, back_end, small):
     settings = dataclasses.replace(SOFTMAX, temperature=0.025, recdim=1)  # every cosine is 1 or -1
-    trainer = trainer_for(small, settings, native)
+    trainer = trainer_for(small, settings, request.getfixturevalue(back_end))
 
     assert np.isfinite(trainer.epoch())
     assert trainer.table().isfinite().all()
 
 
+class Recorder(TorchDispatchMode):
+    """Lists the operators of torch's that compute something."""
+
+    def __init__(self):
+        super().__init__()
+        self.called = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if not function.is_view and "empty" not in str(function):
+            self.called.append(str(function))
+        return function(*args, **kwargs or {})
+
+
 def test_no_step_makes_the_host_wait(reference, small):
     waits = ("_local_scalar", "nonzero", "unique", "masked_select", "bincount", "repeat_interleave")
-    trainer, called = trainer_for(small, SOFTMAX, reference), set()
+    trainer = trainer_for(small, SOFTMAX, reference)
 
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            called.add(str(function))
-            return function(*args, **kwargs or {})
-
-    with Recorder():
+    with Recorder() as recorder:
         trainer.run(trainer._sample(100))
 
-    assert any("bmm" in name for name in called)
-    assert not [name for name in called if any(word in name for word in waits)]
+    assert any("bmm" in name for name in recorder.called)
+    assert not [name for name in recorder.called if any(word in name for word in waits)]
+
+
+def test_a_gpu_leaves_only_the_three_matrix_products_to_torch(emulated):
+    table, out = torch.randn(2, 40, 8)
+    (batch,) = Batch.split(torch.randint(40, (24, 2), dtype=torch.int32), 24, 40)
+    contrast = Contrast(torch.zeros(24), 0, 0.2, 8, slice(0, 24))
+    losses, gradients = torch.empty(24), torch.empty(24, 2, 8)
+
+    with Recorder() as recorder:
+        emulated.softmax_loss(table, batch, contrast, losses, gradients)
+        emulated.sum_slots(gradients.view(48, 8), batch, out)
+
+    assert recorder.called == ["aten.bmm.out"] * 3
 
 
 def test_no_step_waits_for_a_gpu(on_gpu, small):

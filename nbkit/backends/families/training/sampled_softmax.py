@@ -1,13 +1,14 @@
 """The sampled softmax loss and its gradient.
 
-Only the CPU has a kernel. The reference is three batched products, which a GPU's BLAS runs well,
-and never waits for the device.
+It is three batched matrix products and the work around them. The CPU has one kernel for all of it.
+A GPU leaves the products to its BLAS, and has three kernels for the rest. No route waits for the
+device.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from ctypes import c_double, c_int64, c_void_p
+from ctypes import Structure, c_double, c_int64, c_void_p
 
 import torch
 from torch import Tensor
@@ -26,7 +27,7 @@ SHORTEST = 1e-12  # F.normalize's floor under a vector's length
 
 SoftmaxLossArgs = structure(
     "SoftmaxLossArgs",
-    ("output pairs bias losses gradients scratch", c_void_p),
+    ("output pairs bias losses gradients units inverse_norms logits sums scratch", c_void_p),
     ("scratch_pitch threads count width group begin end", c_int64),
     ("temperature own_bias", c_double),
 )
@@ -50,7 +51,9 @@ class SampledSoftmax(Slots):
         if contrast.group < 1 or not 0 <= contrast.pairs.start <= contrast.pairs.stop <= count:
             raise ValueError(f"cannot take groups of {contrast.group} from {contrast.pairs}")
         if library := self.library_for("softmax_loss"):
-            _launch_softmax_loss(library, output, batch, contrast, losses, gradients)
+            launch = _launch_around_products if library.exports("unit_rows") else _launch_whole
+            args = _arguments(library, output, batch, contrast, losses, gradients)
+            launch(library, args, contrast, output)
         else:
             self._softmax_loss(output, batch, contrast, losses, gradients)
 
@@ -94,36 +97,57 @@ def _runs(contrast: Contrast, device: torch.device) -> Iterator[tuple[slice, int
         yield slice(whole, stop), stop - whole
 
 
-def _launch_softmax_loss(
+def _arguments(
     library: Library,
     output: Tensor,
     batch: Batch,
     contrast: Contrast,
     losses: Tensor,
     gradients: Tensor,
-) -> None:
-    p, width = library.address, output.shape[1]
-    # At least what SoftmaxGroup takes: four matrices of the group's rows, and two strips.
-    rows, pitch = (-(-size // 16) * 16 + 16 for size in (min(contrast.group, len(losses)), width))
-    scratch = output.new_empty(torch.get_num_threads(), 4 * rows * pitch + 64 * (rows + pitch))
-    args = SoftmaxLossArgs(
+) -> Structure:
+    p = library.address
+    return SoftmaxLossArgs(
         output=p(output),
         pairs=p(batch.samples),
         bias=p(contrast.bias),
         losses=p(losses),
         gradients=p(gradients),
-        scratch=p(scratch),
-        scratch_pitch=scratch.shape[1],
-        threads=len(scratch),
         count=len(losses),
-        width=width,
-        group=contrast.group,
-        begin=contrast.pairs.start,
-        end=contrast.pairs.stop,
+        width=output.shape[1],
         temperature=contrast.temperature,
         own_bias=contrast.own_bias,
     )
+
+
+def _launch_whole(library: Library, args: Structure, contrast: Contrast, output: Tensor) -> None:
+    # At least what SoftmaxGroup takes: four matrices of the group's rows, and two strips.
+    sizes = min(contrast.group, args.count), args.width
+    rows, pitch = (-(-size // 16) * 16 + 16 for size in sizes)
+    scratch = output.new_empty(torch.get_num_threads(), 4 * rows * pitch + 64 * (rows + pitch))
+    args.scratch, (args.threads, args.scratch_pitch) = library.address(scratch), scratch.shape
+    args.group, args.begin, args.end = contrast.group, contrast.pairs.start, contrast.pairs.stop
     library.call("nb_softmax_loss", args)
+
+
+def _launch_around_products(
+    library: Library, args: Structure, contrast: Contrast, output: Tensor
+) -> None:
+    for pairs, size in _runs(contrast, output.device):
+        groups = (pairs.stop - pairs.start) // size
+        units, sums = output.new_empty(2, 2, groups, size, args.width)
+        inverse_norms = output.new_empty(2, groups, size)
+        logits = output.new_empty(groups, size, size)
+        args.group, args.begin, args.end = size, pairs.start, pairs.stop
+        args.units, args.inverse_norms, args.logits, args.sums = map(
+            library.address, (units, inverse_norms, logits, sums)
+        )
+        users, items = units
+        library.call("nb_unit_rows", args)
+        torch.bmm(users, items.mT, out=logits)
+        library.call("nb_softmax_loss", args)
+        torch.bmm(logits, items, out=sums[0])
+        torch.bmm(logits.mT, users, out=sums[1])
+        library.call("nb_unit_gradients", args)
 
 
 def sampled_softmax_cases(

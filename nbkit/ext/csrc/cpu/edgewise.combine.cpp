@@ -1,4 +1,4 @@
-// combine on the CPU; operators.h has the formula.
+// combine on the CPU; families/edgewise.h has the formula.
 //
 // Threads take equal runs of slots, so a hub is no slower than any other edges. The rows needed
 // some slots later are prefetched.

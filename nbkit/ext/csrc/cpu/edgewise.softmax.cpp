@@ -1,4 +1,4 @@
-// softmax on the CPU; operators.h has the formula.
+// softmax on the CPU; families/edgewise.h has the formula.
 //
 // A row's logits lie scattered, so they are first gathered into a buffer, where the maximum, the
 // exponentials and their sum are vector work. A row longer than the buffer is gathered thrice.

@@ -1,4 +1,4 @@
-// The BPR loss, its gradient and its sampler on the CPU; abi.h has the formulas.
+// The BPR loss, its gradient and its sampler on the CPU; families/training.h has the formulas.
 //
 // The slots of a batch come sorted by node, and the thread that meets the first slot of a run
 // adds the whole run. So results do not depend on the number of threads.

@@ -1,4 +1,4 @@
-// The sampled softmax loss and its gradient on the CPU; abi.h has the formula.
+// The sampled softmax loss and its gradient on the CPU; families/training.h has the formula.
 //
 // A thread takes a whole group. It gathers and normalises the group's rows once, and then makes
 // the three dense products for a strip of users at a time, so the logits never leave its cache.

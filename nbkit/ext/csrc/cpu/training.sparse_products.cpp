@@ -1,4 +1,4 @@
-// top_sparse_products on the CPU; abi.h has the contract.
+// top_sparse_products on the CPU; families/training.h has the contract.
 //
 // A thread adds one row of the product into a dense array and lists the columns that it touches.
 // Only those are ranked and cleared, so a row costs its own entries and no pass over the items.

@@ -1,4 +1,4 @@
-// spmm on the CPU; abi.h has the formula.
+// spmm on the CPU; families/training.h has the formula.
 //
 // Gathering rows of x is the cost. A row's sums stay in vector registers, a panel of columns
 // at a time, while the rows needed a few edges later are prefetched. The epilogue runs on those

@@ -1,4 +1,4 @@
-// top_k on the CPU; abi.h has the contract.
+// top_k on the CPU; families/training.h has the contract.
 //
 // Reading the scores is the cost, so one vector pass finds the highest score of each strip and
 // does nothing else. If k strips have a highest score that is unseen, the k-th of those is a floor

@@ -95,19 +95,27 @@ struct TopProductsArgs {
   int64_t k;
 };
 
-// The rest are on the CPU only. One with `threads` runs on so many, each with `scratch_pitch`
-// elements of `scratch`; its launch in Python says how many it needs.
+// A CPU kernel with `threads` runs on so many, each with `scratch_pitch` elements of `scratch`;
+// its launch in Python says how many it needs.
 
 // Pairs begin .. end - 1 of a batch of `count` are cut into groups. For pairs i and j of a group,
 //   logit[i, j] = cosine(user i, item j) / temperature + bias[j] + (i == j ? own_bias : 0)
 //   losses[i] = -log softmax(logit[i])[i]
 // and `gradients` are those of sum(losses) / count by each pair's two rows of `output`.
+// On a GPU the groups are whole, and the caller's matrix products go between three kernels:
+//   nb_unit_rows sets `units` and `inverse_norms`; logits = users items^T, for each group;
+//   nb_softmax_loss makes `logits` their own gradient; sums = (logits items, logits^T users);
+//   nb_unit_gradients sets `gradients`.
 struct SoftmaxLossArgs {
   const float* output;
   const int32_t* pairs;  // [count, 2]
   const float* bias;
   float* losses;
   float* gradients;  // [count, 2, width]
+  float* units;          // [2, end - begin, width]: the users' rows of length 1, then the items'
+  float* inverse_norms;  // [2, end - begin]
+  float* logits;         // [end - begin, group]
+  const float* sums;     // like `units`
   float* scratch;
   int64_t scratch_pitch;
   int64_t threads;
@@ -130,7 +138,7 @@ struct SumSlotsArgs {
   int64_t width;
 };
 
-// As TopKArgs, for scores[i, j] = double((left right)[users[i], j]) * scale[j].
+// As TopKArgs, for scores[i, j] = double((left right)[users[i], j]) * scale[j]. CPU only.
 struct TopSparseProductsArgs {
   Csr left;
   Csr right;
@@ -155,7 +163,9 @@ int nb_bpr_gradient(const BprGradientArgs* args, const Place* place);
 int nb_sample(const SampleArgs* args, const Place* place);
 int nb_top_k(const TopKArgs* args, const Place* place);
 int nb_top_products(const TopProductsArgs* args, const Place* place);
+int nb_unit_rows(const SoftmaxLossArgs* args, const Place* place);
 int nb_softmax_loss(const SoftmaxLossArgs* args, const Place* place);
+int nb_unit_gradients(const SoftmaxLossArgs* args, const Place* place);
 int nb_sum_slots(const SumSlotsArgs* args, const Place* place);
 int nb_top_sparse_products(const TopSparseProductsArgs* args, const Place* place);
 }

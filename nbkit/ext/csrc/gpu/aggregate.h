@@ -1,4 +1,4 @@
-// aggregate on a GPU; operators.h has the formula.
+// aggregate on a GPU; families/aggregate.h has the formula.
 //
 // The work is split as in spmm.h: a group of lanes reads one row of x together and hands the
 // edges round by shuffle, with four rows in flight. Rows go in order of falling degree, and a

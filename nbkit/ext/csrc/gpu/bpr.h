@@ -1,4 +1,4 @@
-// The BPR loss, its gradient and its sampler on a GPU; abi.h has the formulas.
+// The BPR loss, its gradient and its sampler on a GPU; families/training.h has the formulas.
 //
 // A node often occurs in several triples of a batch. Its gradient is not added up with atomics,
 // whose order varies: the slots are sorted by node, and the group that holds the first slot of

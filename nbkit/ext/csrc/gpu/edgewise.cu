@@ -1,4 +1,4 @@
-// combine and softmax on a GPU; operators.h has the formulas.
+// combine and softmax on a GPU; families/edgewise.h has the formulas.
 //
 // Promises: no atomics, so results are bitwise reproducible; any width; no allocation and no sync.
 #include "values.h"

@@ -1,4 +1,4 @@
-// spmm on a GPU; abi.h has the formula.
+// spmm on a GPU; families/training.h has the formula.
 //
 // Gathering rows of x is the cost, so a group of lanes reads one row together, 16 bytes a lane.
 // Each lane loads one edge and hands it round by shuffle, and four rows are in flight at once.

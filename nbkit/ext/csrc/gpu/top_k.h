@@ -1,4 +1,4 @@
-// top_k on a GPU; abi.h has the contract.
+// top_k on a GPU; families/training.h has the contract.
 //
 // A block ranks one user. Thread t owns the columns t, t + 256, ... and remembers the best of
 // them. Each round takes the best of those 256; then the whole block looks through the winner's

@@ -1,5 +1,6 @@
 // The training primitives on a GPU.
 #include "bpr.h"
+#include "sampled_softmax.h"
 #include "spmm.h"
 #include "top_k.h"
 
@@ -19,6 +20,25 @@ int nb_bpr_loss(const BprLossArgs* a, const Place* on) {
 
 int nb_bpr_gradient(const BprGradientArgs* a, const Place* on) {
   return launch(bpr_gradient_kernel, blocks_for(3 * a->count, Warp::kPerBlock), *a, on->stream);
+}
+
+int nb_unit_rows(const SoftmaxLossArgs* a, const Place* on) {
+  const int64_t rows = 2 * (a->end - a->begin);
+  return launch(unit_rows_kernel, blocks_for(rows, Warp::kPerBlock), *a, on->stream);
+}
+
+int nb_softmax_loss(const SoftmaxLossArgs* a, const Place* on) {
+  const int64_t rows = a->end - a->begin;
+  return launch(softmax_loss_kernel, blocks_for(rows, Warp::kPerBlock), *a, on->stream);
+}
+
+int nb_unit_gradients(const SoftmaxLossArgs* a, const Place* on) {
+  const int64_t rows = 2 * (a->end - a->begin);
+  return launch(unit_gradients_kernel, blocks_for(rows, Warp::kPerBlock), *a, on->stream);
+}
+
+int nb_sum_slots(const SumSlotsArgs* a, const Place* on) {
+  return launch(sum_slots_kernel, blocks_for(a->count, Warp::kPerBlock), *a, on->stream);
 }
 
 int nb_sample(const SampleArgs* a, const Place* on) {

@@ -20,7 +20,7 @@ from nbkit.display.steps import Steps
 from nbkit.errors import NbkitError, error, fall_back
 from nbkit.files import replacing
 from nbkit.install import sources
-from nbkit.install.pip import UNCHANGED, Pip
+from nbkit.install.pip import NO_COMPILERS, UNCHANGED, Pip, PipError
 from nbkit.install.plan import Plan
 from nbkit.install.steps import Extra, Step, name_of
 from nbkit.install.wheels import Wheel, is_version, platforms, requirements_in
@@ -145,6 +145,8 @@ class Downloads:
         wanted = [_filled_in(requirement, versions) for requirement in step.requirements]
         doing, options = f"get {' '.join(wanted)}", step.pip_options
 
+        for sdist in step.sdists:
+            self._offer_built(sdist, options)
         if step.source:
             wanted = [
                 str(sources.build(name_of(wanted[0]), step.source, plan, pip, self.into, work))
@@ -161,6 +163,14 @@ class Downloads:
                 download += ["--find-links", str(offers)]
         pip.run([*download, *options, *wanted], doing, UNCHANGED)
         return [file for file in work.glob("got/*.whl") if not file.name.endswith(_PLACEHOLDER)]
+
+    def _offer_built(self, sdist: str, options: Sequence[str]) -> None:
+        build = ["wheel", "--no-deps", "--use-pep517", "--wheel-dir", str(self.pip.offers)]
+        try:
+            self.pip.run([*build, *options, sdist], f"build {sdist}", UNCHANGED, NO_COMPILERS)
+        except PipError as failure:
+            if failure.unbuildable:  # if the index only lacks it, its torch may not need it
+                raise
 
 
 def go_on_without(extras: Sequence[Extra], failure: NbkitError, steps: Steps) -> None:

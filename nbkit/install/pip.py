@@ -35,7 +35,9 @@ class PipError(NbkitError):
         """The package whose source did not build, if that is why pip failed."""
         if failed := re.search(r"Failed building wheel for ([\w.-]+)", self.output):
             return canonicalize_name(failed[1])
-        collected = re.findall(r"(?m)^Collecting ([\w.-]+)", self.output)
+        collected = re.findall(
+            r"(?m)^(?:Collecting |Processing \S*/)(\w[\w.-]*?)(?=-\d|[^\w.-])", self.output
+        )
         ran_a_build = collected and "subprocess-exited-with-error" in self.output
         return canonicalize_name(collected[-1]) if ran_a_build else None
 

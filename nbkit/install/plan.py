@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from nbkit.display.message import joined, message, option
 from nbkit.errors import Finding, NbkitError, error
+from nbkit.install import releases
 from nbkit.install.index import UNVERIFIED
 from nbkit.install.stacks import LIBRARIES, planner_for
 from nbkit.install.steps import Extra, Request, Stack, Step, name_of
@@ -164,7 +165,9 @@ def _other_steps(machine: Machine, request: Request, stack: Stack) -> list[Step]
         if wheel.name not in named and machine.packages.get(wheel.name) != wheel.version
     ]
     if supplied:
-        steps.append(Step(tuple(supplied), "You supplied these.", general))
+        torch = request.wheel("torch")
+        sdists = releases.sdists_for(torch.version.partition("+")[2]) if torch else ()
+        steps.append(Step(tuple(supplied), "You supplied these.", general, sdists=sdists))
     named = {*named, *map(name_of, supplied)}
     if missing := tuple(name for name in NUMERIC if name not in {*machine.packages, *named}):
         steps.append(Step(missing, "Training and its plots need these.", general))

@@ -1,6 +1,7 @@
 """Which torch releases exist, for which Pythons and in which builds, on Linux.
 
 Sources: each release branch's build matrix in pytorch/test-infra, and torch's files on PyPI.
+An unverified row has the builds of the nightly matrix, since its release branch was not seen.
 """
 
 from __future__ import annotations
@@ -14,6 +15,9 @@ from nbkit.machine import Machine, numbers
 
 # Arm has no ROCm build, and before torch 2.9 at most one CUDA build that a +cuNNN can name.
 _ONE_ARM_BUILD = {(2, 8): ["cu129"], (2, 7): ["cu128"], (2, 6): ["cu126"]}
+
+
+DEFAULT = (2, 13)  # the line that nbkit is tested on most
 
 
 @dataclass(frozen=True)
@@ -59,9 +63,9 @@ class Release:
 
 
 RELEASES = (  # newest first; the last patch of each line
-    Release("2.16.0", "cu132", "cu132", (11, 15), verified=False),
-    Release("2.15.0", "cu130 cu132", "cu132", (11, 15), verified=False),
-    Release("2.14.1", "cu126 cu130 cu132 rocm7.2 rocm7.14", "cu130", (10, 14), verified=False),
+    Release("2.16.0", "cu132 rocm10.0", "cu132", (11, 15), verified=False),
+    Release("2.15.0", "cu130 cu132 rocm7.14 rocm10.0", "cu132", (11, 15), verified=False),
+    Release("2.14.1", "cu126 cu130 cu132 rocm7.2 rocm7.14", "cu130", (10, 14)),
     Release("2.13.0", "cu126 cu130 cu132 rocm7.1 rocm7.2", "cu130", (10, 14)),
     Release("2.12.1", "cu126 cu130 cu132 rocm7.1 rocm7.2", "cu130", (10, 14)),
     Release("2.11.0", "cu126 cu128 cu130 rocm7.1 rocm7.2", "cu130", (10, 14)),
@@ -79,9 +83,20 @@ RELEASES = (  # newest first; the last patch of each line
 
 
 def by_preference() -> list[Release]:
-    """The newest verified release, which is the default, then older ones, then newer ones."""
-    newer = [release for release in reversed(RELEASES) if not release.verified]
-    return [release for release in RELEASES if release.verified] + newer
+    """The default, then older releases, then newer ones."""
+    newer = [release for release in reversed(RELEASES) if release.line > DEFAULT]
+    return [release for release in RELEASES if release.line <= DEFAULT] + newer
+
+
+def sdists_for(build: str) -> tuple[str, ...]:
+    """What a torch of this build requires that has no wheel.
+
+    From ROCm 7.9, torch requires AMD's `rocm`, which is plain Python and published only as source.
+    """
+    version = build.removeprefix("rocm")
+    if version == build or numbers(version) < (7, 9):
+        return ()
+    return (f"rocm=={version}.*" if len(numbers(version)) == 2 else f"rocm=={version}",)
 
 
 def named(version: str) -> Release:

@@ -57,6 +57,7 @@ class Step:
     source: str | None = None  # built from this repository, not downloaded
     optional: Extra | None = None  # what goes missing, with a warning, if one of its steps fails
     replaces: tuple[str, ...] = ()  # packages of another name that own the same files
+    sdists: tuple[str, ...] = ()  # dependencies that must first be built into wheels
     make: Callable[[Path], list[Path]] | None = field(default=None, compare=False)  # in a folder
 
     @property

@@ -13,7 +13,7 @@ import pytest
 from nbkit.install import reach
 from nbkit.vendors.ascend.torch_npu import CANN_NEEDS
 from support import need, script, shell
-from support.environments import NEW, NPU, OLD, TORCH, Environment, stand_in_cann, wheel
+from support.environments import NEW, NPU, OLD, TORCH, Environment, sdist, stand_in_cann, wheel
 from support.machines import ascend, rocminfo
 from support.web import Proxy, dead_server, serving
 
@@ -421,3 +421,17 @@ def test_a_supplied_torch_gcu_brings_its_torch(gcu, tmp_path):
 
     assert gcu.versions["torch"] == f"{OLD}+cpu"
     assert result["check"]["devices"][0]["device"] == "gcu:0"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.version_info < (3, 10), reason="torch 2.14 needs Python 3.10")
+def test_a_rocm_torch_gets_the_package_that_amd_publishes_only_as_source(ready, server):
+    index = server.site / "whl/rocm7.14"
+    wheel(index, "torch", "2.14.1+rocm7.14", hip="7.14", requires=["rocm[libraries]==7.14.*"])
+    sdist(index, "rocm", "7.14.0", requires=["rocm-sdk-libraries; extra == 'libraries'"])
+    wheel(index, "rocm-sdk-libraries", "7.14.0")
+
+    ready.install("--device", "rocm", "--arch", "gfx942", "--torch", "2.14")
+
+    assert ready.versions["torch"] == "2.14.1+rocm7.14"
+    assert ready.versions["rocm"] == ready.versions["rocm-sdk-libraries"] == "7.14.0"

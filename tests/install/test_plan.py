@@ -1,5 +1,7 @@
 """What is planned for simulated machines."""
 
+from dataclasses import replace
+
 import pytest
 
 from nbkit import NbkitError
@@ -216,3 +218,22 @@ def test_planning_reads_nothing_but_its_arguments(tmp_path, monkeypatch):
 def test_what_cannot_work_is_refused_with_the_reason(found, options, words):
     with pytest.raises(NbkitError, match=words):
         plan(found, **options)
+
+
+def test_a_refusal_gives_the_reason_of_a_release_that_this_python_can_run():
+    with pytest.raises(NbkitError, match=r"torch 2\.15\.0 .*needs driver 580"):
+        plan(machine(["A100"], "550.54.15", python="3.15.0"))
+
+
+def test_the_newest_python_has_a_rocm_build():
+    found = radeon("gfx942")
+
+    step = plan(replace(found, python=replace(found.python, version="3.15.0"))).steps[0]
+
+    assert (step.requirements, step.sdists) == (("torch==2.15.0+rocm10.0",), ("rocm==10.0.*",))
+
+
+@pytest.mark.parametrize(("build", "sdists"), [("7.2", ()), ("7.13.0a1", ("rocm==7.13.0a1",))])
+def test_amds_own_wheel_brings_the_rocm_of_its_label(build, sdists):
+    supplied = f"https://example.com/torch-2.10.0+rocm{build}-py3-none-any.whl"
+    assert plan(radeon("gfx942"), wheels=[supplied]).steps[0].sdists == sdists

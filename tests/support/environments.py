@@ -4,6 +4,7 @@ import copy
 import importlib
 import json
 import os
+import re
 import shutil
 import sys
 import venv
@@ -84,7 +85,10 @@ def wheel(index, name, version, cuda=None, hip=None, requires=(), extra=(), tag=
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
         f"{info}/entry_points.txt": f"[console_scripts]\n{name}-tool = {module}:main\n",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-        + "".join(f"Requires-Dist: {other}\n" for other in requires),
+        + "".join(f"Requires-Dist: {other}\n" for other in requires)
+        + "".join(
+            f"Provides-Extra: {name}\n" for name in re.findall(r"== '(\w+)'", " ".join(requires))
+        ),
     }
     record = [f"{file},{record_hash(text.encode())},\n" for file, text in files.items()]
     files[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"])
@@ -95,6 +99,32 @@ def wheel(index, name, version, cuda=None, hip=None, requires=(), extra=(), tag=
             entry.external_attr = (0o100755 if text.startswith("#!") else 0o100644) << 16
             archive.writestr(entry, text)
     return path
+
+
+BACKEND = """
+import glob, os, shutil, subprocess
+def build_wheel(folder, *_, **__):
+    if os.path.exists("native.c"):
+        subprocess.run([os.environ.get("CC", "/bin/true")], check=True)
+    return os.path.basename(shutil.copy(glob.glob("*/*.whl")[0], folder))
+"""
+
+
+def source(folder, name, version, compiled=False, built_with=(), **options):
+    """A project whose build copies a wheel, and runs $CC if it is `compiled`."""
+    root = folder / f"{name}-{version}"
+    wheel(root, name, version, **options)
+    (root / "backend.py").write_text(BACKEND)
+    system = f'requires = {list(built_with)}\nbuild-backend = "backend"\nbackend-path = ["."]'
+    (root / "pyproject.toml").write_text(f"[build-system]\n{system}\n")
+    if compiled:
+        (root / "native.c").touch()
+    return root
+
+
+def sdist(index, name, version, **options):
+    root = source(index.parent / "sources", name, version, **options)
+    shutil.make_archive(index / name / root.name, "gztar", root.parent, root.name)
 
 
 def fill_indexes(site):

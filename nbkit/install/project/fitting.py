@@ -7,8 +7,6 @@ fails because of one pin, that pin is relaxed and uv starts again.
 from __future__ import annotations
 
 import re
-import shlex
-import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -19,13 +17,14 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from nbkit.display.message import command, message, option
-from nbkit.errors import Finding, NbkitError, error, without_secrets
-from nbkit.install.fetch import Downloads, write_placeholders
-from nbkit.install.pip import NO_COMPILERS, UNCHANGED, PipError
+from nbkit.errors import Finding, error, without_secrets
+from nbkit.install.fetch import Downloads
+from nbkit.install.pip import UNCHANGED
 from nbkit.install.project import stack_names
 from nbkit.install.project.requirements import TYPED, Need, Project, Revision
 from nbkit.install.project.surroundings import Surroundings
 from nbkit.install.project.uv import Answer, Uv
+from nbkit.install.project.wheelhouse import Wheelhouse, needs_a_compiler, version_of
 from nbkit.install.steps import Stack, name_of, version_in
 from nbkit.install.wheels import Wheel, is_version, meets, requirements_in
 from nbkit.machine import numbers
@@ -69,19 +68,15 @@ class Fitting:
         self.project, self.downloads, self.supply = project, downloads, supply
         self.pip, self.trial = downloads.pip, trial
         self.around = Surroundings(downloads, is_dry_run=trial is None)
-        self.sources = _sources(project, downloads.plan.general)
         self.needs = list(project.needs)
         self.aside = set(filter(self._why_set_aside, [*stack_names.known(), *self._names()]))
         self.relaxed: dict[str, str] = {}  # and why
-        self.wheel_only: set[str] = set()
-        self.unbuildable: dict[str, str] = {}  # and what the build said
-        self.fetched: dict[str, Wheel] = {}  # by the requirement that pip was given
         self.stack_needs = [need for need in self.around.needs if need.name not in self.aside]
         self.preferred = {n: v for n, v in self.around.versions.items() if is_version(v)}
-        # uv knows nothing of what is installed, and some of that may be on no index.
         staying = {n: v for n, v in self.around.installed.items() if n not in self.around.coming}
-        write_placeholders(self.pip.scratch / "installed", staying, with_requirements=True)
-        self.uv = Uv(self.pip, self.sources, [self.pip.scratch / "installed", downloads.into])
+        sources = _sources(project, downloads.plan.general)
+        self.uv = Uv(self.pip, sources, downloads.into, staying)
+        self.house = Wheelhouse(downloads, sources)
 
     def run(self) -> Fit:
         """Unless it is a dry run, `downloads` then holds the project's wheels too."""
@@ -90,7 +85,7 @@ class Fitting:
         while True:
             count = self._decisions()
             pins = self._resolve()
-            wheels = self._fetch(pins)
+            wheels = self.house.fetch(pins, self._hashes())
             if self._decisions() > count:
                 continue
             needs = [*self.needs, *self.project.constraints, *self._needs_of(pins, wheels)]
@@ -104,7 +99,7 @@ class Fitting:
 
     def _decisions(self) -> int:
         """It only grows, and has a bound, so the search ends."""
-        return len(self.aside) + len(self.relaxed) + len(self.unbuildable)
+        return len(self.aside) + len(self.relaxed) + len(self.house.unbuildable)
 
     def _names(self) -> set[str]:
         return {need.name for need in self.needs}
@@ -119,24 +114,18 @@ class Fitting:
     def _build_places(self) -> None:
         """A folder or a repository has no name or requirements until it is a wheel."""
         for place, asked_by in self.project.places.items():
-            wheel = self._build_one(place)
+            wheel = self.house.build(place)
             extras = re.search(r"\[[\w, -]*\]$", place)
             address = f"{wheel.name}{extras[0] if extras else ''} @ {Path(wheel.location).as_uri()}"
             self.needs.append(Need(Requirement(address), asked_by))
         self.aside |= set(filter(self._why_set_aside, self._names()))
-
-    def _build_one(self, place: str) -> Wheel:
-        try:
-            return self._wheels_for([place], without_secrets(f"build {place}"))[0]
-        except PipError as failure:
-            raise _unmet(without_secrets(place), _cause(failure.output)) from None
 
     def _relax_pins_without_wheels(self) -> None:
         """Asked first, because an old package's source can take minutes to fail to build."""
 
         def wheel_of(wanted: object) -> str | None:
             pins = self.uv.resolve([wanted], ["--no-deps", "--only-binary=:all:"]).pins
-            return _version_of(*pins.values()) if pins else None
+            return version_of(*pins.values()) if pins else None
 
         pinned = [
             need
@@ -152,7 +141,7 @@ class Fitting:
             if version is None and numbers(wheel_of(need.name)) > lowest:
                 self._relax(need.name, _NO_WHEEL)
             if version or need.name in self.relaxed:
-                self.wheel_only.add(need.name)
+                self.house.wheel_only.add(need.name)
 
     def _resolve(self) -> dict[str, Requirement]:
         """Empty if it has decided something that calls for another try."""
@@ -165,7 +154,9 @@ class Fitting:
             }
             overrides.append(f"{name}[{','.join(extras)}]")
         constraints = [*self._limits(), *theirs]
-        answer = self.uv.resolve(wanted, self._binary(), constraints, overrides, self.preferred)
+        answer = self.uv.resolve(
+            wanted, self.house.binary_options(), constraints, overrides, self.preferred
+        )
         named = answer.pins or map(
             canonicalize_name, re.findall(r"\w[\w.-]*\w", answer.explanation)
         )
@@ -174,7 +165,7 @@ class Fitting:
         elif answer.pins is not None:
             return answer.pins
         elif answer.unbuildable:
-            self._give_up_building(answer.unbuildable, _cause(answer.output))
+            self.house.give_up_building(answer.unbuildable, answer.output)
         else:
             self._relax_what_is_in_the_way(answer)
         return {}
@@ -183,25 +174,20 @@ class Fitting:
         needs = (f"{need.name}{need.requirement.specifier}" for need in self.stack_needs)
         return [*self.downloads.plan.limits, *needs]
 
-    def _binary(self) -> list[str]:
-        return [f"--only-binary={name}" for name in {*self.wheel_only, *self.unbuildable}]
-
-    def _give_up_building(self, name: str, cause: str) -> None:
-        if name in self.unbuildable:  # it comes from an address, so there is no other version
-            raise _unmet(name, cause)
-        self.unbuildable[name] = cause
-
     def _relax_what_is_in_the_way(self, answer: Answer) -> None:
         def fails_alone(wanted: object, limits: list[str]) -> bool:
-            return self.uv.resolve([wanted], ["--no-deps", *self._binary()], limits).pins is None
+            return (
+                self.uv.resolve([wanted], ["--no-deps", *self.house.binary_options()], limits).pins
+                is None
+            )
 
         if not answer.is_unsatisfiable:
             remedy = message("{} Fix the cause or choose another {}.", UNCHANGED, option("index"))
             summary = "The requirements could not be resolved."
             raise error("install-failed", summary, remedy, uv=answer.explanation[:600])
-        for name, cause in self.unbuildable.items():
+        for name, cause in self.house.unbuildable.items():
             if name in answer.explanation and fails_alone(name, []):
-                raise _unmet(name, cause)
+                raise needs_a_compiler(name, cause)
         disputed = {name_of(r.name): r for r in reversed(answer.disputed)}
         for wanted in (r for r in answer.disputed if name_of(r.name) not in self.relaxed):
             name = name_of(wanted.name)
@@ -225,46 +211,13 @@ class Fitting:
             uv=answer.explanation[:900],
         )
 
-    def _fetch(self, pins: dict[str, Requirement]) -> dict[str, Wheel]:
-        """The wheels of those that are not installed already."""
-        lines = {}
-        for name, pin in pins.items():
-            version, base = _version_of(pin), self.downloads.wheels.get(name)
-            if pin.url:
-                lines[name] = f"{name} @ {pin.url}"
-                if lines[name] not in self.fetched:
-                    self.fetched[lines[name]] = self._build_one(lines[name])
-            elif not meets(self.around.installed.get(name), pin):
-                kept = (n for n in self.needs if n.name == name and name not in self.relaxed)
-                lines[name] = " ".join([f"{name}=={version}", *(h for n in kept for h in n.hashes)])
-                if base and meets(base.version, pin):
-                    self.fetched[lines[name]] = base
-        missing = {name: line for name, line in lines.items() if line not in self.fetched}
-        for is_hashed in (True, False):  # pip takes hashes for all of its lines or for none
-            if some := [line for line in missing.values() if ("--hash" in line) == is_hashed]:
-                try:
-                    wheels = self._wheels_for(some, "get the project's packages", in_a_file=True)
-                except PipError as failure:
-                    if failure.unbuildable is None or failure.unbuildable not in missing:
-                        raise
-                    self._give_up_building(failure.unbuildable, _cause(failure.output))
-                    return {}
-                self.fetched |= {missing[wheel.name]: wheel for wheel in wheels}
-        return {name: self.fetched[line] for name, line in lines.items()}
-
-    def _wheels_for(self, lines: list[str], doing: str, in_a_file: bool = False) -> list[Wheel]:
-        folder = Path(tempfile.mkdtemp(dir=self.pip.scratch))
-        (folder / "wanted.txt").write_text("\n".join(lines), encoding="utf-8")
-        words = ["wheel", "--no-deps", "--use-pep517", "--wheel-dir", str(folder)]
-        words += [*(word for source in self.sources for word in source), *self._binary()]
-        words += ["--requirement", str(folder / "wanted.txt")] if in_a_file else ["--", *lines]
-        self.pip.run(words, doing, UNCHANGED, NO_COMPILERS)
-        return [Wheel.parse(str(file)) for file in folder.glob("*.whl")]
+    def _hashes(self) -> dict[str, tuple[str, ...]]:
+        return {n.name: n.hashes for n in self.needs if n.hashes and n.name not in self.relaxed}
 
     def _needs_of(self, pins: dict[str, Requirement], wheels: dict[str, Wheel]) -> Iterator[Need]:
         for name, pin in pins.items():
             text = wheels[name].metadata() if name in wheels else self.around.metadata(name)
-            version = wheels[name].version if name in wheels else _version_of(pin)
+            version = wheels[name].version if name in wheels else version_of(pin)
             for extra in ["", *pin.extras]:
                 for wanted in requirements_in(text, {"extra": extra}).values():
                     wanted.marker = None
@@ -342,30 +295,6 @@ def _sources(project: Project, general: tuple[str, ...]) -> list[tuple[str, ...]
     if general[:1] == ("--no-index",):
         return [general[:1], general[1:]]
     return [*project.pip_options, *([general] if general else [])]
-
-
-def _version_of(pin: Requirement) -> str:
-    return next((clause.version for clause in pin.specifier), "")
-
-
-def _cause(output: str) -> str:
-    """The last error that a build printed, before the installer's own remarks."""
-    errors = re.findall(r"(?m)^\s*((?:\w*Error|\w*Exception|error|ERROR|fatal): .*)$", output)
-    own = (e for e in errors if not re.search(r"subprocess-exited|[Ff]ailed[ -]|generation", e))
-    return without_secrets([*errors[:1], *own][-1] if errors else "it failed")[:300]
-
-
-def _unmet(name: str, cause: str) -> NbkitError:
-    return error(
-        "unmet-requirements",
-        f"{name} has no wheel for this machine, and does not build without a compiler.",
-        message(
-            "{} nbkit compiles no package unasked. To compile it, run {}, then install again.",
-            UNCHANGED,
-            command(f"install --no-deps {shlex.quote(name)}", "pip"),
-        ),
-        build=cause,
-    )
 
 
 def _not_importing(failure: Failure) -> Finding:

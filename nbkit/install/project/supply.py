@@ -27,7 +27,7 @@ def supply(machine: Machine, request: Request, plan: Plan, needed: set[str]) -> 
                 replace(machine, packages={name: ""}), release, build, request.index, ""
             )
             result.steps.append(
-                replace(step, requirements=step.requirements[1:], optional=Extra(name))
+                replace(step, requirements=step.requirements[1:], optional=Extra(name), sdists=())
             )
         else:
             advice = "Only its vendor builds a {} for this torch. Give one to {}."

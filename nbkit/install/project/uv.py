@@ -14,7 +14,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from nbkit.errors import without_secrets
+from nbkit.install.fetch import write_placeholders
 from nbkit.install.pip import NO_COMPILERS, UNCHANGED, Pip
+from nbkit.install.wheels import is_version
 from nbkit.machine import numbers
 
 _OLDEST = "0.8"
@@ -50,15 +52,22 @@ class Answer(NamedTuple):
 
 
 class Uv:
-    def __init__(self, pip: Pip, sources: Sequence[tuple[str, ...]], folders: Iterable[Path]):
-        """`sources` are options for pip, and `folders` hold further wheels."""
+    """`sources` are options for pip, and the folder `coming` holds further wheels."""
+
+    def __init__(
+        self,
+        pip: Pip,
+        sources: Sequence[tuple[str, ...]],
+        coming: Path,
+        installed: Mapping[str, str],
+    ) -> None:
         self.pip, self.sources = pip, sources
         ignored = (word for name in pip.host.env if name.startswith("UV_") for word in ("-u", name))
         self.command = ["/usr/bin/env", *ignored, self._program(), "pip", "compile", "--quiet"]
         self.command += ["--python", sys.executable, "--no-config", "--no-header", "--no-annotate"]
         self.command += ["--no-strip-extras", "--color=never", f"--cache-dir={pip.scratch}/cache"]
         self.command += ["--index-strategy=unsafe-best-match", *self._options()]  # as pip does
-        self.command += (f"--find-links={folder.as_uri()}" for folder in folders)
+        self.command += [f"--find-links={coming.as_uri()}", *self._offer(installed)]
         certificate = pip.setting("cert") or pip.host.env.get("REQUESTS_CA_BUNDLE")
         proxy = pip.setting("proxy")
         settings = {"SSL_CERT_FILE": certificate, "HTTP_PROXY": proxy, "HTTPS_PROXY": proxy}
@@ -88,6 +97,14 @@ class Uv:
             return Answer(None, outcome.output or outcome.last_error_line)
         found = map(Requirement, (folder / "pins.txt").read_text(encoding="utf-8").splitlines())
         return Answer({canonicalize_name(pin.name): pin for pin in found}, outcome.output)
+
+    def _offer(self, installed: Mapping[str, str]) -> list[str]:
+        """uv knows nothing of what is installed, and some of that may be on no index."""
+        folder, unusable = self.pip.scratch / "installed", self.pip.scratch / "placeholders.txt"
+        write_placeholders(folder, installed, with_requirements=True)
+        # A placeholder is empty, so no build may take it for its setuptools.
+        unusable.write_text("\n".join(f"{n}!={v}" for n, v in installed.items() if is_version(v)))
+        return [f"--find-links={folder.as_uri()}", f"--build-constraint={unusable.as_uri()}"]
 
     def _program(self) -> str:
         """The environment's own uv, or one that is borrowed for this install."""

@@ -78,7 +78,9 @@ def torch_step(machine: Machine, release: Release, build: str, index: Index, why
 
     wanted = {"torch": release.version, **versions}
     requirements = tuple(requirement(*pair) for pair in wanted.items())
-    return Step(requirements, why.strip(), index.for_torch(build))
+    return Step(
+        requirements, why.strip(), index.for_torch(build), sdists=releases.sdists_for(build)
+    )
 
 
 def _supported(gpus: Sequence[Device], machine: Machine, notes: list[str]) -> tuple[Device, ...]:
@@ -125,6 +127,7 @@ def _choose(
 ) -> tuple[Release, str, str | None]:
     """The best release and build, and why the first choice was passed over if it was."""
     refusals: dict[str, str] = {}
+    for_this_python: list[str] = []
     for release in [asked] if asked else releases.by_preference():
         offered = _offered(machine, selection, release, request)
         why = [
@@ -134,10 +137,13 @@ def _choose(
         refusal = release.why_not_on(machine)
         if refusal is None and None in why:
             return release, offered[why.index(None)], next(iter(refusals.values()), None)
-        refusals[release.version] = (
-            refusal or "; ".join(map(str, dict.fromkeys(why))) or "that index lacks it"
-        )
-    first, refusal = next(iter(refusals.items()))
+        lack = f"that index has no {selection.kind} build of it for {machine.system.arch}"
+        refusals[release.version] = refusal or "; ".join(map(str, dict.fromkeys(why))) or lack
+        for_this_python += [] if refusal else [release.version]
+    first = (for_this_python or list(refusals))[0]
+    refusal = refusals[first]
+    if for_this_python and first != next(iter(refusals)):
+        refusal += ". It is the nearest release that runs on this Python and system"
     raise error(
         "no-fitting-torch",
         f"{f'torch {first} does not fit' if asked else 'No torch release fits'} this machine"
@@ -146,7 +152,7 @@ def _choose(
         + (
             message("Leave out {} to get the newest that fits", option("torch"))
             if asked
-            else "Update what is too old"
+            else "Change what the line above names"
         )
         + message(", or try another {} or {}.", option("index"), option("device")),
         **{f"torch {first}": refusal},

@@ -9,33 +9,9 @@ from pathlib import Path
 import pytest
 
 from support import unavailable
-from support.environments import NEW, wheel
+from support.environments import NEW, sdist, source, wheel
 
 COMPILED = f"py3-none-linux_{platform.machine()}"
-BACKEND = """
-import glob, os, shutil, subprocess
-def build_wheel(folder, *_, **__):
-    if os.path.exists("native.c"):
-        subprocess.run([os.environ.get("CC", "true")], check=True)
-    return os.path.basename(shutil.copy(glob.glob("*/*.whl")[0], folder))
-"""
-
-
-def source(folder, name, version, compiled=False, **options):
-    """A project whose build needs nothing from an index."""
-    root = folder / f"{name}-{version}"
-    wheel(root, name, version, **options)
-    (root / "backend.py").write_text(BACKEND)
-    system = 'requires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
-    (root / "pyproject.toml").write_text(f"[build-system]\n{system}\n")
-    if compiled:
-        (root / "native.c").touch()
-    return root
-
-
-def sdist(index, name, version, **options):
-    root = source(index.parent / "sources", name, version, **options)
-    shutil.make_archive(index / name / root.name, "gztar", root.parent, root.name)
 
 
 @pytest.fixture
@@ -94,7 +70,7 @@ def test_each_kind_of_pin_that_cannot_work_is_relaxed_with_its_reason(env, index
     for name in ("old", "deep", "binary", "crashes", "tiny", "native"):
         wheel(index, name, "2.0")
     wheel(index, "old", "1.0", tag="cp36-cp36m-linux_x86_64")
-    wheel(index, "deep", "1.0", extra={"deep/__init__.py": "import numpy; numpy.float"})
+    wheel(index, "deep", "1.0", extra={"deep/__init__.py": "import numpy; numpy.gone"})
     wheel(index, "crashes", "1.0", extra={"crashes/__init__.py": "import os; os._exit(1)"})
     wheel(index, "binary", "1.0", requires=["numpy<2"], tag=COMPILED)
     sdist(index, "native", "1.0", compiled=True)
@@ -114,7 +90,7 @@ def test_each_kind_of_pin_that_cannot_work_is_relaxed_with_its_reason(env, index
         "binary==1.0": "It is compiled for numpy<2.",
         "crashes==1.0": "It does not import here: it ended with status 1",
         "deep==1.0": "It does not import here: AttributeError: "
-        "module 'numpy' has no attribute 'float'",
+        "module 'numpy' has no attribute 'gone'",
         "tiny==1.0": "ipython 9 needs tiny>1.",
         "ipython==1.0": "The notebook runs on it.",
     }
@@ -124,7 +100,9 @@ def test_each_kind_of_pin_that_cannot_work_is_relaxed_with_its_reason(env, index
 
 @pytest.mark.slow
 def test_a_folder_and_plain_python_sources_are_built_and_companions_match(env, index, server):
-    sdist(index, "plain", "1.0")
+    sdist(index, "plain", "1.0", built_with=["tool"])
+    wheel(index, "tool", "1.0")
+    env.unpack(wheel(index, "tool", "2.0"))  # so uv is shown an empty placeholder for it
     vision = "0.28.0+cpu" if NEW == "2.13.0" else "0.23.0+cpu"
     wheel(server.site / "whl/cpu", "torchvision", vision, requires=[f"torch=={NEW}"])
     needs = ["plain", "torchvision==0.9.0", "torch-cluster==1.5.9", "helper; extra == 'more'"]

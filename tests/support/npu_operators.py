@@ -16,12 +16,12 @@ REGISTERED = """
     eye fill flip floor floor_divide fmod gather ge gelu gelu_backward gt index index_add index_copy
     index_put index_select isnan le leaky_relu leaky_relu_backward lerp linalg_vector_norm log log1p
     logical_and logical_not logical_or lt masked_fill masked_select max maximum mean min minimum mm
-    mse_loss mse_loss_backward mul native_batch_norm native_batch_norm_backward native_dropout
-    native_dropout_backward native_layer_norm native_layer_norm_backward ne neg nll_loss_backward
-    nll_loss_forward nonzero normal ones_like pow random randperm reciprocal relu remainder repeat
-    repeat_interleave roll round rsqrt rsub scatter scatter_add searchsorted sgn sigmoid
-    sigmoid_backward sign silu silu_backward sin softplus softplus_backward sort sqrt stack sub sum
-    tanh tanh_backward threshold_backward topk uniform unique_consecutive var where zero
+    mse_loss mse_loss_backward mul nan_to_num native_batch_norm native_batch_norm_backward
+    native_dropout native_dropout_backward native_layer_norm native_layer_norm_backward ne neg
+    nll_loss_backward nll_loss_forward nonzero normal ones_like pow random randperm reciprocal relu
+    remainder repeat repeat_interleave roll round rsqrt rsub scatter scatter_add searchsorted sgn
+    sigmoid sigmoid_backward sign silu silu_backward sin softplus softplus_backward sort sqrt stack
+    sub sum tanh tanh_backward threshold_backward topk uniform unique_consecutive var where zero
 """
 # Views, and what torch itself composes from registered operators.
 COMPOSED = """

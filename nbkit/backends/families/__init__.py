@@ -11,6 +11,7 @@ from nbkit.backends.families.edgewise import Edgewise
 from nbkit.backends.families.matching import Matching
 from nbkit.backends.families.points import Points
 from nbkit.backends.families.sampling import Sampling
+from nbkit.backends.families.scatter import Scatter
 from nbkit.backends.families.training import Training
 from nbkit.backends.families.typed_matmul import TypedMatmul
 from nbkit.backends.family import Backend
@@ -25,5 +26,6 @@ _ALL: list[type[Backend]] = [
     Matching,
     Sampling,
     Attention,
+    Scatter,
 ]
 FAMILIES = {each.family: each for each in _ALL}

@@ -82,7 +82,7 @@ def test_02_device_check(native, tmp_path):
     assert "addition on nbkit's kernel" in shown.text
     assert 0 < shown.numbers("relative error:")[0] < 1e-6
     assert shown.text.rstrip().endswith("The product on cpu is right.")
-    assert "does not know this error" not in shown.text
+    assert "names nothing that nbkit can look for" not in shown.text
 
 
 @pytest.mark.slow

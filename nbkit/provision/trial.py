@@ -38,7 +38,7 @@ def failed_imports(
         return
     owners = {file: name for name in files for file in files[name]}
     with tempfile.TemporaryDirectory(dir=pip.scratch) as side:
-        unpack = ["install", "--target", side, "--no-index", "--no-deps", "--no-compile"]
+        unpack = ["install", "--target", side, "--no-index", "--no-deps", "--no-compile", "-q"]
         pip.run([*unpack, *(wheel.location for wheel in wheels)], "unpack the wheels", UNCHANGED)
         while modules:
             asked = {"side": side, "modules": list(modules.values())}

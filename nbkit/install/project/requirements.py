@@ -19,6 +19,7 @@ from nbkit.errors import NbkitError, error, without_secrets
 from nbkit.files import path_of
 from nbkit.install.project import stack_names
 from nbkit.install.wheels import Wheel
+from nbkit.vendors import device_kinds
 
 TYPED = "the command line"
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable"}
@@ -26,7 +27,8 @@ _SHORT |= {"-i": "--index-url", "-f": "--find-links"}
 _SOURCES = ("--index-url", "--extra-index-url", "--find-links", "--trusted-host")
 _SWITCHES = ("--no-index", "--pre")
 _IGNORED = ("--prefer-binary", "--only-binary", "--no-binary", "--require-hashes", "--use-feature")
-_RENAMED = {"sklearn": "scikit-learn"}  # PyPI's sklearn only raises an error that says so
+# On PyPI, sklearn only raises an error, and pyg and nbkit are other people's packages.
+_RENAMED = {"sklearn": "scikit-learn", "pyg": "torch-geometric", "nbkit": "nbkit-accel"}
 
 
 class Need(NamedTuple):
@@ -69,6 +71,8 @@ def read_project(files: Sequence[str], words: Sequence[str]) -> Project | None:
         try:
             if word.endswith(".txt"):
                 raise ValueError("it is a file; put -r before it")
+            if word.partition(":")[0] in device_kinds():
+                raise ValueError("it is a device; put --device before it")
             _add_requirement(project, word, TYPED, project.needs)
         except ValueError as failure:
             raise _unreadable(word, TYPED, failure) from None
@@ -187,7 +191,7 @@ def _parsed(text: str) -> Requirement | None:
 def _usable(project: Project, wanted: Requirement, asked_by: str) -> Requirement:
     url = urlsplit(wanted.url or "")
     if name := _RENAMED.get(canonicalize_name(wanted.name)):
-        reason = "That is the package's name on PyPI."
+        reason = "That is the package's name for pip."
     elif url.scheme == "file" and asked_by != TYPED and not os.path.exists(unquote(url.path)):
         name, reason = wanted.name, "That path is on the machine where `pip freeze` ran."
     else:

@@ -56,6 +56,6 @@ def why_set_aside(name: str, present: Collection[str]) -> str | None:
         return "The device's own stack decides it."
     if name == "numpy" and name in present:
         return "torch and the other compiled packages here use this NumPy."
-    if name in _KERNEL and name in present:
+    if name in _KERNEL and (name in present or name == "nbkit-accel"):
         return "The notebook runs on it."
     return None

@@ -24,17 +24,18 @@ _METIS = Extra("METIS, which only partitioning needs")
 
 
 def stack(machine: Machine, selection: Selection, request: Request, base: Stack) -> Stack:
-    if not request.pyg:
-        return Stack()
     supplied = request.wheel("torch")
     torch = supplied.version if supplied else base.torch or machine.packages.get("torch")
+    too_new = [line for line, first in _FIRST_TORCH.items() if numbers(torch) < first]
+    wanted = f"{NAME}<{too_new[0]}" if too_new else NAME
+    if not request.pyg:
+        may_come = request.has_project and too_new and NAME not in machine.packages
+        return Stack(limits=(wanted,) if may_come else ())
     if torch is None:
         remedy = message("Leave out {}.", option("pyg"))
         raise error("bad-option", "PyG needs torch, and none is planned.", remedy)
     result, general = companions(machine, request), request.index.general
     if NAME not in machine.packages:
-        too_new = [line for line, first in _FIRST_TORCH.items() if numbers(torch) < first]
-        wanted = f"{NAME}<{too_new[0]}" if too_new else NAME
         reason = f"PyG {too_new[0]} needs a newer torch." if too_new else "PyG is pure Python."
         result.steps.insert(0, Step((wanted,), reason, general))
     if result.steps and "pymetis" not in machine.packages:

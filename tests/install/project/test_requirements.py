@@ -70,6 +70,7 @@ def test_a_line_that_cannot_be_read_is_named(tmp_path, line, cause):
     assert raised.value.finding.code == "bad-requirements"
 
 
-def test_a_file_without_its_option_is_not_looked_for_on_an_index():
-    with pytest.raises(NbkitError, match="put -r before it"):
-        here("install", "requirements.txt")
+@pytest.mark.parametrize(("word", "option"), [("requirements.txt", "-r"), ("npu:0", "--device")])
+def test_a_value_without_its_option_is_not_looked_for_on_an_index(word, option):
+    with pytest.raises(NbkitError, match=f"put {option} before it"):
+        here("install", word)

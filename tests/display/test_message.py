@@ -3,6 +3,7 @@
 import ast
 import json
 import pickle
+import re
 from dataclasses import asdict
 
 import pytest
@@ -165,3 +166,23 @@ def test_every_command_that_a_message_names_exists():
                     named.add(first.value.split()[0])
 
     assert {"install", "undo"} <= named <= {*COMMANDS, "help"}
+
+
+def text_of(node):
+    return str(node.value) if isinstance(node, ast.Constant) else ""
+
+
+def test_no_string_spells_a_command_that_should_be_a_field():
+    """Documentation is exempt: docstrings, --help, and the comment in a job's script."""
+    spelt = []
+    for path, tree in source_trees():
+        exempt = set()
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Expr):
+                exempt.add(node.value)
+            elif isinstance(node, ast.FunctionDef) and node.name.startswith("add_"):
+                exempt.update(ast.walk(node))
+            elif node not in exempt and re.search(r"(?m)^(?!#).*`nbkit ", text_of(node)):
+                spelt.append(f"{path}:{node.lineno}")
+
+    assert not spelt

@@ -16,6 +16,7 @@ namespace nb {
 using Four = Pack<4>;
 
 constexpr float kLowest = -3.402823466e38f;
+constexpr int kBlocksAtOnce = 2;  // left to choose, ptxas spills registers to fit a third or fourth
 
 // What a lane holds of a node: query and gradient at a destination, or key and value at a source.
 struct Node {
@@ -214,7 +215,7 @@ NB_INLINE Four times(Four pack, float factor) {
 
 // The highest score starts finite, so that a first score of -inf adds 0 and not NaN.
 template <int kLanes, bool kInFours>
-__global__ void __launch_bounds__(kBlock) attend_kernel(AttentionArgs a) {
+__global__ void __launch_bounds__(kBlock, kBlocksAtOnce) attend_kernel(AttentionArgs a) {
   __shared__ Four shared[kBlock];
   const Job<kLanes, kInFours> job(a, false);
   if (job.is_idle) return;
@@ -244,7 +245,7 @@ __global__ void __launch_bounds__(kBlock) attend_kernel(AttentionArgs a) {
 // `expected` is known only at a row's end, so its term has a sum of its own: one read of the edges
 // then serves.
 template <int kLanes, bool kInFours>
-__global__ void __launch_bounds__(kBlock) by_destination_kernel(AttentionArgs a) {
+__global__ void __launch_bounds__(kBlock, kBlocksAtOnce) by_destination_kernel(AttentionArgs a) {
   __shared__ Four shared[kBlock];
   const Job<kLanes, kInFours> job(a, false);
   if (job.is_idle) return;
@@ -269,7 +270,7 @@ __global__ void __launch_bounds__(kBlock) by_destination_kernel(AttentionArgs a)
 }
 
 template <int kLanes, bool kInFours>
-__global__ void __launch_bounds__(kBlock) by_source_kernel(AttentionArgs a) {
+__global__ void __launch_bounds__(kBlock, kBlocksAtOnce) by_source_kernel(AttentionArgs a) {
   __shared__ Four shared[kBlock];
   const Job<kLanes, kInFours> job(a, true);
   if (job.is_idle) return;

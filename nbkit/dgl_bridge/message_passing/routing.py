@@ -15,6 +15,7 @@ from torch import Tensor
 
 from nbkit.backends.chooser import backend_for
 from nbkit.backends.families.aggregate import Extreme
+from nbkit.backends.families.attention import Attention
 from nbkit.backends.family import Backend
 from nbkit.dgl_bridge.graphs.placement import device_of
 from nbkit.explain import explain, is_explaining
@@ -24,6 +25,9 @@ from nbkit.ops.graph_cache import sorting_pays
 # Nanoseconds, forward and backward together, on two cores of an x86 server.
 _SAVED_A_NUMBER = {"mul": 4, "div": 4, "dot": 4, "softmax": 12}
 _LEAST_SOFTMAX = 20_000  # numbers; DGL's is one call each way, and so has less overhead
+_SAVED_BY_FUSING = {"gat": 4, "gatv2": 10, "dot": 8}  # likewise, for each number of the messages
+# On an accelerator, fusing has not been timed, so it is used only where it saves much memory.
+_LEAST_FUSED_BYTES = 100 * 10**6
 
 _goes_by_speed = True
 
@@ -38,6 +42,25 @@ def is_ours(call: str, index: Any, family: type[Backend], op: str, *operands: Te
     if why and is_explaining():
         explain(f"DGL's {call} ({op}, cpu)", "DGL's own kernel", why)
     return not why
+
+
+def reason_not_to_fuse(
+    index: Any, score: str, width: int, dtype: torch.dtype, device: torch.device
+) -> str | None:
+    """Why an attention layer should not use `ops.attention`. Each message has `width` numbers."""
+    edges = index.num_edges(0)
+    if not edges * width or transforms.is_transformed() or transforms.is_tracing():
+        return "it has no messages, or is being transformed or traced"
+    if device.type not in ("cpu", "cuda"):
+        return "attention has no kernel for this device"
+    if _goes_by_speed and device.type == "cuda":
+        if edges * width * dtype.itemsize <= _LEAST_FUSED_BYTES:
+            return "its messages would take no more than 100 MB"
+    elif _goes_by_speed and not sorting_pays(index, edges, edges * width * _SAVED_BY_FUSING[score]):
+        return "this graph is new, and sorting its edges for nbkit's kernel would not pay yet"
+    if backend_for(device, Attention, dtype).library is None:
+        return "attention has no compiled kernel for this dtype, or its kernel is unavailable"
+    return None
 
 
 def needs_ours(*operands: Tensor) -> bool:

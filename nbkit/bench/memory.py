@@ -16,14 +16,14 @@ def peak_megabytes(step: Callable[[], object]) -> float:
 
     It leaves out what existed before, and what an operator allocates and frees within one call.
     """
-    with _Storages() as storages:  # type: ignore[no-untyped-call]
+    with _Storages() as storages:
         step()
     return float(storages.peak / 1e6)
 
 
 class _Storages(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.sizes: dict[StorageWeakRef, int] = {}
         self.peak = 0
 

@@ -18,6 +18,7 @@ import torch
 from dgl import backend
 from dgl._ffi.function import Function
 from dgl._ffi.object import ObjectBase
+from dgl._ffi.object_generic import ObjectGeneric
 from dgl.graph_index import GraphIndex
 from dgl.heterograph_index import FlattenedHeteroGraph, HeteroGraphIndex
 from dgl.ndarray import NDArray
@@ -32,7 +33,7 @@ from nbkit.hooks.patches import Patches
 PATCHES = Patches("Let a graph be on a device while its structure stays on the host.")
 
 _CLAIM, _WRITES_TO = "_nbkit_device", "_nbkit_writes_to"
-_HANDLES = (ObjectBase, NDArray, Function)
+_HANDLES = (ObjectBase, ObjectGeneric, NDArray, Function)
 _PASSING = __package__, "dgl.heterograph"  # what `g.cpu()` goes through on its way here
 _HOST = dgl.ndarray.cpu()
 _one_at_a_time = threading.Lock()
@@ -56,10 +57,10 @@ def device_of(handle: Any) -> torch.device | None:
 
 def on_host(index: Any) -> Any:
     """The same graph, with no claim."""
-    return _claiming(None, _new_handle(index, _HOST)) if device_of(index) else index
+    return claiming(None, _new_handle(index, _HOST)) if device_of(index) else index
 
 
-def _claiming(device: torch.device | None, value: Any) -> Any:
+def claiming(device: torch.device | None, value: Any) -> Any:
     # A GraphIndex is the graph of a heterograph's types, which DGL expects on the host.
     if isinstance(value, _HANDLES) and not isinstance(value, GraphIndex):
         value.__dict__[_CLAIM] = device
@@ -95,18 +96,18 @@ def _patch_the_binding() -> None:
             if isinstance(array, NDArray) and _WRITES_TO in array.__dict__:
                 target, written = array.__dict__[_WRITES_TO]
                 target.copy_(written)
-        return _claiming(device, result)
+        return claiming(device, result)
 
     def construct_and_claim(handle: Any, constructor: Any, *args: Any) -> None:
         construct(handle, constructor, *args)
-        _claiming(_first_claim(args), handle)
+        claiming(_first_claim(args), handle)
 
     def field_and_claim(handle: Any, name: str) -> Any:
         try:
             field = ObjectBase.__getattribute__(handle, name)
         except AttributeError:  # the ctypes binding reads fields only here
             field = ObjectBase.__getattr__(handle, name)
-        return field if name.startswith("_") else _claiming(device_of(handle), field)
+        return field if name.startswith("_") else claiming(device_of(handle), field)
 
     def context(original: Any) -> property:
         return property(lambda it: Claim(d) if (d := device_of(it)) else original.fget(it))
@@ -141,7 +142,7 @@ def _move_graph(original: Any, index: Any, ctx: Any) -> Any:
     device = ctx.device if isinstance(ctx, Claim) else None
     if device is not None and device == device_of(index):
         return index  # with all that is cached on it
-    return _claiming(device, original(index, ctx))
+    return claiming(device, original(index, ctx))
 
 
 _COPIES = 'Copy a graph from "cuda" to "cpu" as a GPU does, while the CPU stands for it.'
@@ -176,7 +177,7 @@ def _to_array(original: Any, data: Tensor) -> Any:
     if data.is_cpu:
         return original(data)
     _follow_claims()
-    return _claiming(data.device, original(data.detach().cpu()))
+    return claiming(data.device, original(data.detach().cpu()))
 
 
 @PATCHES.around(backend, "zerocopy_to_dgl_ndarray_for_write")
@@ -185,7 +186,7 @@ def _to_writable_array(original: Any, input: Tensor) -> Any:
         return original(input)
     _follow_claims()
     written = input.detach().cpu()
-    array = _claiming(input.device, original(written))
+    array = claiming(input.device, original(written))
     array.__dict__[_WRITES_TO] = input.detach(), written
     return array
 

@@ -51,12 +51,17 @@ NB_INLINE void pick_uniformly(const PickArgs& a, int64_t row) {
   } else if (count == slots.degree) {
     for (int64_t j = 0; j < count; j++) picks[j] = slots.begin + j;
   } else {
+    uint64_t seen = 0;  // a bit for each pick, modulo 64; in a short row that settles the matter
     for (int64_t j = 0; j < count; j++) {
-      const int64_t last = slots.degree - count + j;
-      const int64_t slot = slots.begin + draw_for(a, row, j, last + 1);
-      bool is_taken = false;
-      for (int64_t i = 0; i < j; i++) is_taken |= picks[i] == slot;
-      picks[j] = is_taken ? slots.begin + last : slot;
+      const int64_t last = slots.degree - count + j, drawn = draw_for(a, row, j, last + 1);
+      int64_t is_taken = seen >> (drawn & 63) & 1;
+      if (slots.degree > 64 && is_taken) {
+        is_taken = 0;
+        for (int64_t i = 0; i < j; i++) is_taken |= picks[i] == slots.begin + drawn;
+      }
+      const int64_t pick = drawn + is_taken * (last - drawn);
+      seen |= uint64_t(1) << (pick & 63);
+      picks[j] = slots.begin + pick;
     }
   }
 }

@@ -47,7 +47,7 @@ def pick_by_weight(among: Candidates, nodes: Tensor, fanout: int, replace: bool,
         chosen = torch.searchsorted((weights / totals[owners]).cumsum(0), points)
         chosen = chosen.clamp(firsts[rows], (firsts + counts - 1)[rows])  # against rounding
     else:  # the first to ring of exponential clocks
-        times = _fraction(key, owners, ranks).neg_().log1p_().neg_() / weights
+        times = -(1 - _fraction(key, owners, ranks)).log() / weights
         chosen = sorted_by(owners, times)[firsts[rows] + steps].sort().values
     offsets, rows, chosen = (x.to(nodes.device) for x in (offsets, rows, positive[chosen]))
     return _followed(among, offsets, rows, slots[chosen])

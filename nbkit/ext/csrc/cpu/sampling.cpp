@@ -1,7 +1,7 @@
 // Neighbour sampling on the CPU; families/sampling.h has the contracts.
 //
-// Threads take chunks of rows. A chunk's slots are all picked before any is followed, so that its
-// cache misses overlap. One thread relabels, since numbers go by first appearance.
+// Threads take chunks of rows. A chunk's slots are all picked and prefetched before any is followed,
+// so that its cache misses overlap. One thread relabels, since numbers go by first appearance.
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -27,6 +27,10 @@ void count_rows(const PickArgs& a, const Place* on, Candidates candidates) {
   for (int64_t row = 0; row < a.rows; row++) a.starts[row + 1] += a.starts[row];
 }
 
+NB_INLINE void prefetch_at(const Vector& vector, int64_t i) {
+  __builtin_prefetch(static_cast<const char*>(vector.data) + i * vector.bytes, 0, 2);
+}
+
 template <class Picker>
 void pick_rows(const PickArgs* args, const Place* on) {
   if (args->starts[args->rows] >= kRefused) return;
@@ -37,7 +41,13 @@ void pick_rows(const PickArgs* args, const Place* on) {
 #pragma omp for schedule(dynamic)
     for (int64_t first = 0; first < a.rows; first += kChunk) {
       const int64_t last = std::min(first + kChunk, a.rows), end = a.starts[last];
-      for (int64_t row = first; row < last; row++) pick(a, row);
+      for (int64_t row = first; row < last; row++) {
+        pick(a, row);
+        for (int64_t e = a.starts[row]; e < a.starts[row + 1]; e++) {
+          prefetch_at(a.neighbors, a.edges[e]);
+          if (a.edge_ids.data) prefetch_at(a.edge_ids, a.edges[e]);
+        }
+      }
       for (int64_t e = a.starts[first]; e < end; e++) follow(a, e);
     }
   }
@@ -63,57 +73,81 @@ NB_INLINE double fraction(const PickArgs& a, int64_t row, int64_t j) {
   return (double(draw_for(a, row, j, kSteps)) + 0.5) * (1.0 / kSteps);
 }
 
+// Quickselect, which partitions without branching on the values. It overwrites them.
+double nth_smallest(double* values, int64_t size, int64_t n) {
+  const auto move_to_front = [](double* from, int64_t count, auto belongs) {
+    int64_t moved = 0;
+    for (int64_t i = 0; i < count; i++) {
+      const double value = from[i];
+      from[i] = from[moved];
+      from[moved] = value;
+      moved += belongs(value);
+    }
+    return moved;
+  };
+  for (;;) {
+    const double pivot = values[size / 2];
+    int64_t ahead = move_to_front(values, size, [=](double x) { return x < pivot; });
+    if (n < ahead) {
+      size = ahead;
+      continue;
+    }
+    ahead += move_to_front(values + ahead, size - ahead, [=](double x) { return x == pivot; });
+    if (n < ahead) return pivot;
+    values += ahead, size -= ahead, n -= ahead;
+  }
+}
+
 class ByWeight {
  public:
   void operator()(const PickArgs& a, int64_t row) {
     const int64_t first = a.starts[row], count = a.starts[row + 1] - first;
     if (count == 0) return;
     std::fill_n(a.owners + first, count, row);
-    entries_.clear();
+    const Slots slots = slots_of(a, row);
+    if (int64_t(entries_.size()) < slots.degree) entries_.resize(slots.degree);
+    size_ = 0;
+    for (int64_t slot = slots.begin; slot < slots.begin + slots.degree; slot++) {
+      entries_[size_] = {weight_at(a, slot), slot};
+      size_ += entries_[size_].first > 0;
+    }
     if (a.replace && a.fanout >= 0) with_replacement(a, row, a.edges + first, count);
     else race(a, row, a.edges + first, count);
   }
 
  private:
-  using Entry = std::pair<double, int64_t>;  // a number, and a slot
-  std::vector<Entry> entries_;
+  using Entry = std::pair<double, int64_t>;  // at first a weight, and a slot
+  std::vector<Entry> entries_;               // the row's edges of positive weight
+  int64_t size_ = 0;
+  std::vector<double> times_;
 
   // The weights are laid end to end, and uniform points fall on them.
   void with_replacement(const PickArgs& a, int64_t row, int64_t* picks, int64_t count) {
-    const Slots slots = slots_of(a, row);
-    double total = 0;
-    for (int64_t slot = slots.begin; slot < slots.begin + slots.degree; slot++)
-      if (const double weight = weight_at(a, slot); weight > 0)
-        entries_.emplace_back(total += weight, slot);
-    for (int64_t j = 0; j < count; j++) {
-      const Entry point = {fraction(a, row, j) * total, 0};
-      picks[j] = std::lower_bound(entries_.begin(), entries_.end() - 1, point)->second;
-    }
+    Entry *first = entries_.data(), *last = first + size_ - 1;
+    for (Entry* entry = first; entry < last; entry++) entry[1].first += entry->first;
+    for (int64_t j = 0; j < count; j++)
+      picks[j] = std::lower_bound(first, last, Entry(fraction(a, row, j) * last->first, 0))->second;
   }
 
   // Each edge runs an exponential clock at the rate of its weight, and the first to ring are picked
-  // (Efraimidis and Spirakis). A heap holds the leaders.
+  // (Efraimidis and Spirakis).
   void race(const PickArgs& a, int64_t row, int64_t* picks, int64_t count) {
-    const Slots slots = slots_of(a, row);
-    const bool is_contested = count < slots.degree && count == a.fanout;
-    for (int64_t j = 0; j < slots.degree; j++) {
-      const double weight = weight_at(a, slots.begin + j);
-      if (!(weight > 0)) continue;
-      if (!is_contested) {
-        entries_.emplace_back(0, slots.begin + j);
-        continue;
+    const int64_t begin = slots_of(a, row).begin;
+    if (size_ > count) {
+      times_.resize(entries_.size());
+      for (int64_t i = 0; i < size_; i++)
+        times_[i] = entries_[i].first =
+            -std::log(1 - fraction(a, row, entries_[i].second - begin)) / entries_[i].first;
+      const double latest = nth_smallest(times_.data(), size_, count - 1);
+      int64_t kept = 0, ties = count;  // the room that is left for times equal to the latest
+      for (int64_t i = 0; i < size_; i++) ties -= entries_[i].first < latest;
+      for (int64_t i = 0; i < size_; i++) {
+        const double time = entries_[i].first;
+        entries_[kept] = entries_[i];
+        kept += (time < latest) | (time == latest && ties-- > 0);
       }
-      const double u = fraction(a, row, j);
-      const bool is_full = int64_t(entries_.size()) == count;
-      if (is_full && u > entries_[0].first * weight) continue;  // -log(1 - u) is larger still
-      entries_.emplace_back(-std::log1p(-u) / weight, slots.begin + j);
-      std::push_heap(entries_.begin(), entries_.end());
-      if (!is_full) continue;
-      std::pop_heap(entries_.begin(), entries_.end());
-      entries_.pop_back();
     }
     for (int64_t j = 0; j < count; j++) picks[j] = entries_[j].second;
-    if (is_contested) std::sort(picks, picks + count);
   }
 };
 

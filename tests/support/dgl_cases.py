@@ -11,6 +11,7 @@ import torch
 from torch.testing import assert_close
 
 from nbkit import dgl_bridge
+from nbkit.hooks.patches import Patcher
 
 
 def need_dgl():
@@ -57,9 +58,20 @@ def plain(value, device):
     return plain([edges, frames, [frame.num_rows for frame in value._node_frames]], device)
 
 
+@contextlib.contextmanager
+def _with_nbkits_sampler():
+    """DGL's would draw other edges. tests/dgl_bridge/sampling compares the two."""
+    sampling, patcher = importlib.import_module("nbkit.dgl_bridge.sampling"), Patcher()
+    patcher.apply(sampling.neighbors.PATCHES, sampling.seeds.PATCHES)
+    try:
+        yield
+    finally:
+        patcher.withdraw()
+
+
 def agree(dgl, device, compute):
     seed(dgl)
-    with dgl_bridge.unbridged(), torch.device("cpu"):
+    with dgl_bridge.unbridged(), _with_nbkits_sampler(), torch.device("cpu"):
         expected = plain(compute(torch.device("cpu")), torch.device("cpu"))
     seed(dgl)
     assert_close(plain(compute(device), device), expected, rtol=1e-4, atol=1e-5)

@@ -130,7 +130,6 @@ def sage_layers(device):
 def sampled_sage(device, **options):
     graph, layers = labelled(random_graph()), sage_layers(device)
     sampler = dgl.dataloading.NeighborSampler([3, 3], prefetch_node_feats=["x"])
-    options.setdefault("use_prefetch_thread", False)  # dgl.seed does not reach that thread
     loader = dgl.dataloading.DataLoader(
         graph, torch.arange(NODES), sampler, device=device, batch_size=15, shuffle=True, **options
     )

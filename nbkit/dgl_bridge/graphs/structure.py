@@ -13,6 +13,7 @@ from dgl.heterograph_index import HeteroGraphIndex
 from torch import Tensor
 
 from nbkit.csr import MOST_NODES
+from nbkit.dgl_bridge.graphs.blocks import BlockIndex, grouped_graph
 from nbkit.dgl_bridge.graphs.placement import device_of, on_host
 from nbkit.graph import Graph
 from nbkit.hooks.patches import Patches
@@ -35,7 +36,11 @@ def node_types(index: Any) -> list[tuple[int, int]]:
 @cached
 def graph_of(index: Any) -> Graph:
     """An index of one relation, as nbkit's kernels take it."""
+    if isinstance(index, BlockIndex):
+        return index.graphs[0]
     sizes = [index.num_nodes(ntype) for ntype in node_types(index)[0]]
+    if max(sizes) <= MOST_NODES and (grouped := grouped_graph(index)):
+        return grouped.to(device_of(index) or "cpu")
     return _graph(*_ends(index, 0), sizes[0], sizes[1], device_of(index))
 
 
@@ -86,6 +91,8 @@ _relation = cached(HeteroGraphIndex.get_relation_graph)
 
 def relation(index: Any, etype: int = 0) -> Any:
     """The one index of that relation. DGL would make another for each update_all."""
+    if isinstance(index, BlockIndex):
+        return index.get_relation_graph(etype)
     if etype == 0 and _IS_RELATION in index.__dict__:
         return index
     found = _relation(index, int(etype))

@@ -1,5 +1,5 @@
-"""Training on sampled blocks: DGL's data loaders, UVA and sparse embeddings."""
+"""Training on sampled blocks: DGL's neighbour sampling, data loaders, UVA and sparse embeddings."""
 
-from nbkit.dgl_bridge.sampling import embeddings, loaders, uva
+from nbkit.dgl_bridge.sampling import embeddings, loaders, neighbors, seeds, uva
 
-TABLES = (loaders.PATCHES, uva.PATCHES, embeddings.PATCHES)
+TABLES = (neighbors.PATCHES, seeds.PATCHES, loaders.PATCHES, uva.PATCHES, embeddings.PATCHES)

@@ -1,16 +1,22 @@
-"""DGL's data loaders and samplers, which take any device not named "cuda" for the CPU."""
+"""DGL's data loaders and samplers, which take any device not named "cuda" for the CPU.
+
+For a graph on the host, a thread samples and copies the next batch during the training step.
+"""
 
 from __future__ import annotations
 
 import inspect
+import os
 from typing import Any, NoReturn
 
 import dgl
 import torch
+from dgl.dataloading import NeighborSampler
 from dgl.storages.pytorch_tensor import PyTorchTensorStorage
 from torch import Tensor
 
 from nbkit.dgl_bridge.sampling import uva
+from nbkit.dgl_bridge.sampling.neighbors import sampling_device
 from nbkit.dgl_bridge.uncovered import refusal
 from nbkit.errors import bad_argument
 from nbkit.hooks.cuda.mapping import mapped
@@ -34,11 +40,37 @@ def _new_loader(original: Any, loader: Any, *args: Any, **options: Any) -> None:
         )
     if options.pop("gpu_cache", None):
         uva.announce()
+    # This also builds the kernels before any worker or thread needs them.
+    is_ours = _draws_nothing_from_libdgl(options.get("graph_sampler")) and sampling_device(graph)
     if options.get("use_uva") and not on_device:
         uva.sample_on_the_host(options)
+        if not is_ours and not options.get("use_prefetch_thread"):  # UVA has none
+            options["use_prefetch_thread"] = False
+    wants_thread, wants_stream = map(options.get, ("use_prefetch_thread", "use_alternate_streams"))
     if options["device"] is not None and torch.device(options["device"]).type != "cuda":
         options.update(use_prefetch_thread=None, pin_prefetcher=None)  # DGL has these for CUDA only
-    original(loader, **options)
+    original(loader, **{**options, "use_alternate_streams": False})
+    if on_device or loader.device.type == "cpu":
+        return
+    loader.device = torch.empty(0, device=loader.device).device  # a thread has its own current one
+    if wants_thread or (wants_thread is None and is_ours):
+        loader.use_prefetch_thread = True
+    # DGL allows a second stream only if libdgl shares torch's allocator. Here it allocates nothing.
+    loader.use_alternate_streams = loader.device.type == "cuda" and wants_stream is not False
+
+
+def _draws_nothing_from_libdgl(sampler: Any) -> bool:
+    """`dgl.seed` does not reach libdgl's generator in another thread."""
+    if isinstance(sampler, dgl.dataloading.base.EdgePredictionSampler):
+        if isinstance(sampler.negative_sampler, dgl.dataloading.negative_sampler.GlobalUniform):
+            return False
+        sampler = sampler.sampler
+    return isinstance(sampler, NeighborSampler)
+
+
+if "DGL_PREFETCHER_TIMEOUT" not in os.environ:
+    _PATIENCE = "Wait for a slow batch. The thread that samples reports its own errors."
+    PATCHES.set(dgl.dataloading.dataloader, "prefetcher_timeout", None, _PATIENCE)
 
 
 @PATCHES.around(PyTorchTensorStorage, "fetch")

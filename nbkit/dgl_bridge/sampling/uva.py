@@ -51,8 +51,6 @@ def sample_on_the_host(options: dict[str, Any]) -> None:
     options["indices"] = _on_host(options["indices"])
     if options["device"] is None:
         options["device"] = mapped("cuda")
-    if not options.get("use_prefetch_thread"):  # UVA has none, and dgl.seed does not reach one
-        options["use_prefetch_thread"] = False
     sampler = options["graph_sampler"]
     if getattr(sampler, "reverse_eids", None) is not None:
         options["graph_sampler"] = sampler = copy.copy(sampler)

@@ -70,7 +70,7 @@ def test_pinned_rows_and_the_gpu_cache_answer_on_the_device(dgl, device):
 
 
 @on_accelerators
-def test_a_sampled_sage_step_makes_the_host_wait_for_nothing_and_sorts_nothing(
+def test_a_sampled_sage_step_makes_the_host_wait_for_nothing_and_sorts_no_destinations(
     dgl, programs, device
 ):
     need_counters(device)
@@ -90,9 +90,13 @@ def test_a_sampled_sage_step_makes_the_host_wait_for_nothing_and_sorts_nothing(
         with mock_device.watching(count):
             first, second = (block.to(device) for block in blocks)
             uploads = mock_device.copies["uploads"]
-            layers[1](second, layers[0](first, x).relu()).sum().backward()
+            loss = layers[1](second, layers[0](first, x).relu()).sum()
+            assert not counts["sorts"]
+            loss.backward()
 
     assert uploads == 2  # one for each block; it is asynchronous, from pinned memory
+    if device.type == "cuda":  # which groups the edges by source itself, for the backward pass
+        del counts["sorts"]
     assert +counts + mock_device.copies == Counter(uploads=2)
 
 

@@ -1,5 +1,6 @@
-"""A sparse matrix on any device, with no library's conventions. `dgl_bridge/sparse.py` is a face.
+"""A sparse matrix on any device, with no library's conventions, under dgl.sparse and torch_sparse.
 
 `matrix.py` joins values to a `pattern.py`, whose `indices.py` may be shared with the user. The
-arithmetic is in `products.py`, `spspmm.py` and `elementwise.py`, and slicing in `selection.py`.
+arithmetic is in `products.py`, `spspmm.py` and `elementwise.py`, slicing in `selection.py`, and
+sorting in `ordering.py`.
 """

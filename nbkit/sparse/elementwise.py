@@ -8,6 +8,7 @@ from torch import Tensor
 from nbkit import ops
 from nbkit.errors import bad_argument
 from nbkit.sparse.matrix import Matrix, expect_compatible, expect_no_duplicates, summed
+from nbkit.sparse.ordering import in_common
 from nbkit.sparse.pattern import axis
 
 
@@ -45,13 +46,9 @@ def div(a: Matrix, b: Matrix) -> Matrix:
 def _intersection(operation: str, a: Matrix, b: Matrix) -> tuple[Tensor, Tensor, Tensor]:
     """The positions that both have, ascending, and each matrix's entries there."""
     expect_no_duplicates(operation, a, b)
-    positions, order = torch.cat([a.pattern.positions(), b.pattern.positions()]).sort(stable=True)
-    pairs = (positions[1:] == positions[:-1]).nonzero()[:, 0]
-    return (
-        positions[pairs],
-        order[pairs].to(a.device),
-        (order[pairs + 1] - a.nnz).to(a.device),
-    )
+    positions = a.pattern.positions()
+    in_a, in_b = in_common(positions, b.pattern.positions())
+    return positions[in_a], in_a.to(a.device), in_b.to(a.device)
 
 
 def _expect_alike(a: Matrix, b: Matrix) -> None:

@@ -13,6 +13,7 @@ from nbkit.errors import bad_argument
 from nbkit.graph import Graph
 from nbkit.ops.graph_cache import Snapshot, cached
 from nbkit.sparse.indices import Indices
+from nbkit.sparse.ordering import positions_of, sorter
 
 Compression = tuple[Tensor, Tensor, Optional[Tensor]]  # indptr, indices, and the entries' order
 
@@ -24,7 +25,7 @@ class Pattern:
     def __init__(self, indices: Indices, shape: Sequence[int], dim: int = 0) -> None:
         self._indices, self.shape, self.dim = indices, _shape(shape), dim
         self.nnz, self.idtype, self.device = indices.count, indices.dtype, indices.device
-        self.sorter = _sorter(self.device)
+        self.sorter = sorter(self.device)
 
     def graph(self) -> Graph:
         """Each entry is an edge from its column to its row. Making it validates the indices."""
@@ -154,7 +155,7 @@ def _coordinates(indices: Snapshot) -> Tensor:
 @cached
 def _decompressed(compressed: Snapshot) -> Tensor:
     indptr, minor = compressed.tensors
-    indptr, nnz = indptr.to(_sorter(minor.device)).long(), len(minor)
+    indptr, nnz = indptr.to(sorter(minor.device)).long(), len(minor)
     if bool((indptr[0] != 0) | (indptr[-1] != nnz) | (indptr.diff() < 0).any()):
         raise bad_argument(
             "indptr does not describe the indices.",
@@ -164,18 +165,12 @@ def _decompressed(compressed: Snapshot) -> Tensor:
 
 
 def _positions(graph: Graph) -> Tensor:
-    column, row = graph.key.to(_sorter(graph.device)).long()
-    return torch.add(column, row, alpha=graph.num_src)
+    return positions_of(graph.key[1], graph.key[0], graph.num_src)
 
 
 @cached
 def _has_duplicate(graph: Graph) -> bool:
     return len(_positions(graph).unique()) < graph.num_edges
-
-
-def _sorter(device: torch.device) -> torch.device:
-    """Of the accelerators, only GPUs are known to sort integers well."""
-    return device if device.type == "cuda" else torch.device("cpu")
 
 
 def _shape(shape: Sequence[int]) -> tuple[int, int]:

@@ -6,7 +6,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nbkit import ops
+from nbkit.ops.primitives import extreme
 from nbkit.sparse.matrix import Matrix
+from nbkit.sparse.pattern import Pattern
 
 
 def spmm(matrix: Matrix, x: Tensor, reduce: str = "sum") -> Tensor:
@@ -16,6 +18,16 @@ def spmm(matrix: Matrix, x: Tensor, reduce: str = "sum") -> Tensor:
         scales = values.reshape(*values.shape, *[1] * (x.dim() - values.dim()))
         return padded(x[: matrix.nnz] * scales, matrix.shape[0])
     return ops.gspmm(matrix.pattern.graph(), "mul", reduce, x, values)
+
+
+def spmm_extreme(
+    pattern: Pattern, values: Tensor | None, x: Tensor, reduce: str
+) -> tuple[Tensor, Tensor]:
+    """The max or min over each row's entries of x[column], times the entry's value if there are
+    values, and the entry that gave each result or -1. x is [columns, width]."""
+    op, weights = ("copy", None) if values is None else ("mul", values[:, None])
+    best, winners = extreme(pattern.graph(), "v", op, reduce, x[:, None], "u", weights)
+    return best[:, 0], winners[:, 0]
 
 
 def sddmm(matrix: Matrix, by_row: Tensor, by_column: Tensor) -> Matrix:

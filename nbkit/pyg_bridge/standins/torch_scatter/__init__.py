@@ -4,6 +4,8 @@ The public functions are TorchScript. Those that need Python call `operators.py`
 """
 
 from nbkit.install.standins import VERSIONS
+from nbkit.pyg_bridge.standins import sums
+from nbkit.pyg_bridge.standins.sums import scatter_mean, scatter_sum
 from nbkit.pyg_bridge.standins.torch_scatter import composite, operators, segments
 from nbkit.pyg_bridge.standins.torch_scatter.composite import (
     scatter_log_softmax,
@@ -15,10 +17,8 @@ from nbkit.pyg_bridge.standins.torch_scatter.scatter import (
     scatter,
     scatter_add,
     scatter_max,
-    scatter_mean,
     scatter_min,
     scatter_mul,
-    scatter_sum,
 )
 from nbkit.pyg_bridge.standins.torch_scatter.segments import (
     gather_coo,
@@ -72,4 +72,5 @@ __all__ = [
 SUBMODULES = {
     **dict.fromkeys(["composite.logsumexp", "composite.softmax", "composite.std"], composite),
     **dict.fromkeys(["segment_coo", "segment_csr"], segments),
+    "utils": sums,
 }

@@ -8,8 +8,8 @@ from typing import Optional
 import torch
 from torch import Tensor
 
-from nbkit.pyg_bridge.standins.torch_scatter.scatter import group_sizes, scatter_max, scatter_sum
-from nbkit.pyg_bridge.standins.torch_scatter.utils import broadcast, output_shape
+from nbkit.pyg_bridge.standins.sums import broadcast, group_sizes, output_shape, scatter_sum
+from nbkit.pyg_bridge.standins.torch_scatter.scatter import scatter_max
 
 
 def scatter_softmax(

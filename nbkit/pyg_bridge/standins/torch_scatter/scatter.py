@@ -8,43 +8,9 @@ from typing import Optional
 import torch
 from torch import Tensor
 
-from nbkit.pyg_bridge.standins.torch_scatter.utils import broadcast, output_shape
-
-
-def scatter_sum(
-    src: Tensor,
-    index: Tensor,
-    dim: int = -1,
-    out: Optional[Tensor] = None,
-    dim_size: Optional[int] = None,
-) -> Tensor:
-    groups = broadcast(index, src, dim)
-    if out is None:
-        out = src.new_zeros(output_shape(src, index, dim, dim_size))
-    return out.scatter_add_(dim, groups, src)
-
+from nbkit.pyg_bridge.standins.sums import scatter_mean, scatter_sum
 
 scatter_add = scatter_sum
-
-
-def group_sizes(src: Tensor, index: Tensor, dim: int, result: Tensor) -> Tensor:
-    """For each entry of `result`, how many values went to it, or 1 if none did."""
-    axis = min(dim + src.dim() if dim < 0 else dim, index.dim() - 1)
-    counts = scatter_sum(src.new_ones(index.shape), index, axis, None, result.size(dim))
-    return broadcast(counts.clamp(min=1), result, dim)
-
-
-def scatter_mean(
-    src: Tensor,
-    index: Tensor,
-    dim: int = -1,
-    out: Optional[Tensor] = None,
-    dim_size: Optional[int] = None,
-) -> Tensor:
-    """The mean of integers is rounded down."""
-    sums = scatter_sum(src, index, dim, out, dim_size)
-    rounding = None if sums.is_floating_point() else "floor"
-    return sums.div_(group_sizes(src, index, dim, sums), rounding_mode=rounding)
 
 
 def scatter_mul(

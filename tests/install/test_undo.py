@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -200,6 +201,8 @@ main()
 def test_a_stored_record_of_each_format_is_undone(tmp_path, number):
     env = Environment(tmp_path / "env", "file:///nowhere")
     env.unpack(wheel(tmp_path, "torch", "2.0"))
+    listing = env.site / "torch-2.0.dist-info/RECORD"  # the stored fingerprint is of bare names
+    listing.write_text(re.sub(r"sha256=[^,]*", "", listing.read_text()))
     site = env.site if number == 1 else os.path.relpath(env.site, env.folder)
     record = (ROOT / f"tests/formats/install-record-{number}.json").read_text()
     latest = env.site / ".nbkit-undo/latest"

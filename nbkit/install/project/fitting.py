@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from nbkit.display.message import command, message, option
 from nbkit.errors import Finding, error, without_secrets
@@ -157,10 +156,7 @@ class Fitting:
         answer = self.uv.resolve(
             wanted, self.house.binary_options(), constraints, overrides, self.preferred
         )
-        named = answer.pins or map(
-            canonicalize_name, re.findall(r"\w[\w.-]*\w", answer.explanation)
-        )
-        if unlisted := set(filter(self._why_set_aside, named)) - self.aside:
+        if unlisted := set(filter(self._why_set_aside, answer.pins or answer.names)) - self.aside:
             self.aside |= unlisted
         elif answer.pins is not None:
             return answer.pins
@@ -175,41 +171,45 @@ class Fitting:
         return [*self.downloads.plan.limits, *needs]
 
     def _relax_what_is_in_the_way(self, answer: Answer) -> None:
-        def fails_alone(wanted: object, limits: list[str]) -> bool:
-            return (
-                self.uv.resolve([wanted], ["--no-deps", *self.house.binary_options()], limits).pins
-                is None
-            )
-
         if not answer.is_unsatisfiable:
             remedy = message("{} Fix the cause or choose another {}.", UNCHANGED, option("index"))
             summary = "The requirements could not be resolved."
             raise error("install-failed", summary, remedy, uv=answer.explanation[:600])
         for name, cause in self.house.unbuildable.items():
-            if name in answer.explanation and fails_alone(name, []):
+            if name in answer.names and not self._exists(name):
                 raise needs_a_compiler(name, cause)
-        disputed = {name_of(r.name): r for r in reversed(answer.disputed)}
-        for wanted in (r for r in answer.disputed if name_of(r.name) not in self.relaxed):
-            name = name_of(wanted.name)
-            if fails_alone(wanted, self._limits()) and not fails_alone(name, self._limits()):
-                if fails_alone(wanted, []):
-                    return self._relax(name, _NO_WHEEL)
-                ours = [need for need in self.stack_needs if need.name == name]
-                foes = (
-                    n for n in ours if fails_alone(wanted, [f"{name}{n.requirement.specifier}"])
-                )
-                reasons = (f"{n.asked_by} needs {name}{n.requirement.specifier}." for n in foes)
-                return self._relax(name, next(reasons, "This machine's stack needs another."))
+        disputed = [r for r in answer.disputed if name_of(r.name) not in self.relaxed]
+        for wanted in disputed:
+            if reason := self._why_impossible(wanted):
+                return self._relax(name_of(wanted.name), reason)
         # The pins disagree. That is the project's own fault, unless one of them was relaxed.
-        moved = [name for name in self.relaxed if re.search(rf"\b{name}\b", answer.explanation)]
-        for name in (self._names() & disputed.keys()) - self.relaxed.keys() if moved else ():
-            return self._relax(name, f"It conflicts with the {moved[0]} that works here.")
+        moved = sorted(answer.names & self.relaxed.keys())
+        own = [name_of(r.name) for r in disputed if name_of(r.name) in self._names()]
+        if moved and own:
+            return self._relax(own[0], f"It conflicts with the {moved[0]} that works here.")
         raise error(
             "unmet-requirements",
             "These requirements cannot be met.",
             message("{} Correct them, or choose another {}.", UNCHANGED, option("index")),
             uv=answer.explanation[:900],
         )
+
+    def _why_impossible(self, wanted: Requirement) -> str | None:
+        """None if this pin could be met by itself, or if no other version could be either."""
+        name, limits = name_of(wanted.name), self._limits()
+        if self._exists(wanted, limits) or not self._exists(name, limits):
+            return None
+        if not self._exists(wanted):
+            return _NO_WHEEL
+        for need in self.stack_needs:
+            limit = f"{name}{need.requirement.specifier}"
+            if need.name == name and not self._exists(wanted, [limit]):
+                return f"{need.asked_by} needs {limit}."
+        return "This machine's stack needs another version."
+
+    def _exists(self, wanted: object, limits: Iterable[str] = ()) -> bool:
+        options = ["--no-deps", *self.house.binary_options()]
+        return self.uv.resolve([wanted], options, limits).pins is not None
 
     def _hashes(self) -> dict[str, tuple[str, ...]]:
         return {n.name: n.hashes for n in self.needs if n.hashes and n.name not in self.relaxed}

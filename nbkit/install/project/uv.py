@@ -38,6 +38,11 @@ class Answer(NamedTuple):
         return canonicalize_name(found[1]) if found else None
 
     @property
+    def names(self) -> set[str]:
+        """Every word of uv's explanation, spelt as a package's name would be."""
+        return set(map(canonicalize_name, re.findall(r"\w[\w.-]*\w", self.explanation)))
+
+    @property
     def disputed(self) -> list[Requirement]:
         """The requirements that uv's explanation names, in its order."""
         clause = r"(?:[<>=!~]=?\d[\w+!*]*(?:\.[\w+*]+)*)"

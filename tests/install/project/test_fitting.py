@@ -165,3 +165,14 @@ def test_uv_is_borrowed_from_the_chosen_index_and_not_left_behind(env, tmp_path)
     env.install("private", "--index", made.parent)
 
     assert env.versions == {**versions, "private": "1.0"}
+
+
+@pytest.mark.slow
+def test_a_pin_gives_way_to_the_needs_of_a_relaxed_one(env, index):
+    wheel(index, "old", "1.0", tag="cp36-cp36m-linux_x86_64")
+    wheel(index, "old", "2.0", requires=["helper>=2"])
+    wheel(index, "helper", "2.0")
+
+    result = env.install("old==1.0", "helper==1.0", "--dry-run")
+
+    assert changes(result) == {"old==1.0": "old 2.0", "helper==1.0": "helper 2.0"}

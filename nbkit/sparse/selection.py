@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from nbkit.errors import bad_argument
+from nbkit.ops.sampling import Adjacency, sample_edges
 from nbkit.sparse.indices import Indices
 from nbkit.sparse.pattern import Compressed, Coo, Pattern, axis, ends
 
@@ -35,41 +36,18 @@ def sample(
     """Up to `fanout` entries of each line, or all for -1. A weight of 0 is never drawn."""
     if fanout < -1:
         raise bad_argument(f"fanout cannot be {fanout}.", "Give 0 or more, or -1 for all entries.")
-    indices = pattern.coo()
-    line = indices[pattern.dim].to(pattern.sorter).long()
-    chances = torch.ones_like(line, dtype=torch.float64)
     if weights is not None:
-        chances = weights.detach().to(pattern.sorter).double()
-        if chances.dim() != 1 or not bool(((chances >= 0) & chances.isfinite()).all()):
+        weights = weights.detach().to(pattern.sorter)
+        if weights.dim() != 1 or not bool(((weights >= 0) & weights.isfinite()).all()):
             raise bad_argument(
                 "Weighted sampling takes the values as probabilities, and these cannot be.",
                 "Give each entry one finite value of 0 or more.",
             )
-    entries = chances.nonzero()[:, 0]
-    if fanout != -1 and len(entries):
-        draw = _with_replacement if replace else _without_replacement
-        entries = entries[draw(line[entries], chances[entries], fanout)]
-    entries = entries.to(pattern.device)
-    return Coo(Indices.private(indices[:, entries]), pattern.shape), entries
-
-
-def _without_replacement(line: Tensor, chances: Tensor, fanout: int) -> Tensor:
-    """The first to finish of independent exponential clocks are a weighted sample."""
-    by_time = (torch.empty_like(chances).exponential_() / chances).argsort()
-    order = by_time[line[by_time].argsort(stable=True)]
-    rank = torch.arange(len(line), device=line.device) - torch.searchsorted(line, line)
-    return order[rank < fanout]
-
-
-def _with_replacement(line: Tensor, chances: Tensor, fanout: int) -> Tensor:
-    """Line k's chances are laid end to end over [k, k + 1), where uniform points then fall."""
-    _, line, counts = line.unique_consecutive(return_inverse=True, return_counts=True)
-    totals = chances.new_zeros(len(counts)).index_add_(0, line, chances)
-    points = chances.new_empty(len(counts), fanout).uniform_()
-    points += torch.arange(len(counts), device=line.device)[:, None]
-    found = torch.searchsorted((chances / totals[line]).cumsum(0), points, right=True)
-    stops = counts.cumsum(0)[:, None]
-    return found.clamp(stops - counts[:, None], stops - 1).view(-1)  # against rounding
+    indptr, others = (each.to(pattern.sorter) for each in pattern.compressed(pattern.dim)[:2])
+    every = torch.arange(len(indptr) - 1, device=pattern.sorter)
+    picks = sample_edges(Adjacency(indptr, others, weights=weights), every, fanout, replace=replace)
+    entries = picks.edges.to(pattern.device)
+    return Coo(Indices.private(pattern.coo()[:, entries]), pattern.shape), entries
 
 
 def compact(pattern: Pattern, dim: int, leading: Tensor | None) -> tuple[Coo, Tensor]:

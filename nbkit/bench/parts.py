@@ -1,4 +1,4 @@
-"""The parts of `nbkit bench`: a training step, the graph operators and DGL's layers."""
+"""The parts of `nbkit bench`: a training step, the graph operators, DGL's layers and sampling."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from nbkit.bench.layers import time_layers
 from nbkit.bench.operators import time_operators
 from nbkit.bench.peers import peers_on
 from nbkit.bench.results import Cases, chart_of, table_of
+from nbkit.bench.sampling import FANOUTS, SEEDS, time_samplers
 from nbkit.bench.steps import time_steps
 from nbkit.display.console import Console
 from nbkit.display.plots import Plot
@@ -29,7 +30,7 @@ def benchmark(
 ) -> tuple[dict[str, Any], Report]:
     """What --json prints, and the report."""
     device, width = backend.device, settings.recdim
-    timed: dict[str, Cases] = {"step": {}, "operators": {}, "layers": {}}
+    timed: dict[str, Cases] = {"step": {}, "operators": {}, "layers": {}, "sampling": {}}
     with peers_on(device) as peers:
         if "step" in parts:
             console.say("Timing a training step...")
@@ -42,11 +43,15 @@ def benchmark(
         if "layers" in parts and peers.dgl and device.type == "cpu":
             console.say("Timing DGL's layers...")
             timed["layers"] = dict(time_layers(data.adjacency(), width, device, rounds))
+        if "sampling" in parts:
+            console.say("Timing neighbour sampling...")
+            timed["sampling"] = dict(time_samplers(data.adjacency(), device, peers, rounds))
 
     titles = {
         "step": f"One training step on {data.name}",
         "operators": f"Graph operators, forward, {plural(width, 'feature')}",
         "layers": "DGL's layers, forward and backward, with the bridge and without",
+        "sampling": f"Neighbour sampling, {SEEDS} seeds, fan-outs {FANOUTS}",
     }
     blocks: list[Table | Plot | str] = []
     for part, cases in timed.items():

@@ -1,4 +1,4 @@
-"""The product, the operators, a step and an epoch, on graphs that fit in the free memory."""
+"""The product, the operators, sampling, a step and an epoch, on graphs that fit in memory."""
 
 from __future__ import annotations
 
@@ -44,7 +44,8 @@ def beside_the_peers(device: torch.device, job: Job) -> Verdict:
             products[f"{data.name}, {width} features"] = timings
 
     data = sets[-1]
-    summary, report = benchmark(data, settings, backend, ("step", "operators"), rounds, SILENT)
+    parts = "step", "operators", "sampling"
+    summary, report = benchmark(data, settings, backend, parts, rounds, SILENT)
     tables = [table_of("The sparse product", products)]
     tables += [block for block in report.blocks if isinstance(block, Table) and block.header]
     notes += [f"Not timed: {name}, {why}" for name, why in summary["absent"].items()]

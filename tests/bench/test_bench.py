@@ -30,7 +30,8 @@ def test_bench_times_contenders_that_agree(native):
     assert all(entry["error"] < 1e-4 and entry["median_ms"] > 0 for entry in result["step"])
     assert len(result["operators"]) == 5
     assert "GATConv" in result["layers"]
-    for timings in (*result["operators"].values(), *result["layers"].values()):
+    sampled = result["sampling"]["DGL's NeighborSampler"]
+    for timings in (*result["operators"].values(), *result["layers"].values(), sampled):
         assert [entry["name"] for entry in timings[:2]] == ["nbkit", "dgl"]
         assert all(entry["error"] < 1e-4 for entry in timings)
 

@@ -14,6 +14,7 @@ from nbkit.pyg_bridge.standins.torch_sparse import (
     graphs,
     methods,
     operators,
+    sampling,
     slicing,
 )
 from nbkit.pyg_bridge.standins.torch_sparse.arithmetic import (
@@ -48,6 +49,7 @@ from nbkit.pyg_bridge.standins.torch_sparse.matmul import matmul
 from nbkit.pyg_bridge.standins.torch_sparse.matmul import spmm as _spmm
 from nbkit.pyg_bridge.standins.torch_sparse.matmul import spspmm as _spspmm
 from nbkit.pyg_bridge.standins.torch_sparse.reduce import max, mean, min, sum
+from nbkit.pyg_bridge.standins.torch_sparse.sampling import saint_subgraph, sample, sample_adj
 from nbkit.pyg_bridge.standins.torch_sparse.slicing import (
     __narrow_diag__,
     index_select,
@@ -99,6 +101,9 @@ __all__ = [
     "random_walk",
     "remove_diag",
     "reverse_cuthill_mckee",
+    "saint_subgraph",
+    "sample",
+    "sample_adj",
     "select",
     "set_diag",
     "spadd",
@@ -116,6 +121,7 @@ SUBMODULES = {
     **dict.fromkeys(["bandwidth", "metis", "rw"], graphs),
     **dict.fromkeys(["coalesce", "convert", "eye", "spadd", "spmm", "spspmm"], functional),
     **dict.fromkeys(["index_select", "masked_select", "narrow", "permute", "select"], slicing),
+    **dict.fromkeys(["saint", "sample"], sampling),
 }
 
 _METHODS: list[Callable[..., object]] = [
@@ -123,6 +129,7 @@ _METHODS: list[Callable[..., object]] = [
     *(matmul, _spmm, _spspmm, fill_diag, get_diag, remove_diag, set_diag, t, permute),
     *(narrow, __narrow_diag__, select, index_select, index_select_nnz),
     *(masked_select, masked_select_nnz, partition, random_walk, reverse_cuthill_mckee),
+    *(saint_subgraph, sample, sample_adj),
     *(methods.to, methods.cuda, methods.share_memory_, methods.is_shared, methods.to_scipy),
     *(methods.__eq__, methods.__getitem__, methods.__repr__),
 ]

@@ -5,8 +5,8 @@ weights, and `update_all` sums the weighted values. A layer's own `forward` stil
 stand-in for the graph:
 
     apply_edges    notes its operands, and gives scores for no edges, so work on them is free.
-    edge_softmax   gives ones. The layer's dropout and edge weights turn them into the factor,
-                   with the random numbers that the true weights would have drawn.
+    edge_softmax   gives ones, if the layer has dropout or edge weights. The layer turns them into
+                   the factor, with the random numbers that the true weights would have drawn.
     update_all     calls `ops.attention`.
 
 So a layer is fused only if nothing but DGL's own code can see the scores or the weights.
@@ -45,40 +45,69 @@ def _gat(
     edge_weight: Any = None,
     get_attention: Any = False,
 ) -> Any:
-    graph = _graph_for(layer, "gat", graph, get_attention, edge_weight)
+    graph = _graph_for(layer, "gat", graph, feat, get_attention, edge_weight)
     return original(layer, graph, feat, edge_weight, get_attention)
 
 
 @PATCHES.around(GATv2Conv, "forward")
 def _gatv2(original: Any, layer: Any, graph: Any, feat: Any, get_attention: Any = False) -> Any:
-    return original(layer, _graph_for(layer, "gatv2", graph, get_attention), feat, get_attention)
+    graph = _graph_for(layer, "gatv2", graph, feat, get_attention)
+    return original(layer, graph, feat, get_attention)
 
 
 @PATCHES.around(DotGatConv, "forward")
 def _dot_gat(original: Any, layer: Any, graph: Any, feat: Any, get_attention: Any = False) -> Any:
-    return original(layer, _graph_for(layer, "dot", graph, get_attention), feat, get_attention)
+    graph = _graph_for(layer, "dot", graph, feat, get_attention)
+    return original(layer, graph, feat, get_attention)
 
 
 @PATCHES.around(dgl.ops, "edge_softmax")
 def _edge_softmax(original: Any, graph: Any, logits: Any, *args: Any, **kwargs: Any) -> Any:
-    if type(graph) is not _StandIn:
-        return original(graph, logits, *args, **kwargs)
-    return graph.ones(logits) if graph.operands else original(graph.graph, logits, *args, **kwargs)
+    if type(graph) is _StandIn:
+        return _ones(logits, graph.num_edges() if graph.has_factor else 0)
+    return original(graph, logits, *args, **kwargs)
 
 
-def _graph_for(layer: Any, score: str, graph: Any, get_attention: Any, weights: Any = None) -> Any:
+def _graph_for(
+    layer: Any, score: str, graph: Any, feat: Any, get_attention: Any, edge_weight: Any = None
+) -> Any:
+    x, call = feat[0] if isinstance(feat, tuple) else feat, f"DGL's {_LAYERS[score]}"
     if get_attention:
-        why = "it returns its attention weights"
+        why: str | None = "it returns its attention weights"
     elif type(graph) not in (dgl.DGLGraph, DGLBlock) or len(graph.etypes) != 1:
         why = "its graph is not a plain one of one relation"
-    elif score != "dot" and not (
-        _is_plain(layer.leaky_relu, nn.LeakyReLU) and _is_plain(layer.attn_drop, nn.Dropout)
-    ):
-        why = "its leaky_relu or attn_drop has a hook or was replaced"
+    elif not isinstance(x, Tensor) or x.dim() != 2:
+        why = "its features are not a matrix"
     else:
-        return _StandIn(graph, layer, score, weights)
-    _explain_unfused(score, why)
-    return graph
+        index, lower = relation(graph._graph), autocast_dtype(x.device.type)
+        dtype = lower if lower and x.dtype is not torch.float64 else x.dtype
+        why = _reason_in_layer(layer, score, edge_weight, index, lower is not None and x.is_cpu)
+        width = layer._num_heads * layer._out_feats
+        why = why or reason_not_to_fuse(index, score, width, dtype, x.device)
+    if why:
+        explain(call, "separate kernels", why)
+        return graph
+    explain(call, "ops.attention", "nothing else reads its scores")
+    drops = score != "dot" and layer.attn_drop.training and layer.attn_drop.p > 0
+    return _StandIn(graph, layer, score, has_factor=drops or edge_weight is not None)
+
+
+def _reason_in_layer(
+    layer: Any, score: str, edge_weight: Any, index: Any, under_cpu_autocast: bool
+) -> str | None:
+    if score == "dot":
+        return None
+    if not (_is_plain(layer.leaky_relu, nn.LeakyReLU) and _is_plain(layer.attn_drop, nn.Dropout)):
+        return "its leaky_relu or attn_drop has a hook or was replaced"
+    if score == "gatv2":
+        vector, shape = layer._parameters.get("attn"), (1, layer._num_heads, layer._out_feats)
+        return "its attn was replaced" if vector is None or vector.shape != shape else None
+    if under_cpu_autocast:
+        return "under autocast on the CPU, its scores keep a higher precision than its values"
+    is_float = isinstance(edge_weight, Tensor) and edge_weight.is_floating_point()
+    if edge_weight is not None and not (is_float and edge_weight.shape == (index.num_edges(0),)):
+        return "its edge_weight is not a vector of floats, with one for each edge"
+    return None
 
 
 def _is_plain(module: nn.Module, kind: type) -> bool:
@@ -88,71 +117,34 @@ def _is_plain(module: nn.Module, kind: type) -> bool:
     return not any(getattr(module, name) or everyones[f"_global{name}"] for name in _HOOKS)
 
 
-def _explain_unfused(score: str, why: str) -> None:
-    explain(f"DGL's {_LAYERS[score]}", "separate kernels", why)
-
-
 class _StandIn:
-    """Until `apply_edges` has chosen to fuse, it passes everything on to the graph."""
+    """Node data, and all else that is not defined here, is the graph's."""
 
-    def __init__(self, graph: Any, layer: Any, score: str, edge_weight: Any) -> None:
-        self.graph, self.layer, self.score, self.edge_weight = graph, layer, score, edge_weight
-        self.operands: tuple[Tensor, Tensor] | None = None  # the query and the key, once fused
+    def __init__(self, graph: Any, layer: Any, score: str, has_factor: bool) -> None:
+        self.graph, self.layer, self.score, self.has_factor = graph, layer, score, has_factor
+        self.edata: dict[str, Tensor] = {}
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.graph, name)
 
     def local_var(self) -> _StandIn:
-        return _StandIn(self.graph.local_var(), self.layer, self.score, self.edge_weight)
+        return _StandIn(self.graph.local_var(), self.layer, self.score, self.has_factor)
 
     def apply_edges(self, message: Any) -> None:
-        key, query = self.srcdata[message.lhs_field], self.dstdata[message.rhs_field]
-        if why := self._reason_not_to_fuse(query, key):
-            _explain_unfused(self.score, why)
-            self.graph.apply_edges(message)
-        else:
-            explain(
-                f"DGL's {_LAYERS[self.score]}", "ops.attention", "nothing else reads its scores"
-            )
-            self.operands = query, key
-            self.edata = {message.out_field: key.new_empty(0, *key.shape[1:])}
-
-    def ones(self, logits: Tensor) -> Tensor:
-        has_factor = self.edge_weight is not None or (
-            self.score != "dot" and self.layer.attn_drop.training and self.layer.attn_drop.p > 0
-        )
-        ones: Tensor = _ones(logits, self.graph.num_edges() if has_factor else 0)
-        return ones
+        self.key, self.query = self.srcdata[message.lhs_field], self.dstdata[message.rhs_field]
+        self.edata[message.out_field] = self.key.new_empty(0, *self.key.shape[1:])
 
     def update_all(self, message: Any, reduce: Any) -> None:
-        if self.operands is None:
-            self.graph.update_all(message, reduce)
-            return
-        value, factor = self.srcdata[message.lhs_field], self.edata[message.rhs_field]
-        vector = self.layer.attn if self.score == "gatv2" else None
-        slope = None if self.score == "dot" else self.layer.leaky_relu.negative_slope
-        tensors = *self.operands, value, vector, factor.squeeze(2) if len(factor) else None
-        self.dstdata[reduce.out_field] = _attend(self.graph._graph, self.score, slope, *tensors)
-
-    def _reason_not_to_fuse(self, query: Tensor, key: Tensor) -> str | None:
-        layer, weights, index = self.layer, self.edge_weight, relation(self.graph._graph)
-        vector = layer._parameters.get("attn")
-        if key.dim() != 3 or key.shape[1:] != query.shape[1:]:
-            return "its features have more axes than [nodes, heads, width]"
-        if self.score == "gatv2" and (vector is None or vector.shape != (1, *key.shape[1:])):
-            return "its attn is not the parameter that DGL made"
-        if weights is not None and not (
-            isinstance(weights, Tensor)
-            and weights.shape == (index.num_edges(0),)
-            and weights.is_floating_point()
-        ):
-            return "its edge_weight is not a vector of floats, with one for each edge"
-        lower = autocast_dtype(key.device.type)
-        if lower and key.is_cpu and key.dtype is not lower:
-            return "under autocast on the CPU, its scores keep a higher precision than its values"
-        dtype = lower if lower and key.dtype is not torch.float64 else key.dtype
-        width = key.shape[1] * layer._out_feats
-        return reason_not_to_fuse(index, self.score, width, dtype, key.device)
+        options = {}
+        if self.score != "dot":
+            options["negative_slope"] = self.layer.leaky_relu.negative_slope
+        if self.score == "gatv2":
+            options["vector"] = self.layer.attn
+        if self.has_factor:
+            options["factor"] = self.edata[message.rhs_field]
+        graph, value = graph_of(relation(self.graph._graph)), self.srcdata[message.lhs_field]
+        out = _attention(graph, self.query, self.key, value, self.score, **options)
+        self.dstdata[reduce.out_field] = out
 
 
 @as_in_dgl
@@ -162,8 +154,5 @@ def _ones(logits: Tensor, edges: int) -> Tensor:
 
 
 @as_in_dgl
-def _attend(index: Any, score: str, slope: float | None, *tensors: Any) -> Tensor:
-    query, key, value, vector, factor = tensors
-    options = {} if slope is None else {"negative_slope": slope}
-    graph = graph_of(relation(index))
-    return ops.attention(graph, query, key, value, score, vector=vector, factor=factor, **options)
+def _attention(*args: Any, **options: Any) -> Tensor:
+    return ops.attention(*args, **options)

@@ -25,7 +25,7 @@ from nbkit.ops.graph_cache import sorting_pays
 # Nanoseconds, forward and backward together, on two cores of an x86 server.
 _SAVED_A_NUMBER = {"mul": 4, "div": 4, "dot": 4, "softmax": 12}
 _LEAST_SOFTMAX = 20_000  # numbers; DGL's is one call each way, and so has less overhead
-_SAVED_BY_FUSING = {"gat": 4, "gatv2": 10, "dot": 8}  # likewise, for each number of the messages
+_SAVED_BY_FUSING = {"gat": 6, "gatv2": 16, "dot": 8}  # likewise, for each number of the messages
 # On an accelerator, fusing has not been timed, so it is used only where it saves much memory.
 _LEAST_FUSED_BYTES = 100 * 10**6
 

@@ -75,7 +75,7 @@ def test_a_layer_on_each_device(dgl, device, name):
         graph, x = graph_of(dgl).to(device), torch.randn(NODES, WIDTH).to(device)
         return answers(layer_of(dgl, name).to(device), graph, x)
 
-    from nbkit.dgl_bridge.message_passing.routing import always_ours
+    from nbkit.dgl_bridge.message_passing.routing import always_ours  # it imports DGL
 
     with always_ours(), fused(int(device.type in ("cpu", "cuda"))):
         agree(dgl, device, compute)

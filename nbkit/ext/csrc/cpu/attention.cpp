@@ -1,6 +1,6 @@
 // Graph attention on the CPU; families/attention.h has the formulas.
 //
-// A row is taken in runs of up to kRun edges. A run's scores go to a small buffer, where the softmax
+// A row is taken in runs of up to kRun edges. A run's scores go to a small buffer, where softmax
 // is vector work whatever the heads and the width, and its features are read again from the cache.
 // A row of several runs keeps a running maximum, and rescales its sums when that rises.
 //
@@ -85,7 +85,8 @@ class Worker {
         values({by_source ? a.gradient : a.value, zeros, heads, a.value_width}, false),
         weights(kRun / 4 * heads),
         changes(kRun / 4 * heads),
-        slopes(kRun / 4 * heads),
+        slopes(a.score == kGat ? kRun / 4 * heads : 0),
+        factors(a.factor ? kRun / 4 * heads : 0),
         per_head(heads),
         gat_sums(heads),
         key_scales(heads),
@@ -145,13 +146,14 @@ class Worker {
     const int64_t begin = a.rows.offsets[row], end = a.rows.offsets[row + 1];
     for (int64_t slot = begin; slot < end; slot += kRun) {
       const Run run = run_of(a.others, slot, end);
+      Quad* const reciprocals = changes;  // which is free until they have been used
       score(row, run);
       each_column(run, a.normalizers, 2, [&](int64_t q, int64_t head, auto& rows) {
-        weights[q] -= column(rows, 2 * head), spare(q) = column(rows, 2 * head + 1);
+        weights[q] -= column(rows, 2 * head), reciprocals[q] = column(rows, 2 * head + 1);
       });
       const int64_t quads = run.groups() * heads;
       exponentiate(quads);
-      for (int64_t q = 0; q < quads; q++) weights[q] *= spare(q);
+      for (int64_t q = 0; q < quads; q++) weights[q] *= reciprocals[q];
       values.loops.products(values.table, run, own_values.row(row), nullptr, 1, changes);
       if (a.factor) {
         each_column(run_of(a.rows.edges, slot, end), a.factor, 1,
@@ -179,8 +181,6 @@ class Worker {
   }
 
   bool is_long(int64_t row) const { return a.rows.offsets[row + 1] - a.rows.offsets[row] > kRun; }
-
-  Quad& spare(int64_t q) { return changes[q]; }
 
   // Calls use(quad, head, four rows) for a table with `width` numbers for each head.
   template <class Stored, class Use>
@@ -233,7 +233,8 @@ class Worker {
     for (int e = 0; before && e < edges.count; e++) {
       __builtin_prefetch(before + edges.later(e) * heads, 1);
       for (int64_t head = 0; head < heads; head++)
-        write<1>(before + edges.at(e) * heads + head, Floats<1>{numbers[e / 4 * heads + head][e % 4]});
+        write<1>(before + edges.at(e) * heads + head,
+                 Floats<1>{numbers[e / 4 * heads + head][e % 4]});
     }
     each_column(edges, a.factor, 1,
                 [&](int64_t q, int64_t head, auto& rows) { numbers[q] *= column(rows, head); });
@@ -275,6 +276,7 @@ class Worker {
       return;
     }
     float* shares = nullptr;
+    // A node without edges adds nothing to the vector's gradient, even if it holds NaN.
     const Value* own = a.rows.offsets[row] < a.rows.offsets[row + 1] ? own_keys.row(row) : zeros;
     if (a.score == kGatv2) {
       shares = a.vector_shares + row / a.rows_per_share * heads * a.key_width;
@@ -296,7 +298,7 @@ class Worker {
   Buffer<Value> zeros;
   const Table own_keys, own_values;  // at this end: query and gradient, or key and value
   Sum keys, values;                  // the same at the other end
-  Buffer<Quad> weights, changes, slopes, factors{kRun / 4 * heads};
+  Buffer<Quad> weights, changes, slopes, factors;
   Buffer<float> per_head, gat_sums, key_scales, ones;
 };
 

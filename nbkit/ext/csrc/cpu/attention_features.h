@@ -15,7 +15,7 @@
 
 namespace nb {
 
-constexpr int kAhead = 16;  // edges
+constexpr int kAhead = 32;  // edges
 
 // One head's numbers for four edges. An array of them is [groups of four edges, heads].
 using Quad = Floats<4>;

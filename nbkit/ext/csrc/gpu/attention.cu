@@ -86,8 +86,8 @@ struct Job {
   }
 
   __device__ __forceinline__ Node node(const Value* key, const Value* value, int32_t id) const {
-    return {id,
-            a.score == kGat ? Four{{widened(key[place_of(id)])}} : four(key, id, key_width, feature),
+    const bool is_scalar = a.score == kGat;  // then every lane has it
+    return {id, is_scalar ? Four{{widened(key[place_of(id)])}} : four(key, id, key_width, feature),
             value ? four(value, id, value_width, feature) : Four{}};
   }
 
@@ -125,8 +125,9 @@ struct Job {
   }
 
   // Over the whole head. x and y are this lane's features of the two tables.
-  __device__ __forceinline__ float product(bool leaky, const Four& x, const Four& y, const Value* xs,
-                                           const Value* ys, int32_t other, int width) const {
+  __device__ __forceinline__ float product(bool leaky, const Four& x, const Four& y,
+                                           const Value* xs, const Value* ys, int32_t other,
+                                           int width) const {
     float total = 0;
     if (kLanes < 32 || tiles == 1) {
       total = add_terms(total, leaky, x, y, vector);
@@ -174,7 +175,8 @@ struct Job {
       __syncthreads();
       if (threadIdx.x >= step) continue;
 #pragma unroll
-      for (int i = 0; i < 4; i++) mine.at[i] = combine(mine.at[i], shared[threadIdx.x + step].at[i]);
+      for (int i = 0; i < 4; i++)
+        mine.at[i] = combine(mine.at[i], shared[threadIdx.x + step].at[i]);
       shared[threadIdx.x] = mine;
     }
     __syncthreads();
@@ -298,7 +300,8 @@ template <bool kInFours, int kLanes = kInFours ? 2 : 4>
 int launch_pass(Pass pass, const AttentionArgs& a, void* stream) {
   const int64_t width = a.key_width > a.value_width ? a.key_width : a.value_width;
   if constexpr (kLanes < 32)
-    if (width > 4 * kLanes) return launch_pass<kInFours, kInFours ? 2 * kLanes : 32>(pass, a, stream);
+    if (width > 4 * kLanes)
+      return launch_pass<kInFours, kInFours ? 2 * kLanes : 32>(pass, a, stream);
   if (a.heads * width > kMostPitch / 4) return kTooLarge;
   const int64_t per_row = a.heads * blocks_for(width, 4 * kLanes), heavy = a.rows.heavy_rows;
   const int64_t light = blocks_for((a.rows.count - heavy) * per_row, Group<kLanes>::kPerBlock);

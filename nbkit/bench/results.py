@@ -21,15 +21,17 @@ def table_of(title: str, cases: Cases) -> Table:
         (
             case if timing is timings[0] else "",
             timing.name,
-            _milliseconds(timing.median_ms),
-            f"{_milliseconds(timing.best_ms)} to {_milliseconds(timing.worst_ms)}",
+            _three_digits(timing.median_ms),
+            f"{_three_digits(timing.best_ms)} to {_three_digits(timing.worst_ms)}",
             "" if timing is timings[0] else f"{timing.ratio:.1f}x",
+            "" if timing.peak_mb is None else _three_digits(timing.peak_mb),
         )
         for case, timings in cases.items()
         for timing in timings
     ]
-    header, first = ("case", "library", "median ms", "range", "nbkit's speed-up"), int("" in cases)
-    return Table(title, [row[first:] for row in rows], header[first:])
+    header = "case", "library", "median ms", "range", "nbkit's speed-up", "peak MB"
+    shown = slice(int("" in cases), None if any(row[-1] for row in rows) else -1)
+    return Table(title, [row[shown] for row in rows], header[shown])
 
 
 def chart_of(title: str, cases: Cases) -> Plot:
@@ -40,7 +42,7 @@ def chart_of(title: str, cases: Cases) -> Plot:
         axes, timings = figure.subplots(), [timing for _, timing in bars]
         colours = [BLUE if timing.name == "nbkit" else INK for timing in timings]
         drawn = axes.barh(range(len(bars)), [timing.ratio for timing in timings], color=colours)
-        times = [f"{_milliseconds(timing.median_ms)} ms" for timing in timings]
+        times = [f"{_three_digits(timing.median_ms)} ms" for timing in timings]
         axes.bar_label(drawn, times, padding=3, size=8)
         labels = [f"{case}: {timing.name}" if case else timing.name for case, timing in bars]
         axes.set_yticks(range(len(bars)), labels)
@@ -52,5 +54,5 @@ def chart_of(title: str, cases: Cases) -> Plot:
     return Plot(title, draw, inches=(7.0, 0.9 + 0.25 * len(bars)))
 
 
-def _milliseconds(value: float) -> str:
+def _three_digits(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"

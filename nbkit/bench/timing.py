@@ -28,6 +28,7 @@ class Timing:
     worst_ms: float
     ratio: float  # median_ms over nbkit's
     error: float
+    peak_mb: float | None = None  # where memory was measured
 
 
 def time_functions(

@@ -9,6 +9,7 @@ own code is told otherwise. Where there is nothing to map, no function of torch'
 from __future__ import annotations
 
 import functools
+import numbers
 import os
 import sys
 from collections.abc import Callable
@@ -21,7 +22,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.hooks import RemovableHandle
 
 from nbkit.errors import NbkitError
-from nbkit.hooks.cuda import moves, torch_cuda
+from nbkit.hooks.cuda import moves, stand_ins, torch_cuda
 from nbkit.hooks.cuda.target import (
     choice,
     is_a_library,
@@ -115,8 +116,8 @@ def current_target() -> torch.device | None:
 
 def mapped(device: Any) -> Any:
     """The target's name for "cuda:1", torch.device("cuda") or 1. Anything else is left as it is."""
-    if type(device) is int and device >= 0:
-        index: int | None = device
+    if type(device) is not bool and isinstance(device, numbers.Integral) and int(device) >= 0:
+        index: int | None = int(device)
     elif isinstance(device, (str, torch.device)) and str(device).partition(":")[0] == "cuda":
         index = torch.device(device).index
     else:
@@ -207,6 +208,7 @@ def _can_pin() -> bool:
 def _table() -> Patches:
     table = Patches('Run what the program says of "cuda" on the target device.')
     _map_tensors(table)
+    _map_defaults_and_storage(table)
     _map_torch_cuda(table)
     _map_autocast(table)
     _map_argument(
@@ -243,10 +245,10 @@ def _map_tensors(table: Patches) -> None:
 
     @table.around(Tensor, "type")
     def cast(original: Any, tensor: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
-        name = str(getattr(dtype, "name", dtype))
-        if not name.startswith("torch.cuda.") or current_target() is None:
+        wanted = _cuda_dtype(dtype)
+        if wanted is None:
             return original(tensor, dtype, *args, **kwargs)
-        return tensor.to(mapped("cuda"), getattr(torch, name.rpartition(".")[2]).dtype)
+        return tensor.to(mapped("cuda"), wanted)
 
     really_is_cuda: Any = Tensor.is_cuda
 
@@ -255,26 +257,79 @@ def _map_tensors(table: Patches) -> None:
         return tensor.device.type == found.type if found else really_is_cuda.__get__(tensor)
 
     table.set(Tensor, "is_cuda", property(is_cuda))
+
+    @table.around(torch, "get_device")
+    @table.around(Tensor, "get_device")
+    def get_device(original: Any, tensor: Tensor) -> Any:
+        is_the_gpu = maps_to_the_cpu() and tensor.is_cpu and _target_for(sys._getframe(2))
+        return 0 if is_the_gpu else original(tensor)
+
+    @table.around(Tensor, "record_stream")
+    def record_stream(original: Any, tensor: Tensor, stream: Any) -> None:
+        if not isinstance(stream, stand_ins.Stream):
+            original(tensor, stream)
+
     real = torch.Generator
+    table.set(torch, "Generator", torch_cuda.alias(real, lambda device="cpu": real(mapped(device))))
 
-    class AnyGenerator(type(real)):  # type: ignore[misc]
-        def __instancecheck__(cls, instance: object) -> bool:
-            return isinstance(instance, real)
 
-        def __call__(cls, device: Any = "cpu") -> Any:
-            return real(mapped(device))
+def _map_defaults_and_storage(table: Patches) -> None:
+    has_set_the_device = False
 
-    table.set(torch, "Generator", AnyGenerator("Generator", (real,), {"__module__": "torch"}))
+    @table.around(torch, "set_default_tensor_type")
+    def set_default_tensor_type(original: Any, t: Any) -> None:
+        nonlocal has_set_the_device
+        dtype = _cuda_dtype(t)
+        if dtype is None:
+            original(t)
+        else:
+            torch.set_default_dtype(dtype)
+        if dtype or has_set_the_device:
+            torch.set_default_device(mapped("cuda") if dtype else None)
+        has_set_the_device = dtype is not None
+
+    @table.around(torch.UntypedStorage, "cuda")
+    def cuda(original: Any, storage: Any, device: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As in `map_location=lambda storage, _: storage.cuda()`."""
+        if current_target() is None:
+            return original(storage, device, *args, **kwargs)
+        location = _mapped_name("cuda" if device is None else device)
+        return torch.serialization.default_restore_location(storage, location)
+
+    if hasattr(torch.UntypedStorage, "to"):
+        _map_argument(table, torch.UntypedStorage, "to")
+
+    @table.around(torch.random, "fork_rng")
+    def fork_rng(original: Any, devices: Any = None, *args: Any, **kwargs: Any) -> Any:
+        found = current_target()
+        if found is None or (kwargs.get("device_type") or "cuda") != "cuda":
+            return original(devices, *args, **kwargs)
+        if found.type == "cpu":
+            return original([], *args, **kwargs)
+        devices = None if devices is None else [mapped(device) for device in devices]
+        return original(devices, *args, **{**kwargs, "device_type": found.type})
+
+
+def _cuda_dtype(tensor_type: Any) -> torch.dtype | None:
+    """For torch.cuda.FloatTensor or its name, while it is mapped."""
+    name = str(getattr(tensor_type, "name", tensor_type))
+    if not name.startswith("torch.cuda.") or current_target() is None:
+        return None
+    dtype: torch.dtype = getattr(torch, name.rpartition(".")[2]).dtype
+    return dtype
 
 
 def _map_torch_cuda(table: Patches) -> None:
     class MappedCuda(ModuleType):
         def __getattribute__(self, name: str) -> Any:
-            if name in torch_cuda.NAMES and (found := _target_for(sys._getframe(1))):
-                return torch_cuda.on(found, mapped)[name]
-            return super().__getattribute__(name)
+            value = super().__getattribute__(name)
+            if name[0] == "_" or not (callable(value) or name == "default_generators"):
+                return value
+            found = _target_for(sys._getframe(1))
+            return torch_cuda.meaning(self, name, value, found, mapped) if found else value
 
-    table.set(torch.cuda, "__class__", MappedCuda)
+    for module in torch_cuda.modules():
+        table.set(module, "__class__", MappedCuda)
     for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
         table.around(torch.cuda.nvtx, name)(
             lambda original, *args: original(*args) if current_target() is None else 0
@@ -317,6 +372,7 @@ def _map_distributed(table: Patches) -> None:
 
     _map_argument(table, torch.distributed, "init_process_group", "backend", 0, backend)
 
+    @table.around(torch.nn.DataParallel, "__init__")
     @table.around(torch.nn.parallel.DistributedDataParallel, "__init__")
     def new(original: Any, parallel: Any, module: Any, *args: Any, **named: Any) -> None:
         named.update(zip(("device_ids", "output_device"), args))

@@ -17,6 +17,7 @@ import torch
 
 from nbkit.display.console import notify
 from nbkit.display.message import command, message
+from nbkit.hooks import notices
 from nbkit.hooks.cuda.variable import DEVICE
 from nbkit.host import Host
 from nbkit.machine import DeviceChoice
@@ -90,9 +91,15 @@ def _count(vendor: Vendor) -> int:
     try:
         if vendor.plugin and not hasattr(torch, vendor.torch_device):
             importlib.import_module(vendor.plugin)
+    except Exception as failure:
+        cause = f"{type(failure).__name__}: {failure}".strip().partition("\n")[0]
+        text = f"{vendor.plugin} fails to import ({cause}), so torch cannot use the {vendor.name}. "
+        notices.notify("plug-in", text + message("Run {}.", command("doctor")))
+        return 0
+    try:
         module = getattr(torch, vendor.torch_device)
         return int(module.device_count()) if module.is_available() else 0
-    except (ImportError, OSError, RuntimeError, AttributeError):
+    except (OSError, RuntimeError, AttributeError):
         return 0  # `notice_idle_accelerator` reports it if the program goes on to train
 
 

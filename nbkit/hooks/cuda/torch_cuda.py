@@ -1,130 +1,128 @@
-"""What a program finds in `torch.cuda` while another device stands for it.
+"""What a program finds in `torch.cuda` and its submodules while another device stands for it.
 
-Each name is the target's own, as in `torch.npu`, or a harmless stand-in where it has none.
+Each name is the target's own, as in `torch.npu`; or else a harmless stand-in; or else it refuses
+to be called. So a name that a later torch adds is covered too.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import os
-import time
+import inspect
 from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any
+from types import ModuleType, SimpleNamespace
+from typing import Any, NoReturn
 
 import torch
 
+from nbkit.errors import Finding, NbkitError
+from nbkit.hooks.cuda import stand_ins
 
-def _nothing(*args: Any, **kwargs: Any) -> None:
+Mapped = Callable[[Any], Any]
+
+_DEVICE_ARGUMENTS = "device", "peer_device"
+_NEED_NO_DEVICE = {"cudaStatus", "get_arch_list", "get_gencode_flags", "nccl.is_available"}
+# torch_npu has these, but nbkit's kernels are not known to be captured by its graphs.
+_CUDA_GRAPHS = {"CUDAGraph", "graph", "graph_pool_handle", "make_graphed_callables"}
+_SELECTING = {"current_device", "device_count"}
+
+
+class NotMapped(NbkitError, RuntimeError):
     pass
 
 
-def _constant(value: Any) -> Callable[..., Any]:
-    return lambda *args, **kwargs: value
-
-
-def _memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
-class _Event:
-    """On a device without streams, all work is done when its call returns."""
-
-    __init__ = wait = synchronize = _nothing
-    query = _constant(True)
-
-    def record(self, stream: object = None) -> None:
-        self.time = time.perf_counter()
-
-    def elapsed_time(self, end: _Event) -> float:
-        return (end.time - self.time) * 1000
-
-
-class _Stream:
-    __init__ = wait_event = wait_stream = synchronize = _nothing
-    query = _constant(True)
-
-    def record_event(self, event: _Event | None = None) -> _Event:
-        event = event or _Event()
-        event.record()
-        return event
-
-
-class _TensorType(type):
-    """As `torch.cuda.FloatTensor`, which makes tensors and is given to `Tensor.type`."""
-
-    name: str
-    on_cpu: Any
-    device: torch.device
-
-    def __call__(cls, *args: Any, device: Any = None) -> Any:
-        return cls.on_cpu(*args).to(cls.device if device is None else device)
-
-    def __instancecheck__(cls, value: Any) -> bool:
-        is_there = torch.is_tensor(value) and value.device.type == cls.device.type
-        return is_there and value.dtype is cls.on_cpu.dtype
-
-
-_CAPABILITY = 8, 0  # programs compare it with this to choose bfloat16
-_MEMORY_COUNTS = """
-    max_memory_allocated max_memory_cached max_memory_reserved memory_allocated memory_cached
-    memory_reserved
-"""
-_TAKING_A_DEVICE: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(_MEMORY_COUNTS.split(), _constant(0)),
-    **dict.fromkeys(("reset_max_memory_allocated", "reset_peak_memory_stats"), _nothing),
-    **dict.fromkeys(("current_stream", "default_stream"), _constant(_Stream())),
-    **dict.fromkeys(("set_device", "synchronize"), _nothing),
-    "device": _constant(contextlib.nullcontext()),
-    "get_device_name": _constant("CPU"),
-    "get_device_properties": lambda device: SimpleNamespace(
-        name=device.type.upper(), total_memory=_memory(), major=_CAPABILITY[0], minor=_CAPABILITY[1]
-    ),
-    "get_rng_state": lambda device: torch.get_rng_state(),
-    "mem_get_info": lambda device: (_memory(), _memory()),
-    "memory_stats": lambda device: {},
-    "memory_summary": _constant(""),
-}
-_OTHERS: dict[str, Any] = {
-    **dict.fromkeys(("empty_cache", "init", "manual_seed", "manual_seed_all"), _nothing),
-    **dict.fromkeys(("is_available", "is_bf16_supported", "is_initialized"), _constant(True)),
-    "Event": _Event,
-    "Stream": _Stream,
-    "current_device": _constant(0),
-    "device_count": _constant(1),
-    "get_rng_state_all": lambda: [torch.get_rng_state()],
-    "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
-    "set_rng_state_all": lambda states: torch.set_rng_state(states[0]),
-    "stream": _constant(contextlib.nullcontext()),
-}
-_KINDS = "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short"
-_TENSOR_TYPES = [f"{kind}Tensor" for kind in _KINDS]
-
-NAMES = {*_TAKING_A_DEVICE, *_OTHERS, *_TENSOR_TYPES, "get_device_capability"}
+def modules() -> list[ModuleType]:
+    """mapping.py deals with `amp` and `nvtx`, and torch.nn.parallel owns `comm`."""
+    parts = (
+        value
+        for name, value in vars(torch.cuda).items()
+        if isinstance(value, ModuleType) and value.__name__ == f"torch.cuda.{name}"
+        if name[0] != "_" and name not in ("amp", "comm", "nvtx")
+    )
+    return [torch.cuda, *parts]
 
 
 @functools.cache
-def on(target: torch.device, mapped: Callable[[Any], Any]) -> dict[str, Any]:
-    """What each of NAMES means there."""
-    module: Any = None if target.type == "cpu" else getattr(torch, target.type)
+def meaning(module: ModuleType, name: str, real: Any, target: torch.device, mapped: Mapped) -> Any:
+    if module is not torch.cuda:
+        if vars(torch.cuda).get(name) is real:  # as torch.cuda.random.manual_seed is
+            return meaning(torch.cuda, name, real, target, mapped)
+        name = f"{module.__name__.rpartition('.')[2]}.{name}"
+    own = getattr(getattr(torch, target.type), name, None) if target.type != "cpu" else None
+    stand_in = stand_ins.NAMES.get(name)
+    if name.endswith("Tensor") and isinstance(real, type):
+        return stand_ins.tensor_type(name, target)
+    if name == "default_generators":
+        return (torch.default_generator,) if own is None else own
+    if name in _SELECTING and target.index is not None:  # the program sees this one alone
+        return stand_in
+    if target.type == "cuda":
+        return _mapping_devices(real, real, mapped) if _is_cudas(real) else real
+    if stand_in is None and (name in _NEED_NO_DEVICE or not _is_cudas(real)):
+        return real
+    if name == "get_device_properties" and own:
+        own = functools.partial(_with_cudas_properties, own)
+    elif name == "get_device_capability" or name in _CUDA_GRAPHS:
+        own = None
+    function = own or stand_in
+    return _mapping_devices(real, function, mapped) if function else _refusing(real, name, target)
 
-    def taking_a_device(function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(device: Any = None, *args: Any, **kwargs: Any) -> Any:
-            return function(target if device is None else mapped(device), *args, **kwargs)
 
-        return call
+def _is_cudas(value: Any) -> bool:
+    """Whether it is one of torch.cuda's functions or classes, other than an exception."""
+    is_exception = isinstance(value, type) and issubclass(value, BaseException)
+    home = str(getattr(value, "__module__", ""))
+    return callable(value) and home.startswith("torch.cuda") and not is_exception
 
-    names = {name: getattr(module, name, stand_in) for name, stand_in in _OTHERS.items()}
-    for name, stand_in in _TAKING_A_DEVICE.items():
-        names[name] = taking_a_device(getattr(module, name, stand_in))
-    for name in _TENSOR_TYPES:
-        facts = {"name": f"torch.cuda.{name}", "on_cpu": getattr(torch, name), "device": target}
-        names[name] = _TensorType(name, (), facts)
-    if target.index is not None:  # the program sees this one alone
-        names.update({name: _OTHERS[name] for name in ("current_device", "device_count")})
-    capability = module.get_device_capability if target.type == "cuda" else _constant(_CAPABILITY)
-    return {**names, "get_device_capability": taking_a_device(capability)}
+
+def _mapping_devices(real: Any, function: Any, mapped: Mapped) -> Any:
+    """`function` takes the arguments of `real` in the same order, though not by the same names."""
+    try:
+        signature = inspect.signature(real)
+    except ValueError:
+        return function
+    devices = [name for name in _DEVICE_ARGUMENTS if name in signature.parameters]
+    if not devices or real.__name__.endswith("Storage"):  # which may not be given its device
+        return function
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        for name in devices:
+            given = bound.arguments.get(name)
+            bound.arguments[name] = mapped("cuda" if given is None else given)
+        return function(*bound.args, **bound.kwargs)
+
+    return alias(function, call) if isinstance(function, type) else call
+
+
+def _with_cudas_properties(own: Any, device: torch.device) -> SimpleNamespace:
+    """torch_npu leaves None in the fields that only a GPU has, and programs compare them."""
+    theirs = own(device)
+    fields = {name: getattr(theirs, name) for name in dir(theirs) if name[0] != "_"}
+    known = {name: value for name, value in fields.items() if value is not None}
+    return SimpleNamespace(**{**fields, **vars(stand_ins.properties(device)), **known})
+
+
+def _refusing(real: Any, name: str, target: torch.device) -> Any:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        summary = f'torch.cuda.{name} has no equivalent on {target}, which stands for "cuda" here.'
+        remedy = "Turn off the program's option that uses it, or run the program on a GPU."
+        raise NotMapped(Finding("cuda-not-mapped", summary, remedy))
+
+    return alias(real, refuse) if isinstance(real, type) else refuse
+
+
+def alias(real: type, make: Callable[..., Any]) -> type:
+    """A class that stands for `real` in `isinstance` and as a base, and whose call is `make`."""
+
+    class Alias(type(real)):  # type: ignore[misc]
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, real) if cls is made else cls in type(instance).__mro__
+
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return (make if cls is made else super().__call__)(*args, **kwargs)
+
+    made: type = Alias(real.__name__, (real,), {"__module__": real.__module__})
+    return made
 
 
 @functools.cache

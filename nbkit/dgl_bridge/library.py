@@ -13,7 +13,7 @@ from types import ModuleType
 
 from nbkit.dgl_bridge import uncovered
 from nbkit.dgl_bridge.patcher import PATCHER
-from nbkit.dgl_bridge.version import VERSION, refusal
+from nbkit.dgl_bridge.version import refusal, version_in
 from nbkit.display.message import joined
 from nbkit.errors import error, needing_the_stack
 from nbkit.hooks import cuda, registry
@@ -63,9 +63,10 @@ class Dgl(Library):
             from nbkit.hooks.cuda import mapping
 
             mapping.start_for_graph_library()
+        version = sys.modules["dgl"].__version__
         notify(
             "bridge",
-            f"DGL {VERSION} runs through nbkit's bridge. `nbkit.disable_dgl()` turns that off.",
+            f"DGL {version} runs through nbkit's bridge. `nbkit.disable_dgl()` turns that off.",
         )
 
     def detach(self) -> None:
@@ -136,11 +137,12 @@ def _forget_failed_import(package: ModuleType) -> None:
     """
     if PATCHER.on:  # importlib.reload(dgl)
         return
-    earlier = getattr(sys.modules.get("dgl._ffi.base"), "__version__", VERSION)
-    if earlier != VERSION:
+    version = version_in(Path(package.__path__[0]))
+    earlier = getattr(sys.modules.get("dgl._ffi.base"), "__version__", version)
+    if earlier != version:
         raise error(
             "restart-needed",
-            f"Part of DGL {earlier} is still loaded, from before {VERSION} was installed.",
+            f"Part of DGL {earlier} is still loaded, from before {version} was installed.",
             "Restart Python, or the notebook's kernel.",
         )
     for name in [name for name in sys.modules if name.startswith("dgl.")]:

@@ -13,7 +13,6 @@ from nbkit.display.message import command, message
 from nbkit.errors import NbkitError, error, not_installed
 from nbkit.install.dgl_versions import BRIDGED
 
-VERSION = BRIDGED[0]
 WRITTEN_FOR = "NBKIT_DGL_VERSION"
 
 
@@ -47,11 +46,12 @@ def refusal() -> NbkitError | None:
     spec = loaded.__spec__ if loaded else importlib.util.find_spec("dgl")
     if spec is None or spec.origin is None:
         return not_installed("dgl")
-    version = _version_in(Path(spec.origin).parent)
+    version = version_in(Path(spec.origin).parent)
     if version not in BRIDGED:
         return error(
             "dgl-version",
-            f"This is DGL {version}, and nbkit's bridge knows only the CPU wheel of {VERSION}.",
+            f"This is DGL {version}, and nbkit's bridge knows only the CPU wheels of "
+            f"{' and '.join(BRIDGED)}.",
             message(
                 "{} replaces it, unless it works on your device without the bridge.",
                 command("install"),
@@ -68,7 +68,7 @@ def refusal() -> NbkitError | None:
     return None
 
 
-def _version_in(package: Path) -> str:
+def version_in(package: Path) -> str:
     """A vendor's label, as in 2.1.0+cu121, may be in the source or only in the metadata."""
     for record in package.parent.glob("dgl*-*+*.dist-info"):
         if labelled := re.fullmatch(r"dgl(?:_ascend|_cu\d+)?-(.+)", record.stem):

@@ -6,6 +6,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import dgl
 import networkx as nx
 import numpy as np
 import torch
@@ -19,9 +20,26 @@ def _moved(now: str) -> Old:
 
     def contents(module: Any) -> dict[str, Any]:
         names = vars(importlib.import_module(now))
-        return {n: value for n, value in names.items() if n == "__getattr__" or n[0] != "_"}
+        public = {n: value for n, value in names.items() if n == "__getattr__" or n[0] != "_"}
+        return {**public, "__path__": []}  # it may have old submodules
 
     return Old(now, contents)
+
+
+def _now_in(module: str, names: str) -> dict[str, Old]:
+    def moved(name: str) -> Old:
+        return Old(f"{module}.{name}", lambda _: getattr(importlib.import_module(module), name))
+
+    return {name: moved(name) for name in names.split()}
+
+
+class FarthestPointSampler(torch.nn.Module):
+    def __init__(self, npoints: int) -> None:
+        super().__init__()
+        self.npoints = npoints
+
+    def forward(self, pos: torch.Tensor, start_idx: int | None = None) -> Any:
+        return dgl.geometry.farthest_point_sampler(pos, self.npoints, start_idx)
 
 
 def _node_data(field: str, as_array: bool) -> Old:
@@ -72,41 +90,81 @@ _ONE_GRAPH = Old("dataset[0]", lambda dataset: dataset[0])
 _AS_A_LIST = Old("dataset[0]", lambda dataset: [dataset[0]])
 _NODE_FLOW = Old("dgl.dataloading.NeighborSampler, whose blocks replace NodeFlow")
 
+_BATCH = {"batch_hetero": renamed("batch"), "unbatch_hetero": renamed("unbatch")}
+_CONVERT = {
+    "to_hetero": renamed("to_heterogeneous"),
+    "to_homo": renamed("to_homogeneous"),
+    **dict.fromkeys(("bipartite", "hetero_from_relations"), Old("dgl.heterograph")),
+}
+_TRANSFORMS = {
+    "as_heterograph": Old("the graph itself", lambda _: lambda g, *args, **options: g),
+    "as_immutable_graph": Old("the graph itself", lambda _: lambda g: g),
+    "to_bidirected_stale": Old("dgl.to_bidirected"),
+}
+_MESSAGES = {
+    "copy_src": Old("copy_u", lambda fn: lambda src, out: fn.copy_u(src, out)),
+    "copy_edge": Old("copy_e", lambda fn: lambda edge, out: fn.copy_e(edge, out)),
+    "src_mul_edge": Old("u_mul_e", lambda fn: lambda src, edge, out: fn.u_mul_e(src, edge, out)),
+}
+_LOADERS = {
+    "NodeDataLoader": Old("DataLoader", lambda _: sampling.NodeDataLoader),
+    "EdgeDataLoader": Old(
+        "DataLoader with as_edge_prediction_sampler", lambda _: sampling.EdgeDataLoader
+    ),
+    "assign_block_eids": Old(
+        "block.edata[dgl.EID] = frontier.edata[dgl.EID][block.edata[dgl.EID]]"
+    ),
+}
+_OLD_KERNELS = dict.fromkeys(
+    ("BinaryReduce", "CopyReduce", "binary_reduce", "copy_reduce"), Old("dgl.ops.gspmm")
+)
+
 NAMES: dict[str, dict[str, Old]] = {
     "dgl": {
-        "as_heterograph": Old("the graph itself", lambda _: lambda g, *args, **options: g),
-        "as_immutable_graph": Old("the graph itself", lambda _: lambda g: g),
-        "batch_hetero": renamed("batch"),
-        "unbatch_hetero": renamed("unbatch"),
-        "to_hetero": renamed("to_heterogeneous"),
-        "to_homo": renamed("to_homogeneous"),
-        "transform": Old("dgl.transforms", lambda _: __import__("dgl.transform").transform),
-        "bipartite": Old("dgl.heterograph"),
-        "hetero_from_relations": Old("dgl.heterograph"),
-        "to_bidirected_stale": Old("dgl.to_bidirected"),
+        **_BATCH,
+        **_CONVERT,
+        **_TRANSFORMS,
+        "transform": Old("dgl.transforms", lambda _: importlib.import_module("dgl.transform")),
         "DGLGraphStale": Old("dgl.graph"),
         "BatchedDGLGraph": Old("dgl.DGLGraph, which dgl.batch returns"),
         "NodeFlow": _NODE_FLOW,
         "contrib": Old("dgl.dataloading for its samplers, and dgl.data for its data sets"),
     },
-    "dgl.function": {
-        "copy_src": Old("copy_u", lambda fn: lambda src, out: fn.copy_u(src, out)),
-        "copy_edge": Old("copy_e", lambda fn: lambda edge, out: fn.copy_e(edge, out)),
-        "src_mul_edge": Old(
-            "u_mul_e", lambda fn: lambda src, edge, out: fn.u_mul_e(src, edge, out)
+    "dgl.backend.pytorch": _OLD_KERNELS,
+    "dgl.backend.pytorch.tensor": _OLD_KERNELS,
+    "dgl.batch": _BATCH,
+    "dgl.convert": _CONVERT,
+    "dgl.heterograph": {"DGLHeteroGraph": renamed("DGLGraph")},  # the name in old pickles
+    "dgl.function": _MESSAGES,
+    "dgl.function.message": _MESSAGES,
+    "dgl.transforms": {
+        **_TRANSFORMS,
+        **_now_in(
+            "dgl.transforms.functional", "knn metis_perm pairwise_squared_distance rcmk_perm"
         ),
     },
+    "dgl.transforms.functional": {**_TRANSFORMS, **_now_in("dgl", "to_block")},
+    "dgl.sparse": _now_in(
+        "dgl._sparse_ops",
+        "_gsddmm _gspmm infer_broadcast_shape target_mapping to_dgl_nd to_dgl_nd_for_write",
+    ),
+    "dgl.utils": {"unpin_memory_inplace": Old("the handle that pin_memory_inplace returns")},
+    "dgl.dataloading.dataloader": {
+        **_LOADERS,
+        **_now_in("dgl.dataloading", "BlockSampler Collator EdgeCollator NodeCollator"),
+    },
     "dgl.dataloading": {
-        "NodeDataLoader": Old("DataLoader", lambda _: sampling.NodeDataLoader),
-        "EdgeDataLoader": Old(
-            "DataLoader with as_edge_prediction_sampler", lambda _: sampling.EdgeDataLoader
-        ),
+        **_LOADERS,
         "AsyncTransferer": Old("tensor.to(device, non_blocking=True)"),
         "ClusterGCNSubgraphIterator": Old("ClusterGCNSampler"),
         "SubgraphIterator": Old("a subclass of dgl.dataloading.Sampler"),
     },
-    "dgl.geometry": {"FarthestPointSampler": Old("farthest_point_sampler(pos, npoints)")},
-    "dgl.cuda.nccl": dict.fromkeys(("Communicator", "UniqueId"), Old("torch.distributed")),
+    "dgl.geometry": {
+        "FarthestPointSampler": Old("farthest_point_sampler", lambda _: FarthestPointSampler)
+    },
+    "dgl.cuda.nccl": dict.fromkeys(
+        ("Communicator", "UniqueId", "is_supported"), Old("torch.distributed")
+    ),
     "dgl.data.rdf": {name: renamed(f"{name}Dataset") for name in ("AIFB", "AM", "BGS", "MUTAG")},
     "dgl.DGLGraph": {
         "add_edge": renamed("add_edges"),
@@ -174,13 +232,25 @@ MODULES = {
     "dgl.data.gnn_benckmark": _moved("dgl.data.gnn_benchmark"),
     "dgl.dataloading.neighbor": _moved("dgl.dataloading"),
     "dgl.dataloading.pytorch": _moved("dgl.dataloading"),
+    "dgl.dataloading.pytorch.dataloader": _moved("dgl.dataloading"),
+    "dgl.dataloading.async_transferer": NAMES["dgl.dataloading"]["AsyncTransferer"],
+    **{
+        f"dgl.geometry.pytorch{part}": _moved("dgl.geometry")
+        for part in ("", ".edge_coarsening", ".fps")
+    },
     "dgl.contrib": NAMES["dgl"]["contrib"],
+    "dgl.runtime": Old("update_all and dgl.ops, which replaced its scheduler"),
 }
 
 # A function's old keyword, and its new arguments for a given value.
 _DROPPED: Callable[[Any], dict[str, Any]] = lambda value: {}  # noqa: E731
 KEYWORDS: dict[str, dict[str, Callable[[Any], dict[str, Any]]]] = {
     "dgl.batch": {"node_attrs": lambda v: {"ndata": v}, "edge_attrs": lambda v: {"edata": v}},
+    **{f"dgl.{side}_subgraph": {"g": lambda v: {"graph": v}} for side in ("in", "out")},
+    **{
+        f"dgl.DGLGraph.{name}": {"inplace": lambda v: {"inplace": v} if v else {}}  # only False ran
+        for name in ("apply_edges", "apply_nodes", "pull", "push", "send_and_recv")
+    },
     "dgl.edge_subgraph": {"preserve_nodes": lambda v: {"relabel_nodes": not v}},
     "dgl.DGLGraph.edge_subgraph": {"preserve_nodes": lambda v: {"relabel_nodes": not v}},
     "dgl.DGLGraph.edge_ids": {"force_multi": lambda v: {} if v is None else {"return_uv": v}},

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
+import importlib
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from typing import Any
-
-import dgl
 
 from nbkit.dgl_bridge.legacy.names import KEYWORDS, MODULES, NAMES, ORDERS, OldOrder
 from nbkit.dgl_bridge.legacy.notice import deprecated
@@ -30,7 +28,12 @@ def old_module(name: str) -> ModuleSpec | None:
 
 
 def _find(path: str) -> Any:
-    return functools.reduce(getattr, path.split(".")[1:], dgl)
+    """A module comes first: `dgl.batch` and `dgl.heterograph` are functions too."""
+    module, _, name = path.rpartition(".")
+    try:
+        return importlib.import_module(path)
+    except ModuleNotFoundError:
+        return getattr(_find(module), name)
 
 
 def _accept_keywords(path: str, keywords: dict[str, Callable[[Any], dict[str, Any]]]) -> None:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import pickle
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from nbkit.hooks.patches import Patches
@@ -26,6 +27,10 @@ nbkit: A pickle can run any code, so nbkit does not turn `weights_only` off.
   then needs no edit, and each torch.load that does not pass `weights_only` is unrestricted."""
 
 Globals = Mapping[str, Any]  # by the names that pickles give them
+
+# Within `torch.load`, what to call before it returns. In torch's older file format, tensors get
+# their contents only once everything has been unpickled.
+WHEN_LOADED: ContextVar[list[Callable[[], None]] | None] = ContextVar("WHEN_LOADED", default=None)
 
 
 def plain_data(theirs: Globals) -> Globals:
@@ -53,11 +58,18 @@ def for_torch() -> Patches:
 
     @table.around(torch, "load")
     def load(original: Any, *args: Any, **options: Any) -> Any:
+        calls: list[Callable[[], None]] = []
+        token = WHEN_LOADED.set(calls)
         try:
-            return original(*args, **options)
+            loaded = original(*args, **options)
+            for call in calls:
+                call()
+            return loaded
         except pickle.UnpicklingError as failure:
             if "Weights only" in str(failure) and options.get("weights_only") is None:
                 failure.args = (f"{failure}{_ADVICE}",)
             raise
+        finally:
+            WHEN_LOADED.reset(token)
 
     return table

@@ -1,8 +1,11 @@
 """Code written for DGL 0.5 to 0.9, and DGL's data sets beside today's networkx and NumPy."""
 
+import contextlib
 import importlib
+import inspect
 import json
 import pickle
+import re
 
 import networkx as nx
 import numpy as np
@@ -270,3 +273,32 @@ def test_subgraphx_runs_on_todays_numpy(dgl):
     explainer = dgl.nn.SubgraphX(Sum(), num_hops=1, num_rollouts=2, node_min=2, shapley_steps=2)
 
     assert len(explainer.explain_graph(graph, torch.ones(4, 1), target_class=0)) == 2
+
+
+def test_every_old_name_of_a_module_works_or_names_its_replacement(dgl):
+    legacy = importlib.import_module("nbkit.dgl_bridge.legacy.restore")
+    rows = [(f"import {module}", old) for module, old in legacy.MODULES.items()]
+    for path, names in legacy.NAMES.items():
+        if inspect.ismodule(legacy._find(path)):
+            rows += [(f"from {path} import {name}", old) for name, old in names.items()]
+
+    for code, old in rows:
+        refused = pytest.raises(ImportError, match=re.escape(old.now))
+        with contextlib.nullcontext() if old.get else refused:
+            exec(code, {})
+
+
+def test_names_keep_working_from_the_modules_that_defined_them(dgl):
+    from dgl.function.message import copy_src
+    from dgl.geometry.pytorch import FarthestPointSampler
+    from dgl.sparse import _gspmm
+
+    graph, x = dgl.graph(([0, 1], [1, 1])), torch.tensor([[1.0], [2.0]])
+    graph.ndata["x"] = x
+    graph.apply_edges(copy_src("x", "m"), inplace=False)
+    points = torch.tensor([[[0.0], [1.0], [9.0]]])
+
+    assert graph.edata["m"].tolist() == [[1], [2]]
+    assert _gspmm(graph._graph, "copy_lhs", "sum", x, None)[0].tolist() == [[0], [3]]
+    assert FarthestPointSampler(2)(points, start_idx=0).tolist() == [[0, 2]]
+    assert dgl.in_subgraph(g=graph, nodes=[1]).num_edges() == 2

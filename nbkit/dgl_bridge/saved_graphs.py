@@ -1,0 +1,161 @@
+"""Let `torch.load` read DGL's graphs with `weights_only` on.
+
+DGL's own classes are not safe to allow: their pickles call `getattr`, and libdgl trusts the bytes
+that they hand it. So their names stand for inert classes here, which only keep what the file
+gives them. A graph is then built anew from its checked edges and features.
+"""
+
+from __future__ import annotations
+
+import io
+import struct
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pickle import UnpicklingError
+from typing import Any, ClassVar
+
+import dgl
+import torch
+from dgl import graph_index, heterograph_index
+from dgl.frame import Frame
+from dgl.heterograph import DGLBlock
+from torch import Tensor
+
+from nbkit.hooks.older_torch import loading
+from nbkit.hooks.patches import Patches
+
+PATCHES = Patches("Let torch.load read DGL's graphs while `weights_only` stays on.")
+
+_COO, _CSR = 1, 2  # libdgl's SparseFormat
+
+
+class _Part:
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _Graph:
+    """The unpickler keeps the object that it made, so this one becomes the graph."""
+
+    kind: ClassVar[type] = dgl.DGLGraph
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        calls = loading.WHEN_LOADED.get()
+        assert calls is not None
+        calls.append(partial(self._become, self.kind, state))
+
+    def _become(self, kind: type, state: dict[str, Any]) -> None:
+        try:
+            graph = _built(kind, state)
+        except (LookupError, AttributeError, TypeError, ValueError, RuntimeError, struct.error):
+            raise UnpicklingError("A DGL graph in this file is damaged, or unusual.") from None
+        self.__class__, self.__dict__ = kind, vars(graph)
+
+
+class _Block(_Graph):
+    kind = DGLBlock
+
+
+def _new_part(*arguments: object) -> _Part:
+    return _Part()
+
+
+def _getattr(owner: object, name: object) -> Any:
+    """A feature's scheme is pickled as a call of this method. It is inferred again."""
+    if owner is not _Part or name != "_reconstruct_scheme":
+        raise UnpicklingError("Unsupported global: GLOBAL getattr was not an allowed global.")
+    return _new_part
+
+
+_GLOBALS = {
+    "builtins.getattr": _getattr,
+    "dgl._ffi.object._new_object": _new_part,
+    "dgl.frame.Column": _Part,
+    "dgl.frame.Frame": _Part,
+    "dgl.frame.Scheme": _Part,
+    "dgl.heterograph.DGLBlock": _Block,
+    "dgl.heterograph.DGLGraph": _Graph,
+    "dgl.heterograph.DGLHeteroGraph": _Graph,
+    "dgl.heterograph_index.HeteroGraphIndex": _Part,
+    "dgl.heterograph_index.HeteroPickleStates": _Part,
+    "dgl.init.zero_initializer": _Part,  # the default, so it is left out
+}
+
+
+@PATCHES.around(loading, "plain_data")
+def _with_graphs(original: Any, theirs: loading.Globals) -> loading.Globals:
+    """A program that allows any of these itself gets DGL's own classes, and none of ours."""
+    stands_aside = loading.WHEN_LOADED.get() is None or any(name[:4] == "dgl." for name in theirs)
+    return {**original(theirs), **({} if stands_aside else _GLOBALS)}
+
+
+def _built(kind: type, state: dict[str, Any]) -> Any:
+    node_frames, edge_frames = (list(map(_frame, state[f"_{x}_frames"])) for x in ("node", "edge"))
+    counts = [frame.num_rows for frame in node_frames]
+    sources, destinations = state["_srctypes_invmap"], state["_dsttypes_invmap"]
+    relations = [(sources[u], destinations[v]) for u, _, v in state["_canonical_etypes"]]
+    version, meta, arrays = state["_graph"].state.state
+    edges = list(_edges(version, meta, arrays, counts))
+    _expect([len(src) for src, _ in edges] == [frame.num_rows for frame in edge_frames])
+    _expect(len(edges) == len(relations) > 0 and len(counts) == len(state["_ntypes"]))
+    index = _index(relations, edges, counts).copy_to(dgl.utils.to_dgl_context(arrays[0].device))
+    ntypes = (list(sources), list(destinations)) if kind is DGLBlock else state["_ntypes"]
+    graph = kind(index, ntypes, state["_etypes"], node_frames, edge_frames)
+    for name, value in state.items():  # the batch's sizes, and attributes that the program added
+        if name.startswith("_batch_num_") or not hasattr(graph, name):
+            setattr(graph, name, value)
+    return graph
+
+
+def _frame(part: _Part) -> Any:
+    features = {name: column.state["storage"] for name, column in part.state["_columns"].items()}
+    rows = int(part.state["_num_rows"])
+    _expect(all(isinstance(x, Tensor) and len(x) == rows for x in features.values()) and rows >= 0)
+    return Frame(features, rows)
+
+
+def _edges(
+    version: int, meta: bytearray, arrays: Sequence[Tensor], counts: list[int]
+) -> Iterator[list[Tensor]]:
+    """Each relation's sources and destinations, in the order of the edge IDs.
+
+    `meta` ends with the node counts, and then each relation's format and whether it is sorted.
+    """
+    _, found, tail = meta.rpartition(struct.pack(f"<{len(counts) + 1}q", len(counts), *counts))
+    _expect(bool(found))
+    formats, remaining = io.BytesIO(tail), [array.detach().cpu() for array in reversed(arrays)]
+    formats.read(1 if version >= 2 else 0)  # whether the graph was pinned
+    while code := formats.read(4):
+        (form,) = struct.unpack("<i", code)
+        _expect(form in (_COO, _CSR))
+        formats.read(2 if form == _COO else 1)
+        rows, columns = remaining.pop(), remaining.pop()
+        if form == _CSR:
+            ids, rows = remaining.pop(), torch.repeat_interleave(rows.diff())
+            order = ids.argsort() if len(ids) else slice(None)
+            rows, columns = rows[order], columns[order]
+        yield [rows.contiguous(), columns.contiguous()]
+
+
+def _index(relations: list[tuple[int, int]], edges: list[list[Tensor]], counts: list[int]) -> Any:
+    dtype, units = edges[0][0].dtype, []
+    _expect(dtype in (torch.int32, torch.int64) and max(counts) <= torch.iinfo(dtype).max)
+    for types, ends in zip(relations, edges):
+        for ntype, ids in zip(types, ends):
+            _expect(ntype >= 0 and ids.dtype is dtype and ids.shape == (len(ends[0]),))
+            _expect(bool(((ids >= 0) & (ids < counts[ntype])).all()))
+        sizes = [counts[ntype] for ntype in types]
+        units.append(
+            heterograph_index.create_unitgraph_from_coo(
+                len(set(types)), *sizes, *ends, ["coo", "csr", "csc"]
+            )
+        )
+    sources, destinations = zip(*relations)
+    metagraph = graph_index.from_coo(len(counts), list(sources), list(destinations), True)
+    sizes = dgl.utils.toindex(counts, "int64")
+    return heterograph_index.create_heterograph_from_relations(metagraph, units, sizes)
+
+
+def _expect(condition: bool) -> None:
+    if not condition:
+        raise ValueError

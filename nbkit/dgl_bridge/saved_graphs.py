@@ -47,8 +47,15 @@ class _Graph:
     def _become(self, kind: type, state: dict[str, Any]) -> None:
         try:
             graph = _built(kind, state)
-        except (LookupError, AttributeError, TypeError, ValueError, RuntimeError, struct.error):
-            raise UnpicklingError("A DGL graph in this file is damaged, or unusual.") from None
+        except (
+            LookupError,
+            AttributeError,
+            TypeError,
+            ValueError,
+            RuntimeError,
+            struct.error,
+        ) as failure:
+            raise UnpicklingError("A DGL graph in this file is damaged, or unusual.") from failure
         self.__class__, self.__dict__ = kind, vars(graph)
 
 
@@ -90,14 +97,17 @@ def _with_graphs(original: Any, theirs: loading.Globals) -> loading.Globals:
 
 
 def _built(kind: type, state: dict[str, Any]) -> Any:
-    node_frames, edge_frames = (list(map(_frame, state[f"_{x}_frames"])) for x in ("node", "edge"))
-    counts = [frame.num_rows for frame in node_frames]
     sources, destinations = state["_srctypes_invmap"], state["_dsttypes_invmap"]
     relations = [(sources[u], destinations[v]) for u, _, v in state["_canonical_etypes"]]
     version, meta, arrays = state["_graph"].state.state
-    edges = list(_edges(version, meta, arrays, counts))
-    _expect([len(src) for src, _ in edges] == [frame.num_rows for frame in edge_frames])
-    _expect(len(edges) == len(relations) > 0 and len(counts) == len(state["_ntypes"]))
+    # `meta` ends with the node counts, a byte for pinning, and 6 for each COO or 5 for each CSR.
+    formats_at, types = len(meta) - (8 * len(relations) - len(arrays)), len(state["_ntypes"])
+    counts_at = formats_at - (version >= 2) - 8 * (types + 1)
+    stated_types, *counts = struct.unpack_from(f"<{types + 1}q", meta, counts_at)
+    edges = list(_edges(meta[formats_at:], arrays))
+    _expect(stated_types == types and min(counts) >= 0 and len(edges) == len(relations))
+    node_frames = _frames(state["_node_frames"], counts)
+    edge_frames = _frames(state["_edge_frames"], [len(src) for src, _ in edges])
     index = _index(relations, edges, counts).copy_to(dgl.utils.to_dgl_context(arrays[0].device))
     ntypes = (list(sources), list(destinations)) if kind is DGLBlock else state["_ntypes"]
     graph = kind(index, ntypes, state["_etypes"], node_frames, edge_frames)
@@ -107,34 +117,29 @@ def _built(kind: type, state: dict[str, Any]) -> Any:
     return graph
 
 
-def _frame(part: _Part) -> Any:
-    features = {name: column.state["storage"] for name, column in part.state["_columns"].items()}
-    rows = int(part.state["_num_rows"])
-    _expect(all(isinstance(x, Tensor) and len(x) == rows for x in features.values()) and rows >= 0)
-    return Frame(features, rows)
+def _frames(parts: list[_Part], lengths: list[int]) -> list[Any]:
+    _expect(len(parts) == len(lengths))
+    frames = []
+    for part, rows in zip(parts, lengths):
+        data = {name: column.state["storage"] for name, column in part.state["_columns"].items()}
+        _expect(all(isinstance(x, Tensor) and len(x) == rows for x in data.values()))
+        frames.append(Frame(data, rows))
+    return frames
 
 
-def _edges(
-    version: int, meta: bytearray, arrays: Sequence[Tensor], counts: list[int]
-) -> Iterator[list[Tensor]]:
-    """Each relation's sources and destinations, in the order of the edge IDs.
-
-    `meta` ends with the node counts, and then each relation's format and whether it is sorted.
-    """
-    _, found, tail = meta.rpartition(struct.pack(f"<{len(counts) + 1}q", len(counts), *counts))
-    _expect(bool(found))
-    formats, remaining = io.BytesIO(tail), [array.detach().cpu() for array in reversed(arrays)]
-    formats.read(1 if version >= 2 else 0)  # whether the graph was pinned
+def _edges(listed: bytearray, arrays: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+    """Each relation's sources and destinations, in the order of the edge IDs."""
+    formats, remaining = io.BytesIO(listed), [array.detach().cpu() for array in reversed(arrays)]
     while code := formats.read(4):
         (form,) = struct.unpack("<i", code)
         _expect(form in (_COO, _CSR))
-        formats.read(2 if form == _COO else 1)
+        formats.read(2 if form == _COO else 1)  # whether it is sorted
         rows, columns = remaining.pop(), remaining.pop()
         if form == _CSR:
             ids, rows = remaining.pop(), torch.repeat_interleave(rows.diff())
             order = ids.argsort() if len(ids) else slice(None)
             rows, columns = rows[order], columns[order]
-        yield [rows.contiguous(), columns.contiguous()]
+        yield [rows.contiguous().clone(), columns.contiguous().clone()]  # shared with nothing else
 
 
 def _index(relations: list[tuple[int, int]], edges: list[list[Tensor]], counts: list[int]) -> Any:

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 from nbkit.errors import Finding, NbkitError
 from nbkit.hooks.patches import Patches
 
+_FORWARD = compile("get(name)", "<module attribute>", "eval")
+
 
 class Old(NamedTuple):
     """Without `get`, it has no exact equivalent, and `now` only goes into the error."""
@@ -70,8 +72,8 @@ class Restorer:
                     # `from module import name` would replace an AttributeError, and its message.
                     is_import = instruction == "IMPORT_FROM"
                     return self.restore(f"{module.__name__}.{name}", names[name], module, is_import)
-            if its_own:
-                return its_own(name)
+            if its_own:  # its warnings are filtered by the module that seems to have called it
+                return eval(_FORWARD, sys._getframe(1).f_globals, {"get": its_own, "name": name})
             raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
 
         return get

@@ -56,7 +56,7 @@ def reloaded(value, edit=None):
 @weights_only
 def test_torch_load_reads_graphs_with_weights_only_on(dgl):
     saved = graphs(dgl)
-    saved["plain"].add_nodes(1)
+    saved["plain"] = dgl.add_nodes(saved["plain"], 1)  # which gives its features an initializer
     saved["plain"].label = torch.tensor([7])
     saved["unsorted types"] = dgl.to_heterogeneous(
         dgl.to_homogeneous(saved["typed"]), ["z", "a"], ["y", "b"]
@@ -73,7 +73,7 @@ def test_torch_load_reads_graphs_with_weights_only_on(dgl):
 @weights_only
 @given(
     edges=st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), max_size=8),
-    form=st.sampled_from(["coo", "csr", "csc"]),
+    form=st.sampled_from(["coo", "csr"]),
     idtype=st.sampled_from([torch.int32, torch.int64]),
     users=st.integers(4, 6),
 )

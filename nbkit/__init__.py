@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from nbkit.backends.api import choose_device
     from nbkit.dgl_bridge import disable_dgl, enable_dgl
     from nbkit.graph import Graph
+    from nbkit.pyg_bridge import disable_pyg, enable_pyg
     from nbkit.recsys.data.dataset import Dataset
     from nbkit.recsys.data.loading import load_dataset
     from nbkit.recsys.evaluate.api import evaluate
@@ -36,7 +37,9 @@ __all__ = [
     "Recommender",
     "choose_device",
     "disable_dgl",
+    "disable_pyg",
     "enable_dgl",
+    "enable_pyg",
     "evaluate",
     "load_dataset",
     "load_model",
@@ -51,7 +54,9 @@ _HOMES = {
     "Graph": "nbkit.graph",
     "choose_device": "nbkit.backends.api",
     "disable_dgl": "nbkit.dgl_bridge",
+    "disable_pyg": "nbkit.pyg_bridge",
     "enable_dgl": "nbkit.dgl_bridge",
+    "enable_pyg": "nbkit.pyg_bridge",
     "evaluate": "nbkit.recsys.evaluate.api",
     "load_dataset": "nbkit.recsys.data.loading",
     "load_model": "nbkit.recsys.serve.recommender",

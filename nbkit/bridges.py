@@ -5,8 +5,9 @@ from __future__ import annotations
 from nbkit.dgl_bridge import library as dgl
 from nbkit.hooks import cuda, older_torch, registry
 from nbkit.hooks.library import Library
+from nbkit.pyg_bridge import library as pyg
 
-LIBRARIES: tuple[Library, ...] = (*older_torch.LIBRARIES, cuda.LIBRARY, dgl.LIBRARY)
+LIBRARIES: tuple[Library, ...] = (*older_torch.LIBRARIES, cuda.LIBRARY, dgl.LIBRARY, pyg.LIBRARY)
 
 
 def enable_by_default() -> None:

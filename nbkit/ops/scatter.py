@@ -1,7 +1,7 @@
 """Reductions by an index or by offsets that torch lacks, or that a plug-in computes on the host.
 
-They take tensors of any real dtype. The CPU and GPUs reduce the rows as they come. Other devices
-sort them into a cached graph first, because `aggregate` is what each vendor's back end provides.
+They take tensors of any real dtype. The CPU and GPUs reduce the rows as they come. On other devices,
+a max or min of floats takes `aggregate` on a cached graph, because vendors' back ends speed that up.
 """
 
 from __future__ import annotations
@@ -14,9 +14,15 @@ import torch
 from torch import Tensor
 
 from nbkit.backends import chooser
-from nbkit.backends.families.scatter import Scatter, expect_groups, expect_offsets
+from nbkit.backends.families.scatter import (
+    Scatter,
+    expect_groups,
+    expect_offsets,
+    graph_of_groups,
+    reduces_by_index,
+    scanned,
+)
 from nbkit.backends.family import FLOATS
-from nbkit.backends.plugins import TORCHS_OWN
 from nbkit.backends.reference import widened
 from nbkit.errors import bad_argument
 from nbkit.graph import Graph
@@ -49,10 +55,10 @@ def scatter_extreme(
 def scatter_product(values: Tensor, index: Tensor, dim: int, start: Tensor) -> Tensor:
     """`start` times the values that `index` sends to it, with arguments as above."""
     rows = _Layout(values, index, dim, start)
-    if _reduces_in_order(values):
+    if reduces_by_index(values.device):
         return start.scatter_reduce(dim, index.long(), values, "prod")
     graph = _graph(snapshot(rows.index), rows.batches * start.shape[dim])
-    return rows.restored(_scanned(graph, rows.flat(values), rows.flat(start), torch.mul))
+    return rows.restored(scanned(graph, rows.flat(values), rows.flat(start), torch.mul))
 
 
 def segment_sum(values: Tensor, offsets: Tensor) -> Tensor:
@@ -63,7 +69,7 @@ def segment_sum(values: Tensor, offsets: Tensor) -> Tensor:
     _expect_integers("The offsets are", offsets, values.device)
     dim, count = offsets.dim() - 1, offsets.shape[-1] - 1
     wide = values.to(widened(values.dtype)) if values.is_floating_point() else values
-    if offsets.numel() == count + 1 and wide.is_floating_point() and _reduces_in_order(wide):
+    if offsets.numel() == count + 1 and wide.is_floating_point():
         first = wide.movedim(dim, 0) if dim else wide
         flat = shaped(first, first.shape[0], math.prod(first.shape[1:]))
         sums = _segment_sums(flat, offsets.reshape(-1).long().contiguous())
@@ -94,10 +100,6 @@ def resized(shape: Sequence[int], dim: int, size: int) -> list[int]:
     sizes = list(shape)
     sizes[dim] = size
     return sizes
-
-
-def _reduces_in_order(values: Tensor) -> bool:
-    return values.device.type in TORCHS_OWN
 
 
 def _expect_integers(subject: str, index: Tensor, device: torch.device) -> None:
@@ -156,25 +158,14 @@ class _Layout:
 class _Extremes:
     @staticmethod
     def compute(values: Tensor, index: Tensor, start: Tensor, reduce: str) -> tuple[Tensor, Tensor]:
-        if _reduces_in_order(values):
+        if reduces_by_index(values.device) or not (values.is_floating_point() and values.numel()):
             backend = chooser.backend_for(values.device, Scatter, values.dtype)
             return backend.extremes(values, index, start, reduce)
-        rows = values.shape[0]
-        if not values.numel():
-            return start.clone(), torch.full_like(start, rows, dtype=torch.int64)
         graph = _graph(snapshot(index), start.shape[0])
-        if values.is_floating_point():
-            found = extreme(graph, "v", "copy", reduce, values.detach()[:, None], "e")
-            best, winners = found[0][:, 0], found[1][:, 0].long()
-        else:  # `aggregate` compares in float32, which cannot hold every integer
-            pick = torch.maximum if reduce == "max" else torch.minimum
-            best = _scanned(graph, values, start, pick)
-            places = torch.arange(rows, device=index.device)[:, None].expand_as(values)
-            candidates = places.masked_fill(values != best.index_select(0, index), rows)
-            none = torch.full_like(start, rows, dtype=torch.int64)
-            winners = _scanned(graph, candidates, none, torch.minimum)
+        found = extreme(graph, "v", "copy", reduce, values.detach()[:, None], "e")
+        best, winners = found[0][:, 0], found[1][:, 0].long()
         wins = best > start if reduce == "max" else best < start
-        return torch.where(wins, best, start), winners.masked_fill(~wins, rows)
+        return torch.where(wins, best, start), winners.masked_fill(~wins, values.shape[0])
 
     @staticmethod
     def shapes(values: Tensor, index: Tensor, start: Tensor, reduce: str) -> tuple[Tensor, Tensor]:
@@ -243,27 +234,7 @@ def _with_zero_row(rows: Tensor) -> Tensor:
 
 @cached
 def _graph(index: Snapshot, count: int) -> Graph:
-    """Each row is an edge into the node of its group."""
-    groups = index.tensors[0].cpu()
-    expect_groups(groups, count)
-    return Graph.trusted(torch.zeros_like(groups), groups, 1, count, index.tensors[0].device)
-
-
-def _scanned(
-    graph: Graph, values: Tensor, start: Tensor, join: Callable[[Tensor, Tensor], Tensor]
-) -> Tensor:
-    """Join `start` with each group's rows. Each round doubles the run that a row has joined."""
-    if not values.numel():
-        return start + values.sum(0, dtype=start.dtype)  # so that it has a gradient
-    rows = graph.rows("v")
-    runs, groups = values.index_select(0, rows.index("e")), rows.index("v")[:, None]
-    for power in range((int(rows.degrees.max()) - 1).bit_length()):
-        step = 2**power
-        earlier, later = runs[:-step], runs[step:]
-        joined = torch.where(groups[:-step] == groups[step:], join(earlier, later), later)
-        runs = torch.cat([runs[:step], joined])
-    totals = runs.index_select(0, (rows.offsets[1:] - 1).clamp(min=0))
-    return torch.where(rows.degrees[:, None] > 0, join(start, totals), start)
+    return graph_of_groups(index.tensors[0], count)
 
 
 _extremes: Callable[..., tuple[Tensor, Tensor]] = operator(

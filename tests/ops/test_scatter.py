@@ -24,7 +24,8 @@ def sums(values):
 @pytest.fixture(params=["in order", "sorted"])
 def route(request, monkeypatch):
     """The second is that of a vendor's plug-in."""
-    monkeypatch.setattr(scatter, "_reduces_in_order", lambda _: request.param == "in order")
+    if request.param == "sorted":
+        monkeypatch.setattr("nbkit.backends.families.scatter.TORCHS_OWN", ())
 
 
 @pytest.mark.versions

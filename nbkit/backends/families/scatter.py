@@ -1,11 +1,12 @@
 """Reduce rows by an index or by offsets that are used once, so that sorting them would not pay.
 
-The references call `scatter_reduce` and `segment_reduce`, which a vendor's plug-in may compute on
-the host. `ops/scatter.py` therefore uses this family only on the CPU and on GPUs.
+A vendor's plug-in may compute `scatter_reduce` and `segment_reduce` on the host, so on its devices
+the references do without them.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from ctypes import c_int64, c_void_p
 
 import numpy as np
@@ -15,7 +16,10 @@ from torch import Tensor
 from nbkit.backends.abi import structure
 from nbkit.backends.cases import VALUES, Inputs
 from nbkit.backends.family import Answers, Backend, Suite
+from nbkit.backends.plugins import TORCHS_OWN
+from nbkit.backends.reference import owners_of
 from nbkit.errors import bad_argument
+from nbkit.graph import Graph
 
 ExtremesArgs = structure(
     "ExtremesArgs", ("values index best winners", c_void_p), ("rows width is_min", c_int64)
@@ -55,11 +59,17 @@ class Scatter(Backend):
             values = values.masked_fill(
                 values.isnan(), torch.inf if reduce == "min" else -torch.inf
             )
-        groups = index[:, None].expand(rows, width)
-        best.scatter_reduce_(0, groups, values, f"a{reduce}")
         places = torch.arange(rows, device=self.device)[:, None]
+        graph = None if reduces_by_index(self.device) else graph_of_groups(index, best.shape[0])
+
+        def reduced(terms: Tensor, into: Tensor, how: str) -> Tensor:
+            if graph is None:
+                return into.scatter_reduce_(0, index[:, None].expand_as(terms), terms, f"a{how}")
+            return scanned(graph, terms, into, torch.maximum if how == "max" else torch.minimum)
+
+        best = reduced(values, best, reduce)
         candidates = torch.where(values == best.index_select(0, index), places, rows)
-        winners.scatter_reduce_(0, groups, candidates, "amin")
+        winners = reduced(candidates, winners, "min")
         return best, winners.masked_fill_(best == start, rows)
 
     def segment_sums(self, values: Tensor, offsets: Tensor) -> Tensor:
@@ -70,16 +80,47 @@ class Scatter(Backend):
         shape = offsets.shape[0] - 1, values.shape[1]
         if not (values.numel() and shape[0]):
             return values.new_zeros(shape)
-        if not (library := self.library_for("segment_sums")):
+        if library := self.library_for("segment_sums"):
+            sums = values.new_zeros(shape)
+            arrays = map(library.address, (values, offsets, sums))
+            library.call("nb_segment_sums", SegmentSumsArgs(*arrays, *shape))
+            return sums
+        if reduces_by_index(self.device):
             return torch.segment_reduce(values, "sum", offsets=offsets, unsafe=True)
-        sums = values.new_zeros(shape)
-        arrays = map(library.address, (values, offsets, sums))
-        library.call("nb_segment_sums", SegmentSumsArgs(*arrays, *shape))
-        return sums
+        with_margins = values.new_zeros(shape[0] + 2, shape[1])  # for the rows in no segment
+        return with_margins.index_add_(0, owners_of(offsets, len(values)), values)[1:-1].clone()
 
     @staticmethod
     def suite() -> Suite:
         return Suite(Scatter, [_cases], [(1, 7), (1, 1), (1, 37), (1, 64)])
+
+
+def reduces_by_index(device: torch.device) -> bool:
+    return device.type in TORCHS_OWN
+
+
+def graph_of_groups(index: Tensor, count: int) -> Graph:
+    """Each row is an edge into the node of its group."""
+    groups = index.cpu()
+    expect_groups(groups, count)
+    return Graph.trusted(torch.zeros_like(groups), groups, 1, count, index.device)
+
+
+def scanned(
+    graph: Graph, values: Tensor, start: Tensor, join: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
+    """Join `start` with each group's rows. Each round doubles the run that a row has joined."""
+    if not values.numel():
+        return start + values.sum(0, dtype=start.dtype)  # so that it has a gradient
+    rows = graph.rows("v")
+    runs, groups = values.index_select(0, rows.index("e")), rows.index("v")[:, None]
+    for power in range((int(rows.degrees.max()) - 1).bit_length()):
+        step = 2**power
+        earlier, later = runs[:-step], runs[step:]
+        joined = torch.where(groups[:-step] == groups[step:], join(earlier, later), later)
+        runs = torch.cat([runs[:step], joined])
+    totals = runs.index_select(0, (rows.offsets[1:] - 1).clamp(min=0))
+    return torch.where(rows.degrees[:, None] > 0, join(start, totals), start)
 
 
 def expect_groups(index: Tensor, count: int) -> None:

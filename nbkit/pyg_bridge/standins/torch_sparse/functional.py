@@ -91,7 +91,7 @@ def from_torch_sparse(A: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def to_scipy(index: Tensor, value: Tensor, m: int, n: int) -> sp.coo_matrix:
-    return sp.coo_matrix((value.numpy(force=True), tuple(index.numpy(force=True))), (m, n))
+    return sp.coo_matrix((value.detach().cpu().numpy(), tuple(index.cpu().numpy())), (m, n))
 
 
 def from_scipy(A: Any) -> tuple[Tensor, Tensor]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from numbers import Integral
+from textwrap import indent
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,8 @@ from nbkit.pyg_bridge.standins.torch_sparse.storage import get_layout
 from nbkit.pyg_bridge.standins.torch_sparse.tensor import SparseTensor, are_equal
 
 
-def to(self: SparseTensor, *args: Any, **options: Any) -> SparseTensor:
-    device, dtype, non_blocking, _ = torch._C._nn._parse_to(*args, **options)
+def to(self: SparseTensor, *args: Any, **kwargs: Any) -> SparseTensor:
+    device, dtype, non_blocking, _ = torch._C._nn._parse_to(*args, **kwargs)
     cast = self if dtype is None else self.type(dtype, non_blocking)
     return cast if device is None else cast.to_device(device, non_blocking)
 
@@ -52,8 +53,8 @@ def to_scipy(
     assert self.dim() == 2, "SciPy takes one number for each entry."
     layout, shape = get_layout(layout), self.sparse_sizes()
     first, second, value = getattr(self, layout)()
-    data = (self.value_or_ones(dtype) if value is None else value).numpy(force=True)
-    first, second = first.numpy(force=True), second.numpy(force=True)
+    data = (self.value_or_ones(dtype) if value is None else value).detach().cpu().numpy()
+    first, second = first.cpu().numpy(), second.cpu().numpy()
     if layout == "coo":
         return sp.coo_matrix((data, (first, second)), shape)
     return (sp.csr_matrix if layout == "csr" else sp.csc_matrix)((data, second, first), shape)
@@ -96,10 +97,10 @@ def _part(src: SparseTensor, dim: int, item: Any) -> SparseTensor:
 
 def __repr__(self: SparseTensor) -> str:
     lines = [
-        f"{name}={tensor!r}".replace("\n", "\n" + " " * 6)
+        indent(f"{name}={tensor!r}", " " * 6).lstrip()
         for name, tensor in zip(("row", "col", "val"), self.coo())
         if tensor is not None
     ]
     lines.append(f"size={tuple(self.sizes())}, nnz={self.nnz()}, density={self.density():.2%}")
     opening = f"{type(self).__name__}("
-    return opening + ",\n".join(lines).replace("\n", "\n" + " " * len(opening)) + ")"
+    return opening + indent(",\n".join(lines), " " * len(opening)).lstrip() + ")"

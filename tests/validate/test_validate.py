@@ -115,12 +115,13 @@ def test_the_timings_leave_out_what_does_not_fit(native, monkeypatch):
         ("gspmm", "GraphConv, GATConv, SAGEConv pool, a sampled block"),
         ("gsddmm", "GATConv"),
         ("edge_softmax", "GATConv"),
+        ("attention", "fused GATConv, fused GATv2Conv, fused DotGatConv"),
     ],
 )
 def test_the_dgl_stage_sees_a_wrong_operator_on_the_cpu(native, monkeypatch, operator, cases):
     need_dgl()
     right = getattr(ops, operator)
-    monkeypatch.setattr(ops, operator, lambda *args: 2 * right(*args))
+    monkeypatch.setattr(ops, operator, lambda *args, **named: 2 * right(*args, **named))
 
     with dgl_bridge.enabled():
         verdict = layers.against_dgl(torch.device("cpu"), Job("cpu", None, small=True))

@@ -50,7 +50,7 @@ def _new_loader(original: Any, loader: Any, *args: Any, **options: Any) -> None:
     if options["device"] is not None and torch.device(options["device"]).type != "cuda":
         options.update(use_prefetch_thread=None, pin_prefetcher=None)  # DGL has these for CUDA only
     original(loader, **{**options, "use_alternate_streams": False})
-    if on_device or loader.device.type == "cpu":
+    if on_device or not isinstance(graph, dgl.DGLGraph) or loader.device.type == "cpu":
         return
     loader.device = torch.empty(0, device=loader.device).device  # a thread has its own current one
     if wants_thread or (wants_thread is None and is_ours):

@@ -90,7 +90,6 @@ class _Request:
         self.given = _by_type(graph, nodes, graph.ntypes, "nodes", "node type")
         if not self.given:
             raise ValueError("The dictionary of nodes is empty. Give it empty tensors instead.")
-        self.output_device = utils.context_of(self.given)  # not the graph's, if that is pinned
         self.nodes = [self._here(self.given.get(ntype)) for ntype in graph.ntypes]
         self.excluded: list[Tensor | None] = [None] * len(graph.etypes)
         if exclude is not None:
@@ -128,6 +127,12 @@ class _Request:
         """In the graph's dtype and on its device."""
         idtype, home = self.graph.idtype, device_of(self.graph._graph) or CPU
         return [each.to(idtype).to(home) for each in vectors]
+
+    def delivered(self, sample: Any, device: Any = None) -> Any:
+        """By default it goes where the seeds are, which for a pinned graph may be a device."""
+        if device is None and self.graph.is_pinned():
+            device = utils.context_of(self.given)
+        return sample if device is None else sample.to(device)
 
     def _here(self, ids: Tensor | None) -> Tensor:
         if ids is None:
@@ -182,7 +187,7 @@ def _sample_neighbors(
         node_frames=utils.extract_node_subframes(g, None) if copy_ndata else None,
         edge_frames=utils.extract_edge_subframes(g, request.as_ids(edges)) if copy_edata else None,
     )
-    return frontier.to(request.output_device)
+    return request.delivered(frontier)
 
 
 @PATCHES.around(NeighborSampler, "sample_blocks")
@@ -198,7 +203,7 @@ def _sample_blocks(
     request = _Request(g, device, seed_nodes, "in", sampler.prob, exclude_eids)
     nodes = request.nodes
     blocks: list[Any] = []
-    given = [request.given.get(ntype, none) for ntype, none in zip(g.ntypes, nodes)]
+    given = [request.given.get(ntype, empty) for ntype, empty in zip(g.ntypes, nodes)]
     dst_ids = request.as_ids(given)
     for fanout in reversed(sampler.fanouts):
         index, nodes, edges = _hop(request, nodes, request.fanouts(fanout), sampler.replace)
@@ -208,7 +213,7 @@ def _sample_blocks(
             node_frames=utils.extract_node_subframes_for_block(g, src_ids, dst_ids),
             edge_frames=utils.extract_edge_subframes(g, request.as_ids(edges)),
         )
-        blocks.insert(0, block.to(sampler.output_device or request.output_device))
+        blocks.insert(0, request.delivered(block, sampler.output_device))
         dst_ids = src_ids
     return blocks[0].srcdata[dgl.NID], seed_nodes, blocks
 

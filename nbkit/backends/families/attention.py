@@ -176,14 +176,12 @@ class _Reference:
 
     def __init__(self, graph: Graph, x: Operands, score: str, constant: float) -> None:
         self.x, self.score, self.constant = x, score, constant
-        self.src, self.dst = graph.edges()
+        self.rows, (self.src, self.dst) = graph.rows("v"), graph.edges()
         self.parts = list(slices(graph.num_edges, max(x.key, x.value, key=Tensor.numel)))
         self.scores = torch.cat([self._terms(part).sum(2) for part in self.parts])
 
     def attend(self, out: Tensor, normalizers: Tensor) -> None:
-        highest = self._zeros(out[:, :, 0])
-        places = self.dst[:, None].expand_as(self.scores)
-        highest.scatter_reduce_(0, places, self.scores, "amax", include_self=False)
+        highest = _highest(self.rows, self.scores)
         powers = (self.scores - highest[self.dst]).exp()
         totals = torch.zeros_like(highest).index_add_(0, self.dst, powers)
         normalizers.copy_(torch.stack([highest, totals.reciprocal()], 2))
@@ -236,6 +234,15 @@ class _Reference:
 
     def _zeros(self, like: Tensor) -> Tensor:
         return self.scores.new_zeros(like.shape)
+
+
+def _highest(rows: Rows, scores: Tensor) -> Tensor:
+    """Of each row that has edges, by a scan. torch_npu computes scatter_reduce on the host."""
+    owners, running = rows.index(rows.end)[:, None], scores.index_select(0, rows.index("e"))
+    for step in (2**power for power in range((len(owners) - 1).bit_length())):
+        earlier = running[:-step].masked_fill(owners[step:] != owners[:-step], -torch.inf)
+        running[step:] = torch.maximum(running[step:], earlier)
+    return running.index_select(0, (rows.offsets[1:] - 1).clamp(min=0))
 
 
 def cases(backend: Attention, inputs: Inputs, heads: int, width: int) -> Answers:

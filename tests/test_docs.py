@@ -64,6 +64,11 @@ def test_the_operators_page(native):
     assert names["out"].shape == names["x"].grad.shape == (3, 4, 16)
 
 
+def test_the_sampling_page(native):
+    names = run_all("docs/sampling.md")
+    assert names["h"].shape == (3, 16)
+
+
 def test_the_readmes_cell_and_the_dgl_page(native):
     need_dgl()
     cells = [*examples("README.md", "python"), *examples("docs/dgl.md", "python")]

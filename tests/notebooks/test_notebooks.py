@@ -155,6 +155,7 @@ def test_06_dgl_programs(native, tmp_path):
     assert shown.numbers("own features:")[0] < 65 < 90 < shown.numbers("graph, on cpu:")[0]
     assert shown.numbers("largest difference:")[0] < 1e-4
     assert shown.numbers("sparse products:")[0] > 90
+    assert shown.numbers("Trained on blocks:")[0] > 90
     assert shown.numbers("Training accuracy on cpu:")[0] > 85
     assert "dgl.function.copy_src is deprecated" in shown.html
 

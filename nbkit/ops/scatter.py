@@ -1,7 +1,7 @@
 """Reductions by an index or by offsets that torch lacks, or that a plug-in computes on the host.
 
-They take tensors of any real dtype. The CPU and GPUs reduce the rows as they come. On other devices,
-a max or min of floats takes `aggregate` on a cached graph, because vendors' back ends speed that up.
+They take tensors of any real dtype. The CPU and GPUs reduce the rows as they come. Elsewhere, a max
+or min of floats takes `aggregate` on a cached graph, because vendors' back ends speed that up.
 """
 
 from __future__ import annotations

@@ -10,12 +10,13 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from nbkit.display.message import command, message, option
+from nbkit.display.message import message, option
 from nbkit.errors import Finding, error, without_secrets
 from nbkit.install.fetch import Downloads
 from nbkit.install.pip import UNCHANGED
@@ -80,10 +81,13 @@ class Fitting:
     def run(self) -> Fit:
         """Unless it is a dry run, `downloads` then holds the project's wheels too."""
         self._build_places()
-        self._relax_pins_without_wheels()
+        for name in self._outgrown_sources(need.requirement for need in self.needs):
+            self._relax(name, _NO_WHEEL)
         while True:
             count = self._decisions()
             pins = self._resolve()
+            if self._outgrown_sources(pins.values()):
+                continue
             wheels = self.house.fetch(pins, self._hashes())
             if self._decisions() > count:
                 continue
@@ -119,28 +123,33 @@ class Fitting:
             self.needs.append(Need(Requirement(address), asked_by))
         self.aside |= set(filter(self._why_set_aside, self._names()))
 
-    def _relax_pins_without_wheels(self) -> None:
-        """Asked first, because an old package's source can take minutes to fail to build."""
+    def _outgrown_sources(self, wanted: Iterable[Requirement]) -> list[str]:
+        """The packages that have no wheel for what is `wanted`, and one for a later release.
 
-        def wheel_of(wanted: object) -> str | None:
-            pins = self.uv.resolve([wanted], ["--no-deps", "--only-binary=:all:"]).pins
-            return version_of(*pins.values()) if pins else None
+        From now on they must come as wheels: an old source can take minutes to fail to build.
+        """
 
-        pinned = [
-            need
-            for need in self.needs
-            if need.name not in self.aside
-            and need.requirement.specifier
-            and not meets(self.preferred.get(need.name), need.requirement)
+        def wheel_of(*lines: object) -> str | None:
+            pins = self.uv.resolve(lines, ["--no-deps", "--only-binary=:all:"]).pins
+            return version_of(next(iter(pins.values()))) if pins else None
+
+        def is_outgrown(pin: Requirement) -> bool:
+            lowest = min(numbers(clause.version) for clause in pin.specifier)
+            return not wheel_of(pin) and numbers(wheel_of(pin.name)) > lowest
+
+        pins = [
+            pin
+            for pin in wanted
+            if pin.specifier
+            and name_of(pin.name) not in {*self.aside, *self.house.wheel_only}
+            and not meets(self.preferred.get(name_of(pin.name)), pin)
         ]
+        if not pins or wheel_of(*pins):
+            return []
         with ThreadPoolExecutor(8) as pool:
-            found = list(pool.map(wheel_of, (need.requirement for need in pinned)))
-        for need, version in zip(pinned, found):
-            lowest = min(numbers(clause.version) for clause in need.requirement.specifier)
-            if version is None and numbers(wheel_of(need.name)) > lowest:
-                self._relax(need.name, _NO_WHEEL)
-            if version or need.name in self.relaxed:
-                self.house.wheel_only.add(need.name)
+            names = [name_of(pin.name) for pin in compress(pins, pool.map(is_outgrown, pins))]
+        self.house.wheel_only.update(names)
+        return names
 
     def _resolve(self) -> dict[str, Requirement]:
         """Empty if it has decided something that calls for another try."""
@@ -183,7 +192,7 @@ class Fitting:
             if reason := self._why_impossible(wanted):
                 return self._relax(name_of(wanted.name), reason)
         # The pins disagree. That is the project's own fault, unless one of them was relaxed.
-        moved = sorted(answer.names & self.relaxed.keys())
+        moved = sorted(answer.names & {*self.relaxed, *self.house.wheel_only})
         own = [name_of(r.name) for r in disputed if name_of(r.name) in self._names()]
         if moved and own:
             return self._relax(own[0], f"It conflicts with the {moved[0]} that works here.")
@@ -301,8 +310,6 @@ def _not_importing(failure: Failure) -> Finding:
     return Finding(
         "import-failed",
         f"{failure.package} does not import.",
-        message(
-            "If it lacks a package that it does not declare, add that to {}.", command("install")
-        ),
+        "If it needs a package that it does not declare, install again with that one added.",
         {"error": failure.error},
     )

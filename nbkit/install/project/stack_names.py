@@ -54,6 +54,8 @@ def why_set_aside(name: str, present: Collection[str]) -> str | None:
         return "torch brings the GPU libraries that it needs."
     if name in frameworks() and (name in present or name.startswith("torch")):
         return "The device's own stack decides it."
+    if name in ("mkl-fft", "mkl-random", "mkl-service"):
+        return "`pip freeze` lists it under conda, whose NumPy alone uses it."
     if name == "numpy" and name in present:
         return "torch and the other compiled packages here use this NumPy."
     if name in _KERNEL and (name in present or name == "nbkit-accel"):

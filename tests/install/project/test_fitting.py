@@ -176,3 +176,14 @@ def test_a_pin_gives_way_to_the_needs_of_a_relaxed_one(env, index):
     result = env.install("old==1.0", "helper==1.0", "--dry-run")
 
     assert changes(result) == {"old==1.0": "old 2.0", "helper==1.0": "helper 2.0"}
+
+
+@pytest.mark.slow
+def test_an_old_source_is_not_built_to_honour_a_pin_on_its_dependency(env, index):
+    wheel(index, "learn", "2.0", requires=["helper>=2"])
+    sdist(index, "learn", "1.0")
+    wheel(index, "helper", "2.0")
+
+    result = env.install("learn", "helper==1.0", "--dry-run")
+
+    assert result["project"]["packages"] == {"learn": "2.0", "helper": "2.0"}

@@ -40,6 +40,7 @@ def test_a_cpu_graph_moves_to_our_kernels_when_that_pays(dgl, routing):
 def test_turning_it_off_gives_dgl_all_its_own_code_back(dgl, programs):
     def patched():
         modules = [module for name, module in sys.modules.items() if name.split(".")[0] == "dgl"]
+        modules = [m for m in modules if vars(m).get("__file__")]  # the others are old names
         owners = [*modules, *(v for m in modules for v in vars(m).values() if isinstance(v, type))]
         values = (getattr(v, "fget", v) for owner in owners for v in vars(owner).values())
         codes = (v.__code__ for v in values if type(v) is type(patched))

@@ -175,8 +175,9 @@ def supply(module: ModuleType) -> None:
     """Complete `dgl.sparse`, once its Python has run."""
     library = vars(torch.ops.dgl_sparse)
     library.update({name: _on_library_matrices(each) for name, each in _FUNCTIONS.items()})
-    _sample.__doc__ = module.SparseMatrix.sample.__doc__
-    module.SparseMatrix.sample = _sample
+    if hasattr(module.SparseMatrix, "sample"):  # DGL 1.1.3 lacks it
+        _sample.__doc__ = module.SparseMatrix.sample.__doc__
+        module.SparseMatrix.sample = _sample
     module.SparseMatrix.__torch_function__ = classmethod(_torch_function)
 
 

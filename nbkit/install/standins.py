@@ -8,7 +8,6 @@ from __future__ import annotations
 import zipfile
 from pathlib import Path
 
-import nbkit
 from nbkit.install.layout import record_hash
 
 LOCAL_VERSION = "+nbkit"
@@ -46,11 +45,6 @@ Generator: nbkit
 Root-Is-Purelib: true
 Tag: py3-none-any
 """
-
-
-def exists(package: str) -> bool:
-    """Whether this nbkit has the code that the wheel for `package` would load."""
-    return Path(nbkit.__file__).with_name("pyg_bridge").joinpath("standins", package).is_dir()
 
 
 def make_wheel(package: str, folder: Path) -> Path:

@@ -14,7 +14,7 @@ from support.machines import NUMERIC, machine
 from support.plans import plan, requirements
 from support.pyg import real
 
-MODULES = [module for module in standins.VERSIONS if standins.exists(module)]
+MODULES = list(standins.VERSIONS)
 WORKING_PYG = """
 from torch_geometric.version import __version__
 import torch

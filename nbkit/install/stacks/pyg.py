@@ -57,7 +57,7 @@ def companions(machine: Machine, request: Request) -> Stack:
         else:
             why = "it computes on the device" if works else "it cannot be tried on the device yet"
             result.notes.append(f"The installed {name} stays: {why}.")
-    if wanted := [module for module in wanted if standins.exists(module)]:
+    if wanted:
         pins = tuple(f"{module}==={standins.VERSIONS[module]}" for module in wanted)
         reason = "nbkit's stand-ins for PyG's compiled companions. They are made here."
         result.steps.append(Step(pins, reason, make=partial(_make_wheels, wanted)))

@@ -10,7 +10,7 @@ from nbkit import NbkitError
 from nbkit.hooks import notices
 from nbkit.hooks.cuda import mapping, target
 from nbkit.machine import Device
-from support import ROOT, mock_cuda, mock_device, nbkit_command, shell
+from support import ROOT, mock_cuda, mock_device, nbkit_command, shell, unavailable
 from support.dgl_cases import agree, need_dgl
 from support.dgl_worker import MOCK_NPU, on
 
@@ -34,10 +34,23 @@ def run_cuda_only(expected, *options, **variables):
     done = nbkit_command("run", *options, CUDA_ONLY, expected, **variables)
     assert done.stdout == "True [-0.4, -0.4]\n", done.stderr
     assert (done.stderr.count(NOTICE), IDLE in done.stderr) == (1, False)
+    return done.stderr
 
 
 def test_a_cuda_only_script_runs_on_the_cpu_when_asked(native):
     run_cuda_only("cpu", "--device", "cpu")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="DGL 1.1.3 has no wheel for this Python")
+def test_it_runs_on_the_dgl_that_many_projects_pin(native, tmp_path):
+    pip = sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile", "--target", tmp_path
+    if shell(*pip, "dgl==1.1.3").returncode:
+        unavailable("pip cannot get DGL 1.1.3")
+
+    said = run_cuda_only("cpu", "--device", "cpu", PYTHONPATH=tmp_path)
+
+    assert "DGL 1.1.3 runs through nbkit's bridge" in said
 
 
 @pytest.mark.slow

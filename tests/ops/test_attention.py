@@ -10,11 +10,11 @@ from torch.nn.functional import leaky_relu
 from torch.testing import assert_close
 
 from nbkit import Graph, NbkitError, ops
-from nbkit.backends import chooser, reference
-from nbkit.backends.families.attention import SCORES
-from support import need
+from nbkit.backends import cases, chooser, reference
+from nbkit.backends.families.attention import SCORES, Attention
+from support import need, need_processor
 from support import operators as obvious
-from support.libraries import CPU
+from support.libraries import CPU, UnderQemu
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::torch.jit.TracerWarning", "ignore:.*torch.jit:DeprecationWarning"
@@ -40,7 +40,7 @@ def device(request, monkeypatch, built):
     def choose(device, family, dtype):
         if request.param == "reference":
             return family(device, dtype)
-        return obvious.compiled(built, "cuda", family, dtype)
+        return obvious.compiled(built, 64 if dtype is torch.bfloat16 else "cuda", family, dtype)
 
     monkeypatch.setattr(chooser, "backend_for", choose)
     monkeypatch.setattr(reference, "VALUES_AT_ONCE", 2000)  # several slices
@@ -143,6 +143,25 @@ def test_masked_and_undefined_scores_are_as_in_a_softmax(device, score):
     assert_close(got["out"].cpu().flatten(), torch.tensor([1, NAN, NAN, NAN, 5, 0]), equal_nan=True)
     wanted = with_gradients(plain, graph, score, tensors, CPU)
     assert_close(got["value"].cpu(), wanted["value"], equal_nan=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["-msse2", "aarch64", 32, 64])
+def test_other_processors_and_hips_warps_pass_the_suite(built, tmp_path, how):
+    if how == "aarch64":
+        backend = Attention.on(UnderQemu(tmp_path, obvious.variant_of(Attention, torch.float32)))
+    else:
+        if how == "-msse2":
+            need_processor("sse2")
+        backend = obvious.compiled(built, how, Attention, torch.float32)
+    suite = Attention.suite()
+    cases.compare(backend, suite._replace(shapes=suite.shapes[:2]) if how == "aarch64" else suite)
+
+
+def test_a_million_edges_into_one_node_lose_little_precision(native):
+    graph = graph_of([10**6], 50)
+    tensors = {name: each.abs() for name, each in operands(graph, "gat", 1, 1, 4).items()}
+    check(CPU, graph, "gat", tensors, tolerance=2e-5)
 
 
 def test_a_node_without_edges_spoils_no_gradient(device):

@@ -1,11 +1,12 @@
 """DGL's graphs on a device: where they claim to be, and what is cached about them."""
 
-from nbkit.dgl_bridge.graphs import blocks, default_device, geometry, placement, structure
+from nbkit.dgl_bridge.graphs import batches, blocks, default_device, geometry, placement, structure
 
 TABLES = (
     placement.PATCHES,
     structure.PATCHES,
     blocks.PATCHES,
+    batches.PATCHES,
     geometry.PATCHES,
     default_device.PATCHES,
 )

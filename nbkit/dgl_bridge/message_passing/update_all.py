@@ -16,6 +16,7 @@ from torch import Tensor
 from nbkit import ops
 from nbkit.backends.families.aggregate import Extreme, Sum
 from nbkit.backends.families.edgewise import Edgewise
+from nbkit.dgl_bridge.graphs.host_copies import known_on_host
 from nbkit.dgl_bridge.graphs.structure import graph_of, relation
 from nbkit.dgl_bridge.message_passing.conventions import as_in_dgl
 from nbkit.dgl_bridge.message_passing.routing import is_ours, needs_ours
@@ -105,5 +106,5 @@ def _segment_reduce(original: Any, seglen: Tensor, value: Tensor, reducer: str =
     if not needs_ours(value) or not value.is_floating_point():
         explain("DGL's segment_reduce (cpu)", "DGL's own kernel", "it needs no sorted edges")
         return original(seglen, value, reducer)
-    out = ops.segment_reduce(seglen, value, reducer)
+    out = ops.segment_reduce(known_on_host(seglen), value, reducer)
     return backend.replace_inf_with_zero(out) if reducer in ("max", "min") else out

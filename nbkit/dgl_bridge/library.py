@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from nbkit.dgl_bridge import uncovered
+from nbkit.dgl_bridge import graphbolt
 from nbkit.dgl_bridge.patcher import PATCHER
 from nbkit.dgl_bridge.version import refusal, version_in
 from nbkit.display.message import joined
@@ -81,7 +81,7 @@ class Dgl(Library):
 
             if old := old_module(name):
                 return old
-        if name.startswith("dgl.graphbolt.") and path == []:  # a part of the stand-in
+        if name.startswith("dgl.graphbolt.") and path == []:  # a part of ours
             return ModuleSpec(name, _AddOn(name, ""))
         if name not in _ADD_ONS or refusal():
             return None
@@ -95,7 +95,7 @@ LIBRARY = Dgl(PATCHER)
 
 
 class _AddOn(SourceFileLoader):
-    """dgl.sparse on our operators. GraphBolt where it loads, and otherwise a stand-in."""
+    """dgl.sparse on our operators. The wheel's GraphBolt where it loads, and otherwise ours."""
 
     def exec_module(self, module: ModuleType) -> None:
         if self.name == "dgl.sparse":
@@ -111,7 +111,7 @@ class _AddOn(SourceFileLoader):
         ):
             with suppress(ImportError, OSError):  # GraphBolt also needs an old torchdata
                 return super().exec_module(module)
-        uncovered.stand_in(module)
+        graphbolt.supply(module)
 
 
 @contextmanager

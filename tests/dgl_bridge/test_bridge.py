@@ -1,6 +1,5 @@
 """What is particular to the CPU, and turning the bridge off."""
 
-import importlib
 import sys
 
 import pytest
@@ -60,15 +59,11 @@ def test_turning_it_off_gives_dgl_all_its_own_code_back(dgl, programs):
 @pytest.mark.parametrize(
     ("part", "use"),
     [
-        ("GraphBolt", lambda dgl: importlib.import_module("dgl.graphbolt").ItemSet([1])),
-        ("GraphBolt", lambda dgl: importlib.import_module("dgl.graphbolt.impl").Anything()),
         ("DistDGL", lambda dgl: dgl.distributed.initialize("hosts.txt")),
         ("DistDGL", lambda dgl: dgl.distributed.DistGraph("graph")),
     ],
 )
 def test_what_is_not_covered_is_refused_by_name(dgl, part, use):
-    if part == "GraphBolt" and torch.__version__ < (2, 2, 2):
-        pytest.skip("DGL has these libraries for this torch")
     with pytest.raises(NbkitError, match=f"does not cover {part}"):
         use(dgl)
 

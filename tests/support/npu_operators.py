@@ -27,7 +27,8 @@ REGISTERED = """
 COMPOSED = """
     _unsafe_view alias as_strided cummax detach diagonal expand full_like lift_fresh new_empty
     new_full new_ones new_zeros permute rand_like randn_like select select_backward slice
-    slice_backward split split_with_sizes squeeze t transpose unbind unsqueeze view zeros_like
+    slice_backward split split_with_sizes squeeze t transpose unbind unsafe_split_with_sizes
+    unsqueeze view zeros_like
 """
 # On CANN 8, torch_npu sends these through CANN's operator compiler.
 COMPILED_ON_CANN_8 = ("__lshift__", "__rshift__", "_embedding_bag_forward_only")

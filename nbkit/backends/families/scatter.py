@@ -125,7 +125,7 @@ def scanned(
 
 def expect_groups(index: Tensor, count: int) -> None:
     """A GPU checks by itself, with no wait, and fails an assertion there."""
-    if index.is_cuda:
+    if index.device.type == "cuda":
         torch._assert_async(((index >= 0) & (index < count)).all())
     elif index.numel() and not 0 <= int(index.min()) <= int(index.max()) < count:
         raise bad_argument(
@@ -139,7 +139,7 @@ def expect_offsets(offsets: Tensor, rows: int) -> None:
     """Along their last axis. A GPU checks as in `expect_groups`."""
     if offsets.shape[-1]:
         is_ordered = (torch.constant_pad_nd(offsets, (1, 0)).diff() >= 0) & (offsets <= rows)
-        if offsets.is_cuda:
+        if offsets.device.type == "cuda":
             return torch._assert_async(is_ordered.all())
         if is_ordered.all():
             return None

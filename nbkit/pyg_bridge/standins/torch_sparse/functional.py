@@ -19,7 +19,7 @@ from nbkit.sparse.matrix import Matrix
 from nbkit.sparse.pattern import Coo
 
 _FEWEST_FUSED_TERMS = 2**20  # below this, finding the sorted edges costs more than it saves
-_NANOSECONDS_A_TERM = 2  # what the kernel saves on the CPU, forward and backward
+_NANOSECONDS_A_TERM = 4  # what the kernel saves on the CPU, forward and backward
 
 
 def coalesce(

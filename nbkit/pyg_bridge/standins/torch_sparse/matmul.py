@@ -79,7 +79,7 @@ def spspmm_sum(src: SparseTensor, other: SparseTensor) -> SparseTensor:
     """It has values if either has. As in the compiled package, they have no gradient."""
     if src.size(1) != other.size(0):
         raise RuntimeError(f"A matrix of {src.sizes()} cannot multiply one of {other.sizes()}.")
-    if src.is_cuda():  # torch has a kernel there, and ours runs on the host
+    if src.device().type == "cuda":  # torch has a kernel there, and ours runs on the host
         a, b = (
             src.detach().to_torch_sparse_coo_tensor(),
             other.detach().to_torch_sparse_coo_tensor(),

@@ -285,7 +285,8 @@ class SparseTensor:
         return self.storage.col().device
 
     def is_cuda(self) -> bool:
-        return self.storage.col().is_cuda
+        """True on any accelerator. Where it is false, PyG calls a product that only the CPU has."""
+        return self.device().type != "cpu"
 
     def to_device(self, device: torch.device, non_blocking: bool = False) -> "SparseTensor":
         if device == self.device():

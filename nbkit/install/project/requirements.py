@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from nbkit.display.message import command, message
 from nbkit.errors import NbkitError, error, without_secrets
 from nbkit.files import path_of
 from nbkit.install.project import stack_names
@@ -66,6 +67,12 @@ def read_project(files: Sequence[str], words: Sequence[str]) -> Project | None:
     title = shlex.join([*(word for file in files for word in ("-r", str(file))), *words])
     project = Project(without_secrets(title))
     for file in files:
+        if str(file).endswith((".yml", ".yaml")):
+            raise error(
+                "bad-requirements",
+                f"{file} is for conda, whose package names and versions are not pip's.",
+                message("Name what the project imports, as in {}.", command("install ogb rdkit")),
+            )
         _add_file(project, path_of(file), project.needs, ())
     for word in words:
         try:

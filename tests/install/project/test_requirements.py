@@ -74,3 +74,8 @@ def test_a_line_that_cannot_be_read_is_named(tmp_path, line, cause):
 def test_a_value_without_its_option_is_not_looked_for_on_an_index(word, option):
     with pytest.raises(NbkitError, match=f"put {option} before it"):
         here("install", word)
+
+
+def test_a_conda_file_is_refused_with_the_way_forward():
+    with pytest.raises(NbkitError, match=r"(?s)is for conda.*Name what the project imports"):
+        read_project(["environment.yml"], [])

@@ -28,16 +28,20 @@ class Pyg(Library):
             from nbkit.hooks.cuda import mapping
 
             mapping.start_for_graph_library()
-        version = getattr(sys.modules[self.module], "__version__", "of an unknown version")
-        if ".".join(version.split(".")[:2]) not in KNOWN:
-            known = f"{KNOWN[0]} to {KNOWN[-1]}"
-            return notify("pyg", f"PyG {version} is left as it is: nbkit fuses only {known}.")
+        if refused := refusal():
+            return notify("pyg-version", f"{refused}, so it is left as it is.")
         super().attach()
         notify(
-            "pyg",
-            f"PyG {version}'s layers are fused on large graphs. "
-            "`nbkit.disable_pyg()` turns that off.",
+            "pyg", "PyG's layers are fused on large graphs. `nbkit.disable_pyg()` turns that off."
         )
+
+
+def refusal() -> str | None:
+    """Why the PyG that has been imported cannot be fused, if it cannot."""
+    version = getattr(sys.modules[Pyg.module], "__version__", "of an unknown version")
+    if ".".join(version.split(".")[:2]) in KNOWN:
+        return None
+    return f"This is PyG {version}, and nbkit fuses only {KNOWN[0]} to {KNOWN[-1]}"
 
 
 LIBRARY = Pyg(Patcher("torch_geometric"))

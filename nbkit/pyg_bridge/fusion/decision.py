@@ -29,7 +29,7 @@ from nbkit.pyg_bridge.fusion.deferred import Deferred, Edges, gather
 _FEWEST_EDGES = 16_384
 _LEAST_DEVICE_BYTES = 100 * 10**6
 # On a CPU, sorting a new graph costs as much as this many features of each edge and node.
-_EDGE_COST, _NODE_COST, _CALL_COST = 16, 32, 2**19
+_EDGE_COST, _NODE_COST, _CALL_COST = 16, 16, 2**20
 _TOO_SMALL = "its messages are too small for fusing to gain"
 
 _AGGREGATIONS = aggr.SumAggregation, aggr.MeanAggregation, aggr.MaxAggregation, aggr.MinAggregation

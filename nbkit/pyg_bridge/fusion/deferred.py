@@ -147,6 +147,12 @@ def private(tensor: Tensor) -> Tensor:
     return tensor.clone() if torch.is_grad_enabled() else tensor
 
 
+def is_finite(nodes: Tensor) -> bool:
+    """Arithmetic may move from the edges to the nodes only if this holds. A node without edges has
+    a gradient of 0, and that times an infinity would put NaN in a parameter's gradient."""
+    return bool(nodes.detach().sum(dtype=torch.float32).isfinite())
+
+
 def _call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if kwargs.get("inplace"):
         raise _edited(args[0].edges)
@@ -172,6 +178,8 @@ def _binary(op: str, function: Any, *pair: Any, **options: Any) -> Deferred | No
     if isinstance(a, Deferred) and isinstance(b, Deferred) and not a.edges.is_same(b.edges):
         return None
     if not (a.ndim and b.ndim) or a.device != b.device:
+        return None
+    if any(isinstance(each, Tensor) and each.layout is not torch.strided for each in pair):
         return None
     axes = max(a.ndim, b.ndim)
     sizes = list(zip(*((1,) * (axes - each.ndim) + tuple(each.shape) for each in pair)))
@@ -237,12 +245,15 @@ def _on_nodes(function: Any, a: Any = None, *args: Any, **options: Any) -> Defer
         return None
     nodes, end = a.operands
     a.expect_unedited()
-    # A node without edges has a gradient of 0, which would become NaN if it met an infinity.
-    if not nodes.detach().sum(dtype=torch.float32).isfinite():
+    if not is_finite(nodes):
         return None
     out = function(private(nodes), *args, **options)
-    is_finite = out.dim() == nodes.dim() and out.detach().sum(dtype=torch.float32).isfinite()
-    return gather(a.edges, out, end) if is_finite else None
+    return gather(a.edges, out, end) if out.dim() == nodes.dim() and is_finite(out) else None
+
+
+def _matmul(function: Any, *pair: Any, **options: Any) -> Deferred | None:
+    is_by_matrix = len(pair) == 2 and pair[1].ndim == 2 and not options
+    return _on_nodes(function, *pair) if is_by_matrix else None
 
 
 def _leaky_relu(function: Any, a: Any, negative_slope: Any = 0.01, inplace: bool = False) -> Any:
@@ -268,6 +279,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     "div": _quotient,
     "dropout": lambda f, *args, **options: _dropout(f, *args, **options) if len(args) < 4 else None,
     "leaky_relu": _leaky_relu,
+    "matmul": _matmul,
+    "mm": _matmul,
     "mul": _product,
     "sum": _sum,
     **dict.fromkeys(["reshape", "squeeze", "unsqueeze", "view"], _view),

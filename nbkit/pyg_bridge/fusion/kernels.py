@@ -19,6 +19,7 @@ from nbkit.pyg_bridge.fusion.deferred import (
     Deferred,
     autocast_keeps,
     both_ends,
+    is_finite,
     is_op,
     private,
     real,
@@ -67,13 +68,16 @@ def reduced(messages: Deferred, index: object, count: int, reduce: str) -> Tenso
     return _summed(messages, nodes, factors, count, reduce) if out is None else out
 
 
-def _summed(messages: Deferred, x: Tensor, factors: list[Any], count: int, reduce: str) -> Tensor:
+def _summed(
+    messages: Deferred, x: Tensor, factors: list[Any], count: int, reduce: str
+) -> Tensor | None:
+    by_edge = [each for each in factors if _is_by_edge(each, messages)]
+    if shared := [each for each in factors if not _is_by_edge(each, messages)]:
+        x = functools.reduce(operator.mul, shared, private(x))
+        if not is_finite(x):
+            return None
     graph = messages.edges.graph(len(x), count)
     explain(messages.edges.layer, "ops.gspmm", f"it takes a {reduce} over its neighbours")
-    by_edge = [each for each in factors if _is_by_edge(each, messages)]
-    for each in factors:
-        if not _is_by_edge(each, messages):
-            x = (private(x) if isinstance(each, Tensor) else x) * each
     if not by_edge:
         return gspmm(graph, "copy_lhs", reduce, x)
     weights = _multiplied(by_edge, messages.dtype)

@@ -23,7 +23,7 @@ from torch.nn import functional
 _MAY_EDIT = frozenset({"celu", "dropout", "elu", "leaky_relu", "relu", "selu", "silu"})
 _NAMES = _MAY_EDIT | {
     *("abs", "add", "cat", "clamp", "cos", "div", "exp", "log", "mul", "neg", "pow", "rsqrt"),
-    *("sin", "sqrt", "square", "sub", "matmul", "linear", "mean", "norm", "normalize", "sum"),
+    *("sin", "sqrt", "square", "sub", "matmul", "mm", "linear", "mean", "norm", "normalize", "sum"),
     *("gelu", "sigmoid", "softmax", "softplus", "tanh", "reshape", "squeeze", "unsqueeze", "view"),
     *("device", "dim", "dtype", "ndim", "numel", "shape", "size", "nn", "functional", "pi"),
 }
@@ -79,6 +79,9 @@ def objection(
     for name in summary.stores:
         if name not in trusted.stores:
             return f"it assigns self.{name}"
+    for name in summary.attributes:
+        if hasattr(type(getattr(type(layer), name, None)), "__get__"):  # a method or a property
+            return f"it uses self.{name}"
 
     given = {f"self.{name}": getattr(layer, name, None) for name in summary.attributes}
     for name, value in {**_outer_values(function, summary.outer_names), **given}.items():

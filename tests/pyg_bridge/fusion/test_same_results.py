@@ -27,6 +27,7 @@ def own_layers():
             super().__init__(node_dim=0)
             self.lin, self.gate = torch.nn.Linear(WIDTH, WIDTH), torch.nn.Linear(WIDTH, 1)
             self.scale, self.flag = torch.nn.Parameter(torch.randn(WIDTH)), True
+            self.lin_weight = self.lin.weight
             self.act = torch.nn.ReLU(inplace=True)
 
         def forward(self, x):
@@ -68,6 +69,7 @@ def own_layers():
         "gate": lambda self, x_j, w: self.gate(w).sigmoid() * self.lin(x_j).relu(),
         "weight for each feature": lambda self, x_j, w: w * x_j,
         "scales": lambda self, x_j: -2 * x_j * self.scale / 3,
+        "matrix": lambda self, x_j: x_j @ self.lin_weight,
         "both ends": lambda self, x_i, x_j: x_i * x_j,
         "dropout": lambda self, x_j, w: F.dropout(x_j, 0.5) * F.dropout(w, 0.5),
         "difference": lambda self, x_i, x_j: torch.cat([x_i, 1 - x_j], -1)[:, 3:] ** 2,
@@ -89,7 +91,7 @@ def own_layers():
         message.__name__ = "message"
         layer = type("Layer", (Own,), {"message": message, "__module__": "builtins"})()
         routes[name] = compare(layer, x, layer.parameters())
-        if name == "gate":  # the last node has no edges, so its NaN must reach no gradient
+        if name in ("gate", "scales"):  # a NaN on a node without edges must reach no gradient
             compare(layer, x.index_fill(0, torch.tensor(len(x) - 1), math.nan), layer.parameters())
     return routes
 
@@ -101,6 +103,7 @@ def test_a_users_layer_is_fused_only_if_its_message_is_arithmetic():
     assert routes == {
         **dict.fromkeys(["gate", "weight for each feature", "scales", "both ends"], SUM),
         **dict.fromkeys(["dropout", "difference"], "its message needs their values on each edge"),
+        "matrix": SUM,
         "attention": ATTENTION,
         "biased attention": SUM,
         "Function": "its message may do more than arithmetic (it uses .apply)",
@@ -290,8 +293,10 @@ def compilers():
     return [compare(run, x) for run in runs]
 
 
-def test_scripts_traces_and_transforms_run_pygs_own_code():
-    assert not {SUM, ATTENTION} & set(with_pyg(compilers))
+def test_scripts_traces_and_transforms_agree():
+    *_, compiled, mapped = with_pyg(compilers)  # in the newest torch, scripts and traces are eager
+
+    assert (compiled, mapped) == ("no gather", "a transform or a dispatch mode is active")
 
 
 def out_of_range(row, node):

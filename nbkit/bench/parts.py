@@ -1,4 +1,4 @@
-"""The parts of `nbkit bench`: a training step, the graph operators, DGL's layers and sampling."""
+"""The parts of `nbkit bench`: a training step, the graph operators, layers and sampling."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from nbkit.backends.families.training import Training
 from nbkit.bench.layers import time_layers
 from nbkit.bench.operators import time_operators
 from nbkit.bench.peers import peers_on
+from nbkit.bench.pyg_layers import time_pyg_layers, why_untimed
 from nbkit.bench.results import Cases, chart_of, table_of
 from nbkit.bench.sampling import FANOUTS, SEEDS, time_samplers
 from nbkit.bench.steps import time_steps
@@ -30,7 +31,7 @@ def benchmark(
 ) -> tuple[dict[str, Any], Report]:
     """What --json prints, and the report."""
     device, width = backend.device, settings.recdim
-    timed: dict[str, Cases] = {"step": {}, "operators": {}, "layers": {}, "sampling": {}}
+    timed: dict[str, Cases] = {"step": {}, "operators": {}, "layers": {}, "pyg": {}, "sampling": {}}
     with peers_on(device) as peers:
         if "step" in parts:
             console.say("Timing a training step...")
@@ -43,6 +44,11 @@ def benchmark(
         if "layers" in parts and peers.dgl and device.type == "cpu":
             console.say("Timing DGL's layers...")
             timed["layers"] = dict(time_layers(data.adjacency(), width, device, rounds))
+        if "pyg" in parts and peers.pyg and (why := why_untimed(device)):
+            peers.absent["PyG's layers"] = why
+        elif "pyg" in parts and peers.pyg:
+            console.say("Timing PyG's layers...")
+            timed["pyg"] = dict(time_pyg_layers(data.adjacency(), width, device, rounds))
         if "sampling" in parts:
             console.say("Timing neighbour sampling...")
             timed["sampling"] = dict(time_samplers(data.adjacency(), device, peers, rounds))
@@ -51,6 +57,7 @@ def benchmark(
         "step": f"One training step on {data.name}",
         "operators": f"Graph operators, forward, {plural(width, 'feature')}",
         "layers": "DGL's layers, forward and backward, with the bridge and without",
+        "pyg": "PyG's layers, forward and backward, fused and not",
         "sampling": f"Neighbour sampling, {SEEDS} seeds, fan-outs {FANOUTS}",
     }
     blocks: list[Table | Plot | str] = []

@@ -1,4 +1,4 @@
-"""Time a training step, the graph operators, DGL's layers and sampling beside their peers."""
+"""Time a training step, the graph operators, layers and sampling beside their peers."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from nbkit.display.console import Console
 from nbkit.errors import error
 from nbkit.recsys.train.config import Settings
 
-PARTS = ("step", "operators", "layers", "sampling")
+PARTS = ("step", "operators", "layers", "pyg", "sampling")
 _SETTINGS = ("batch", "recdim", "layer", "seed")
 
 

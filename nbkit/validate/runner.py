@@ -21,12 +21,13 @@ WORKER = f"{__package__}.worker:run_stage"  # named, since importing it would im
 
 # Each stage's share of the time, in order. What one leaves unused goes to the next.
 SHARES = {
-    "float32 kernels": 0.21,
-    "half-precision kernels": 0.25,
+    "float32 kernels": 0.19,
+    "half-precision kernels": 0.22,
     "training": 0.10,
     "CUDA graph": 0.04,
-    "timings": 0.16,
+    "timings": 0.14,
     "DGL": 0.07,
+    "PyG": 0.07,
     "several ranks": 0.06,
     "sanitizer": 0.11,
 }

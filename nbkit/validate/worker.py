@@ -10,7 +10,7 @@ import torch
 
 from nbkit.backends.devices import choose_device
 from nbkit.errors import FallbackWarning, NbkitError
-from nbkit.validate import kernels, layers, sanitizer, timings, training
+from nbkit.validate import kernels, layers, pyg_layers, sanitizer, timings, training
 from nbkit.validate.stage import FAILED, Job, Verdict
 
 STAGES: dict[str, Callable[[torch.device, Job], Verdict]] = {
@@ -20,6 +20,7 @@ STAGES: dict[str, Callable[[torch.device, Job], Verdict]] = {
     "CUDA graph": kernels.replayed,
     "timings": timings.beside_the_peers,
     "DGL": layers.against_dgl,
+    "PyG": pyg_layers.against_pyg,
     "several ranks": training.on_two_ranks,
     "sanitizer": sanitizer.under_the_sanitizer,
 }

@@ -17,7 +17,8 @@ from support.dgl_cases import need_dgl
 def test_bench_times_contenders_that_agree(native):
     need_dgl()
 
-    result = here("bench", "--rounds", 1, "--recdim", 8, "--device", "cpu")
+    parts = "step", "operators", "layers", "sampling"  # notebook 09's test runs "pyg"
+    result = here("bench", "--rounds", 1, "--recdim", 8, "--device", "cpu", "--only", *parts)
 
     names = [entry["name"] for entry in result["step"]]
     assert names == [

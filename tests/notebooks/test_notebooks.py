@@ -14,6 +14,7 @@ import nbkit
 from nbkit.commands import make_parser
 from nbkit.launch import slurm
 from support import ROOT, need, shell
+from support.pyg import need_pyg, standins_site
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
@@ -169,6 +170,19 @@ def test_07_many_devices(native, tmp_path):
     assert shown.numbers("relative difference:")[0] < 1e-4
     assert "#SBATCH --nodes=2" in (tmp_path / "nbkit-output/job.sh").read_text()
     assert shell(need("bash"), "-n", tmp_path / "nbkit-output/job.sh").returncode == 0
+
+
+@pytest.mark.slow
+def test_09_pyg(native, tmp_path, monkeypatch):
+    need_pyg()
+    monkeypatch.setenv("PYTHONPATH", str(standins_site()))  # so that nothing is installed
+
+    shown = Shown("09_pyg", tmp_path, device="cpu", rounds=1)
+
+    assert shown.numbers("own features:")[0] < 65 < 90 < shown.numbers("graph, on cpu:")[0]
+    assert shown.numbers("largest difference:")[0] < 1e-4
+    assert shown.numbers("told apart:")[0] > 90
+    assert shown.html.count('alt="PyG&#x27;s layers') == 1
 
 
 @pytest.mark.slow

@@ -160,7 +160,7 @@ NB_LOOP void write_sums(Table table, float* sums, const float* scales, const Val
   const int64_t width = table.width;
   const Ints<N> fresh = uncovered<N>(width);
   for (int64_t head = 0; head < table.heads; head++) {
-    const auto flush = [&](int64_t at, Ints<N> counted) {
+    const auto flush = [&](int64_t at, [[maybe_unused]] Ints<N> counted) {
       const Floats<N> sum = load<Floats<N>>(sums);
       store(sums, Floats<N>{}), sums += N;
       if constexpr (kLeaky) {

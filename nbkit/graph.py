@@ -237,6 +237,11 @@ def _grouped(nodes: Tensor, count: int) -> tuple[Tensor, Tensor]:
         ascending, order = nodes.sort(stable=True)
         every = torch.arange(count + 1, dtype=torch.int32, device=nodes.device)
         return order.int(), torch.searchsorted(ascending, every)
+    if len(nodes) <= 2**14 and count <= 2**16:  # NumPy's radix sort starts sooner than scipy's sort
+        ids, offsets = nodes.numpy(), np.zeros(count + 1, np.int64)
+        np.bincount(ids, minlength=count).cumsum(out=offsets[1:])
+        places = ids.astype(np.uint16).argsort(kind="stable").astype(np.int32)
+        return torch.from_numpy(places), torch.from_numpy(offsets)
     # Turning a matrix with one entry a column into rows is a counting sort.
     columns = np.arange(len(nodes) + 1, dtype=np.int32)
     entries = np.ones(len(nodes), np.int8), nodes.numpy(), columns

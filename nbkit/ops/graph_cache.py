@@ -152,10 +152,20 @@ def sorting_pays(owner: object, edges: int, nanoseconds_saved: float) -> bool:
     uses = owner.__dict__[_USES] = owner.__dict__.get(_USES, 0) + 1
     if uses > PATIENCE:
         return True
-    if nanoseconds_saved < _SORTING + edges * _SORTING_AN_EDGE:
+    if nanoseconds_saved < _SORTING + edges * _SORTING_AN_EDGE and not _may_be_recomputed():
         return False
     settle(owner)
     return True
+
+
+def _may_be_recomputed() -> bool:
+    """Under hooks for saved tensors. `torch.utils.checkpoint` sets some, and fails unless its
+    second forward pass takes the same kernels as its first."""
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks(""):  # which raises if any are set
+            return False
+    except RuntimeError:
+        return True
 
 
 def settle(owner: object) -> None:

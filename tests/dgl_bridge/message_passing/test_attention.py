@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from nbkit import ops
 from support.dgl_cases import agree
@@ -219,6 +220,22 @@ def test_a_small_graph_is_fused_once_it_has_stayed(dgl, routing, monkeypatch, ca
     said = "".join(capsys.readouterr())
     assert "GATv2Conv runs on separate kernels: this graph is new" in said
     assert "GATv2Conv runs on ops.attention" in said
+
+
+@pytest.mark.parametrize("get_attention", [False, True])
+@pytest.mark.parametrize("earlier_calls", [0, 1])
+def test_a_checkpoint_recomputes_with_the_same_kernels(dgl, routing, earlier_calls, get_attention):
+    """A graph changes kernels after some uses, which must not fall between the two passes."""
+    layer, graph = layer_of(dgl, "GATv2Conv"), graph_of(dgl)
+    x = torch.randn(NODES, WIDTH, requires_grad=True)
+
+    def loss(x):
+        return layer(graph, x, get_attention)[0].sin().sum()
+
+    for _ in range(earlier_calls):
+        loss(x)
+    steps = [torch.autograd.grad(checkpoint(loss, x, use_reentrant=False), x) for _ in range(9)]
+    assert_close(steps, [torch.autograd.grad(loss(x), x)] * 9)
 
 
 def test_a_gpu_fuses_only_large_messages(dgl, routing, monkeypatch):

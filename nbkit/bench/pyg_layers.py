@@ -45,7 +45,7 @@ def time_pyg_layers(
     small = [batch(*molecules(MOLECULES, generator)) for _ in range(BATCHES)]
     cases = {
         "": [batch(edges, adjacency.shape[0])],
-        f", {MOLECULES} new molecules each step": small,
+        f", {MOLECULES} new molecules": small,
     }
     for label, batches in cases.items():
         for name, layer in layers(width).items():

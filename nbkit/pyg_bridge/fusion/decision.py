@@ -118,9 +118,9 @@ def _widest(layer: Any, frame: FrameType, nodes: Tensor, given: dict[str, Any]) 
 
 
 def _unfit(layer: Any, nodes: Tensor, edge_index: Any) -> str | None:
-    if type(edge_index) is not Tensor or edge_index.dtype is not torch.int64:
+    if not purity.is_plain(edge_index) or edge_index.dtype is not torch.int64:
         return "its edge_index is not a plain tensor of int64"
-    if type(nodes) not in (Tensor, torch.nn.Parameter) or nodes.layout is not torch.strided:
+    if not purity.is_plain(nodes) or nodes.layout is not torch.strided:
         return "its features are not a plain tensor"
     if nodes.dtype not in FLOATS or nodes.is_meta or nodes.device != edge_index.device:
         return f"nbkit has no kernel for {nodes.dtype} on this device"

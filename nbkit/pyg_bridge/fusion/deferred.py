@@ -35,7 +35,7 @@ class Edges:
 
     def end_of(self, index: object) -> str | None:
         """The end whose row of `edge_index` this is, by memory and not by value."""
-        if type(index) is not Tensor:
+        if not isinstance(index, Tensor):
             return None
         return next((end for end in "uv" if _memory(index) == _memory(self.index(end))), None)
 

@@ -34,7 +34,7 @@ _EXTREMES = {"max": "max", "amax": "max", "min": "min", "amin": "min"}
 
 @PATCHES.around(MessagePassing, "_index_select_safe", "Defer the gathering of x_i and x_j.")
 def _gather(original: Any, layer: Any, src: Tensor, index: Tensor) -> Any:
-    if type(index) is Tensor and src.dim() > 1 and not is_tracing():
+    if isinstance(index, Tensor) and src.dim() > 1 and not is_tracing():
         caller = sys._getframe(2)  # 1 is the patcher's wrapper
         pure = softmax, pygs_softmax, torch_geometric.utils
         deferred = decision.deferred_gather(layer, src, index, caller, pure)

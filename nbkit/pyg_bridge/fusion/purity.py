@@ -98,6 +98,13 @@ def objection(
     return None
 
 
+def is_plain(value: object) -> bool:
+    """Whether it is the kind of tensor that torch itself makes on its device, and no subclass."""
+    if type(value) in (Tensor, nn.Parameter):
+        return True
+    return isinstance(value, Tensor) and type(value) is type(torch.empty(0, device=value.device))
+
+
 def has_hooks(module: nn.Module) -> bool:
     """Of torch's, on this module or on all."""
     kinds = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
@@ -162,7 +169,7 @@ def _outer_values(function: FunctionType, names: Iterable[str]) -> dict[str, obj
 
 def _is_harmless(value: Any, trusted: Trusted) -> bool:
     kind = type(value)
-    if kind in (Tensor, nn.Parameter, *_CONSTANTS, *trusted.values):
+    if kind in (*_CONSTANTS, *trusted.values) or is_plain(value):
         return True
     if kind in (tuple, list):
         return all(_is_harmless(each, trusted) for each in value)

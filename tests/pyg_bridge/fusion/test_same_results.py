@@ -353,3 +353,28 @@ def test_maxima_and_softmax_stay_on_an_npu():
     expected = with_pyg(maxima, *given, False)
 
     torch.testing.assert_close(on_mock_npu(maxima, *given, True), expected, equal_nan=True)
+
+
+def on_a_device(x, edges, is_fused):
+    from torch_geometric import nn
+
+    from support.fusion import WIDTH, fused
+
+    kinds = nn.GCNConv, nn.SAGEConv, nn.GATConv, nn.GATv2Conv, nn.TransformerConv
+    layers = [*(kind(WIDTH, WIDTH) for kind in kinds), nn.SimpleConv("max")]
+    with fused() if is_fused else torch.enable_grad() as said:
+        outs = [layer.to(x.device)(x, edges) for layer in layers]
+    gradients = [torch.autograd.grad(out.square().sum(), x)[0] for out in outs]
+    return [outs, gradients], said and [kernel for _, kernel, _ in said]
+
+
+def test_fused_layers_on_an_npu_agree_with_pyg_on_the_cpu():
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(24, 8, generator=generator).requires_grad_()
+    edges = torch.randint(21, (2, 150), generator=generator)
+
+    actual, routes = on_mock_npu(on_a_device, x, edges, True)
+
+    assert routes == [SUM, SUM, ATTENTION, ATTENTION, ATTENTION, SUM]
+    expected, _ = with_pyg(on_a_device, x, edges, False)
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)

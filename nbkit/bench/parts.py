@@ -57,7 +57,7 @@ def benchmark(
         "step": f"One training step on {data.name}",
         "operators": f"Graph operators, forward, {plural(width, 'feature')}",
         "layers": "DGL's layers, forward and backward, with the bridge and without",
-        "pyg": "PyG's layers, forward and backward, fused and not",
+        "pyg": "PyG's layers, forward and backward",
         "sampling": f"Neighbour sampling, {SEEDS} seeds, fan-outs {FANOUTS}",
     }
     blocks: list[Table | Plot | str] = []

@@ -31,7 +31,7 @@ for path, kind, family, dtype in (word.split(",") for word in sys.argv[1:]):
 @pytest.mark.slow
 def test_the_kernels_are_clean_under_the_sanitizers(tmp_path):
     words = []
-    for family in ("extreme", "edgewise", "attention"):  # sum reads what extreme does
+    for family in ("extreme", "edgewise", "attention", "sampling"):  # sum reads what extreme does
         variant, cpu, gpu = Variant(family), tmp_path / f"{family}.so", tmp_path / f"{family}g.so"
         compile_cpu(cpu, "-shared", "-fPIC", "-O0", "-march=native", *SANITIZE, variant=variant)
         compile_emulated(gpu, "-O0", *SANITIZE, variant=variant)

@@ -1,8 +1,17 @@
 """DGL's graphs on a device: where they claim to be, and what is cached about them."""
 
-from nbkit.dgl_bridge.graphs import batches, blocks, default_device, geometry, placement, structure
+from nbkit.dgl_bridge.graphs import (
+    batches,
+    blocks,
+    ctypes_binding,
+    default_device,
+    geometry,
+    placement,
+    structure,
+)
 
 TABLES = (
+    ctypes_binding.PATCHES,
     placement.PATCHES,
     structure.PATCHES,
     blocks.PATCHES,

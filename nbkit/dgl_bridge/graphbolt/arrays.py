@@ -10,6 +10,8 @@ from torch import Tensor
 
 from nbkit.errors import bad_argument
 
+_AS_SPACES = str.maketrans(',;"', "   ")
+
 
 def read_array(path: str | Path, format: str = "numpy", in_memory: bool = True) -> Tensor:
     """One that is not `in_memory` is mapped, and an edit to it stays in this process."""
@@ -33,10 +35,12 @@ def read_edges(path: Path, format: str) -> Tensor:
     """Sources and destinations, as two rows. A CSV file has a line for each edge."""
     if format == "csv":
         try:
-            pairs = np.loadtxt(path, np.int64, delimiter=",", ndmin=2, encoding="utf-8-sig")
+            with path.open(encoding="utf-8-sig") as lines:
+                spaced = (line.translate(_AS_SPACES) for line in lines)
+                pairs = np.loadtxt(spaced, np.int64, comments=None, ndmin=2)
         except (OSError, ValueError) as failure:
             raise bad_argument(
-                f"{path} cannot be read as a list of edges: {failure}",
+                f"{path} cannot be read as a list of edges: {str(failure).split('; ')[0]}",
                 "Write two integers and a comma on each line, in UTF-8, with no header.",
             ) from None
         edges = torch.from_numpy(pairs.T if pairs.size else pairs.reshape(2, 0))

@@ -193,7 +193,7 @@ class FusedCSCSamplingGraph:
                 f"The graph has no edge attribute {name!r}.", "Add it with add_edge_attribute."
             )
         _expect_length(name, weights, self.total_num_edges)
-        return beside(weights, for_indexing(self.indices))
+        return beside(for_indexing(weights), for_indexing(self.indices))
 
     def _sample_together(
         self, whole: Adjacency, nodes: dict[str, Tensor], fanout: int, replace: bool

@@ -113,7 +113,7 @@ class ItemSampler(Pipe):
         shuffle: bool = False,
         seed: int | None = None,
     ) -> None:
-        if not hasattr(item_set, "names"):
+        if isinstance(item_set, Tensor) or not hasattr(item_set, "names"):
             raise bad_argument(
                 f"The items are a {type(item_set).__name__}.",
                 'Give ItemSet(items, names="seeds"), or a HeteroItemSet.',

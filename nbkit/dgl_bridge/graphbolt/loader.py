@@ -31,6 +31,7 @@ class DataLoader(Pipe):
         max_uva_threads: int = 10240,
     ) -> None:
         self.datapipe, self._workers = datapipe, None
+        workers_seed = keys.next_key()  # drawn without workers too, so that later keys are the same
         if not num_workers:
             return
         source, stages = _plan(datapipe)
@@ -49,7 +50,7 @@ class DataLoader(Pipe):
             num_workers=num_workers,
             collate_fn=_unchanged,
             persistent_workers=persistent_workers,
-            generator=keys.generator(torch.initial_seed()),
+            generator=keys.generator(workers_seed),
         )
 
     def _batches(self) -> Iterator[Any]:

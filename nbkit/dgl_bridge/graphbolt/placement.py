@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nbkit.dgl_bridge.graphs.host_copies import known_on_host, moved
+from nbkit.dgl_bridge.graphs.host_copies import known_on_host, moved, remember
 from nbkit.hooks.cuda.mapping import mapped
 from nbkit.hooks.notices import notify
 
@@ -46,7 +46,11 @@ def to_device(value: Any, device: Any, non_blocking: bool = False) -> Any:
 
 def for_indexing(ids: Tensor) -> Tensor:
     """`ids` where they are best sorted and searched: on their GPU, or else on the host."""
-    return ids if ids.is_cuda else known_on_host(ids).cpu()
+    if ids.is_cpu or ids.is_cuda:
+        return ids
+    on_host = known_on_host(ids).cpu()
+    remember(ids, on_host)  # a graph's arrays are asked for at every hop
+    return on_host
 
 
 def beside(ids: Tensor, other: Tensor) -> Tensor:

@@ -12,7 +12,6 @@ from torch import Tensor
 from nbkit.dgl_bridge.graphbolt.graph import FusedCSCSamplingGraph
 from nbkit.dgl_bridge.graphbolt.ids import (
     EDGE,
-    NODE,
     by_type,
     compact,
     etype_str_to_tuple,
@@ -30,9 +29,6 @@ from nbkit.errors import bad_argument
 @chained_as("sample_subgraph")
 class SubgraphSampler(MiniBatchTransformer):
     """A subclass defines `sample_subgraphs`."""
-
-    def __init__(self, datapipe: Any) -> None:
-        super().__init__(datapipe)
 
     def apply(self, batch: Any) -> Any:
         nodes, batch.compacted_seeds = _nodes_among(seeds_of(batch))
@@ -124,7 +120,7 @@ class NeighborSampler(SubgraphSampler):
         by_source = defaultdict(list)
         for etype, csc in by_type(subgraph.sampled_csc, EDGE).items():
             by_source[etype_str_to_tuple(etype)[0]].append(csc)
-        rows = by_type(columns, NODE)
+        rows = by_type(columns)
         number = compact if self.deduplicate else _append
         for ntype, cscs in by_source.items():
             rows[ntype], places = number(rows[ntype], [csc.indices for csc in cscs])

@@ -89,20 +89,20 @@ class SampledSubgraph(Movable):
 
 
 def block_of(subgraph: SampledSubgraph) -> Any:
-    """Its types are sorted and its IDs are int32, as in GraphBolt."""
+    """As in GraphBolt, both sides have every node type, types are sorted and IDs are int32."""
     by_etype = by_type(subgraph.sampled_csc, EDGE)
     cscs = {etype_str_to_tuple(etype): csc for etype, csc in by_etype.items()}
     etypes = sorted(cscs)
-    sides = [sorted({etype[end] for etype in etypes}) for end in (0, 2)]
+    ntypes = sorted({ntype for etype in etypes for ntype in etype[::2]})
     nodes = by_type(subgraph.original_row_node_ids), by_type(subgraph.original_column_node_ids)
-    sizes = [len(ids.get(ntype, ())) for side, ids in zip(sides, nodes) for ntype in side]
-    types = tuple((sides[0].index(u), len(sides[0]) + sides[1].index(v)) for u, _, v in etypes)
+    sizes = [len(ids.get(ntype, ())) for ids in nodes for ntype in ntypes]
+    types = tuple((ntypes.index(u), len(ntypes) + ntypes.index(v)) for u, _, v in etypes)
     ordered, names = [cscs[etype] for etype in etypes], [etype[1] for etype in etypes]
     arrays = [(known_on_host(csc.indptr), known_on_host(csc.indices)) for csc in ordered]
     if all(indices.is_cuda for _, indices in arrays):
         graphs = [_grouped(csc, sizes[u]) for csc, (u, _) in zip(ordered, types)]
-        return DGLBlock(BlockIndex(types, sizes, graphs, torch.int32), tuple(sides), names)
-    block = DGLBlock(host_index(types, sizes, arrays, torch.int32), tuple(sides), names)
+        return DGLBlock(BlockIndex(types, sizes, graphs, torch.int32), (ntypes, ntypes), names)
+    block = DGLBlock(host_index(types, sizes, arrays, torch.int32), (ntypes, ntypes), names)
     return block.to(ordered[0].indices.device)
 
 

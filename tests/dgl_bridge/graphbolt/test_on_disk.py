@@ -78,6 +78,7 @@ def test_weights_and_features_follow_their_edges(gb, tmp_path):
 
     assert data.graph.num_edges == {"item:like:item": 1, "user:buys:item": 3}
     assert [ends.tolist() for ends in batch.blocks[0].edges(etype="buys")] == [[1, 0], [0, 2]]
+    assert batch.blocks[0].dsttypes == batch.blocks[0].srctypes == ["item", "user"]
     assert batch.edge_features[0]["user:buys:item", "p"].tolist() == [[5], [7]]
 
 
@@ -88,6 +89,15 @@ def test_a_builtin_data_set_is_downloaded_once(dgl, gb, folder, tmp_path, monkey
     for _ in range(2):
         assert gb.BuiltinDataset("ring", tmp_path / "root").load().graph.num_edges == 4
     assert [path.name for path in (tmp_path / "root").iterdir()] == ["ring-seeds"]
+
+
+@pytest.mark.parametrize("text", ["3;0\n0;1\n", "3\t0\n \n0\t1", '\ufeff"3","0",\r\n,\r\n0, 1\r\n'])
+def test_edges_are_read_as_spreadsheets_save_them(gb, folder, text):
+    (folder / "edges.csv").write_bytes(text.encode())
+
+    graph = gb.OnDiskDataset(folder).load().graph
+
+    assert (graph.csc_indptr.tolist(), graph.indices.tolist()) == ([0, 1, 2, 2, 2], [3, 0])
 
 
 def replace(folder, old, new):
@@ -103,6 +113,7 @@ def replace(folder, old, new):
         (lambda folder: (folder / "feat.npy").unlink(), "feat.npy cannot be read"),
         (lambda folder: (folder / "metadata.yaml").unlink(), "metadata.yaml cannot be read"),
         (lambda folder: (folder / "edges.csv").write_text("src,dst\n0,1\n"), "no header"),
+        (lambda folder: (folder / "edges.csv").write_text("#N/A,1\n0,1\n"), "'#N/A'"),
         (lambda folder: (folder / "edges.csv").write_text("0,4\n"), "list of edges"),
     ],
 )

@@ -187,6 +187,19 @@ def test_no_batch_is_read_back_from_the_device(dgl, device, in_a_loader):
     assert {*mock_device.copies} == {"uploads"}
 
 
+@on(MOCK_NPU)
+def test_a_graph_made_on_an_npu_is_downloaded_once(dgl, device):
+    indptr, indices = torch.arange(31, device=device), torch.arange(30, device=device).flip(0)
+    weights = {"p": torch.ones(30, device=device)}
+    graph = graphbolt().fused_csc_sampling_graph(indptr, indices, edge_attributes=weights)
+    mock_device.copies.clear()
+
+    batches = list(batches_of(30, 1).sample_neighbor(graph, [1], prob_name="p"))
+
+    assert mock_device.copies["downloads"] == 3
+    assert [batch.input_nodes.tolist() for batch in batches] == [[i, 29 - i] for i in range(30)]
+
+
 def test_workers_change_no_batch_and_see_updated_features(dgl):
     gb, (_, graph) = graphbolt(), plain(dgl)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import io
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pickle import UnpicklingError
 from typing import Any, ClassVar
@@ -47,14 +47,7 @@ class _Graph:
     def _become(self, kind: type, state: dict[str, Any]) -> None:
         try:
             graph = _built(kind, state)
-        except (
-            LookupError,
-            AttributeError,
-            TypeError,
-            ValueError,
-            RuntimeError,
-            struct.error,
-        ) as failure:
+        except Exception as failure:
             raise UnpicklingError("A DGL graph in this file is damaged, or unusual.") from failure
         self.__class__, self.__dict__ = kind, vars(graph)
 
@@ -111,8 +104,10 @@ def _built(kind: type, state: dict[str, Any]) -> Any:
     index = _index(relations, edges, counts).copy_to(dgl.utils.to_dgl_context(arrays[0].device))
     ntypes = (list(sources), list(destinations)) if kind is DGLBlock else state["_ntypes"]
     graph = kind(index, ntypes, state["_etypes"], node_frames, edge_frames)
+    _expect_sums(state["_batch_num_nodes"], graph.num_nodes)
+    _expect_sums(state["_batch_num_edges"], graph.num_edges)
     for name, value in state.items():  # the batch's sizes, and attributes that the program added
-        if name.startswith("_batch_num_") or not hasattr(graph, name):
+        if name in ("_batch_num_nodes", "_batch_num_edges") or not hasattr(graph, name):
             setattr(graph, name, value)
     return graph
 
@@ -159,6 +154,11 @@ def _index(relations: list[tuple[int, int]], edges: list[list[Tensor]], counts: 
     metagraph = graph_index.from_coo(len(counts), list(sources), list(destinations), True)
     sizes = dgl.utils.toindex(counts, "int64")
     return heterograph_index.create_heterograph_from_relations(metagraph, units, sizes)
+
+
+def _expect_sums(batch: dict[Any, Tensor] | None, count: Callable[[Any], int]) -> None:
+    for key, sizes in (batch or {}).items():
+        _expect(min(sizes.tolist(), default=0) >= 0 and sum(sizes.tolist()) == count(key))
 
 
 def _expect(condition: bool) -> None:

@@ -13,11 +13,12 @@ from nbkit.hooks.patches import Patches
 
 class _OlderCode(Library):
     variable = "NBKIT_OLDER_TORCH"
+    autoloads = False
 
-    def __init__(self, module: str, *tables: Callable[[], Patches], autoloads: bool) -> None:
+    def __init__(self, module: str, *tables: Callable[[], Patches]) -> None:
         super().__init__()
         self.name = f"code for an older {module}"
-        self.module, self._tables, self.autoloads = module, tables, autoloads
+        self.module, self._tables = module, tables
 
     def tables(self) -> Sequence[Patches]:
         return () if self.patcher.on else [table() for table in self._tables]
@@ -33,11 +34,7 @@ class _OlderCode(Library):
         return self.module.upper()
 
 
-NUMPY = _OlderCode("numpy", restore.numpy_names, autoloads=False)
-TORCH = _OlderCode(
-    "torch", restore.torch_names, restore.arguments, loading.for_torch, autoloads=False
-)
-# PyG cannot be imported beside torch 2.16 without TORCH, so its import starts nbkit.
-TORCH_GEOMETRIC = _OlderCode("torch_geometric", autoloads=True)
+NUMPY = _OlderCode("numpy", restore.numpy_names)
+TORCH = _OlderCode("torch", restore.torch_names, restore.arguments, loading.for_torch)
 
-LIBRARIES = NUMPY, TORCH, TORCH_GEOMETRIC
+LIBRARIES = NUMPY, TORCH

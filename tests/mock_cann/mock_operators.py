@@ -14,7 +14,19 @@ def _matmul_backward(gradient, left, right, wanted):
     )
 
 
+def _repeat_interleave_backward(grad, tensor, repeats, dim=None):
+    flat, axis = (tensor.flatten(), 0) if dim is None else (tensor, dim)
+    sources = torch.arange(flat.shape[axis]).repeat_interleave(repeats)
+    return torch.zeros_like(flat).index_add_(axis, sources, grad).view_as(tensor)
+
+
+def _gather_backward(grad, sizes, dim, index, sparse_grad):
+    return grad.new_zeros(sizes).scatter_add_(dim, index, grad)
+
+
 ON_THE_CPU = {
     "matmul_backward": _matmul_backward,
     "npu_format_cast": lambda tensor, *_, **__: tensor.clone(),
+    "npu_gather_backward": _gather_backward,
+    "repeat_interleave_backward_tensor": _repeat_interleave_backward,
 }

@@ -21,8 +21,8 @@ REGISTERED = """
     native_layer_norm_backward ne neg nll_loss_backward nll_loss_forward nonzero normal ones_like
     pow random randperm reciprocal relu remainder repeat repeat_interleave roll round rsqrt rsub
     scatter scatter_add searchsorted sgn sigmoid sigmoid_backward sign silu silu_backward sin
-    softplus softplus_backward sort sqrt stack sub sum tanh tanh_backward threshold_backward topk
-    uniform unique_consecutive var where zero
+    smooth_l1_loss smooth_l1_loss_backward softplus softplus_backward sort sqrt stack sub sum tanh
+    tanh_backward threshold_backward topk uniform unique_consecutive var where zero
 """
 # Views, and what torch itself composes from registered operators.
 COMPOSED = """

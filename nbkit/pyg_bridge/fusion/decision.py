@@ -41,18 +41,18 @@ _HOOKS = [
 # These hold their attention weights outside `message`, and drop them unless they are asked for.
 _ATTENTION = [each.forward.__code__ for each in (nn.GATConv, nn.GATv2Conv, nn.TransformerConv)]
 
-_ignores_size = False
+_is_checking = False
 
 
 @contextmanager
 def at_any_size() -> Iterator[None]:
-    """Fuse small graphs too, to check the results."""
-    global _ignores_size
-    before, _ignores_size = _ignores_size, True
+    """Fuse small graphs too, and under any dispatch mode, to check the results."""
+    global _is_checking
+    before, _is_checking = _is_checking, True
     try:
         yield
     finally:
-        _ignores_size = before
+        _is_checking = before
 
 
 def deferred_gather(
@@ -60,7 +60,7 @@ def deferred_gather(
 ) -> Deferred | None:
     """`caller` is the frame that asked for the gather, and `pure` has PyG's `softmax`."""
     name = type(layer).__name__
-    if index.numel() < _FEWEST_EDGES and not _ignores_size:
+    if index.numel() < _FEWEST_EDGES and not _is_checking:
         explain(name, "PyG's own code", _TOO_SMALL)
         return None
     frame = _pygs_call(caller)
@@ -85,7 +85,7 @@ def deferred_gather(
 
 def _pays(edges: int, nodes: int, width: int, like: Tensor) -> bool:
     """Whether fusing gains on messages of this size, even if the graph is never used again."""
-    if _ignores_size:
+    if _is_checking:
         return True
     if not like.is_cpu:
         return edges * width * like.element_size() > _LEAST_DEVICE_BYTES
@@ -129,7 +129,7 @@ def _unfit(layer: Any, nodes: Tensor, edge_index: Any) -> str | None:
     if not (nodes.numel() and edge_index.numel() and edge_index.stride(0)):
         return "its graph is trivial"
     modes = [type(mode).__module__ for mode in _get_current_dispatch_mode_stack()]
-    if is_transformed() or not all(mode.startswith("nbkit.") for mode in modes):
+    if is_transformed() or not (_is_checking or all(mode.startswith("nbkit.") for mode in modes)):
         return "a transform or a dispatch mode is active"
     if nodes.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
         return "a CUDA graph is being captured"

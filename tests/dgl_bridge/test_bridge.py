@@ -45,7 +45,9 @@ def test_turning_it_off_gives_dgl_all_its_own_code_back(dgl, programs):
         codes = (v.__code__ for v in values if type(v) is type(patched))
         ours = [code for code in codes if code.co_filename.startswith(nbkit.__path__[0])]
         return [
-            code for code in ours if not code.co_filename.endswith(("uncovered.py", "sparse.py"))
+            code
+            for code in ours
+            if not code.co_filename.endswith(("graphbolt/__init__.py", "sparse.py"))
         ]
 
     nbkit.disable_dgl()

@@ -54,7 +54,9 @@ CALLS = {
     ),
     "pickle": lambda dgl, g: (pickle.loads(pickle.dumps(g)), copy.deepcopy(g), round_trip(g)),
     "only csc": lambda dgl, g: dgl.ops.copy_u_sum(g.formats("csc"), g.ndata["x"]),
-    "knn": lambda dgl, g: dgl.knn_graph(g.ndata["x"], 3, algorithm="bruteforce"),
+    "knn": lambda dgl, g: dgl.ops.copy_u_sum(  # the order of a node's neighbours is not promised
+        dgl.knn_graph(g.ndata["x"], 3, algorithm="bruteforce"), g.ndata["x"]
+    ),
 }
 
 

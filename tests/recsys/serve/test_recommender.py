@@ -204,6 +204,7 @@ def test_a_formula_stays_text_in_a_table_and_exact_in_json(native, tmp_path, end
     model, safe = quick(data), {f"'{text}" for text in FORMULAS} | set(HARMLESS)
 
     def table(write):
+        (tmp_path / f"out{ending}").unlink(missing_ok=True)
         write(tmp_path / f"out{ending}")
         assert (tmp_path / f"out{ending}").read_bytes().startswith(b"\xef\xbb\xbf")
         with open(tmp_path / f"out{ending}", encoding="utf-8-sig", newline="") as file:
@@ -314,7 +315,8 @@ recommender.MANY_SCORES = 0
 for path in sys.argv[1:]:
     model = nbkit.load_model(path)
     run("nbkit", ["recommend", path, "--all", "--out", "l.csv", "--vectors", "v.npz"], show=str)
-    lists = model.recommend_all()["u001"], model.similar("0001"), model.explain("u001", "0002")
+    user, items = model.data.users[1], model.data.items
+    lists = model.recommend_all()[user], model.similar(items[1]), model.explain(user, items[2])
     model.explore(), model.save("copy.nbkit")
     print(json.dumps([type(model.user_vectors).__name__, lists]))
 """
@@ -325,9 +327,10 @@ def test_every_format_is_served_with_no_torch(tmp_path):
 
     done = shell(sys.executable, "-c", WITHOUT_TORCH, *paths, cwd=tmp_path)
 
-    assert (done.stderr, len(done.stdout.splitlines())) == ("", 2)
+    assert (done.stderr, len(done.stdout.splitlines())) == ("", 3)
     for model, line in zip(map(nbkit.load_model, paths), done.stdout.splitlines()):
-        lists = model.recommend_all()["u001"], model.similar("0001"), model.explain("u001", "0002")
+        user, items = model.data.users[1], model.data.items
+        lists = model.recommend_all()[user], model.similar(items[1]), model.explain(user, items[2])
         assert json.loads(line) == json.loads(json.dumps(["ndarray", lists]))
         assert isinstance(model.user_vectors, torch.Tensor)
 

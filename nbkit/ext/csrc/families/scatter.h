@@ -9,7 +9,8 @@ struct ExtremesArgs {
   const int64_t* index;  // each row's group
   float* best;           // [groups, width], which holds the values to beat
   int64_t* winners;      // the same shape; written only where a row beats `best`
-  int64_t rows, width;
+  int64_t rows;
+  int64_t width;
   int64_t is_min;
 };
 
@@ -20,7 +21,8 @@ struct SegmentSumsArgs {
   const float* values;     // [rows, width]
   const int64_t* offsets;  // [segments + 1]
   float* sums;             // [segments, width], zeros at the start
-  int64_t segments, width;
+  int64_t segments;
+  int64_t width;
 };
 
 // Each segment's rows are added in order.

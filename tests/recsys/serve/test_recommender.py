@@ -317,7 +317,7 @@ for path in sys.argv[1:]:
     run("nbkit", ["recommend", path, "--all", "--out", "l.csv", "--vectors", "v.npz"], show=str)
     user, items = model.data.users[1], model.data.items
     lists = model.recommend_all()[user], model.similar(items[1]), model.explain(user, items[2])
-    model.explore(), model.save("copy.nbkit")
+    model.explore(), model.save(path.rpartition("/")[2])
     print(json.dumps([type(model.user_vectors).__name__, lists]))
 """
 

@@ -69,6 +69,7 @@ def test_the_sampling_page(native):
     assert names["h"].shape == (3, 16)
 
 
+@pytest.mark.slow
 def test_the_readmes_cell_and_the_dgl_page(native):
     need_dgl()
     cells = [*examples("README.md", "python"), *examples("docs/dgl.md", "python")]

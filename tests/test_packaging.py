@@ -44,7 +44,8 @@ def from_git(checkout):
     return f"git+{checkout.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [from_wheel, pytest.param(from_git, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [from_wheel, from_git])
 def test_an_installed_copy_builds_its_kernels_and_trains(checkout, tmp_path, source):
     need("c++")
     env = tmp_path / "env"

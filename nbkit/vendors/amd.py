@@ -126,7 +126,7 @@ def toolkits(host: Host) -> list[Toolkit]:
 def misfit(build: str, torch: tuple[int, ...], gpus: Sequence[Device], cpu_arch: str) -> str | None:
     """Why this build of this torch release cannot drive these GPUs; None if it can."""
     if not build.startswith("rocm"):
-        return f"a {build} build cannot use an AMD GPU"
+        return f"a {'CPU' if build == 'cpu' else build} build cannot use an AMD GPU"
     for gpu in gpus:
         if gpu.arch is None:
             continue

@@ -14,6 +14,7 @@ from support import ROOT, here, shell, write_dataset
 from support.dgl_cases import need_dgl
 
 
+@pytest.mark.slow
 def test_bench_times_contenders_that_agree(native):
     need_dgl()
 

@@ -58,6 +58,7 @@ def test_a_sound_machine_has_no_finding():
     )
 
 
+@pytest.mark.slow
 def test_a_real_traceback_of_torchs_from_a_file(tmp_path):
     program = "import torch.utils.cpp_extension as c; c.verify_ninja_availability()"
     (tmp_path / "log").write_text(shell(sys.executable, "-c", program, PATH="").stderr, "utf-16")
@@ -112,6 +113,7 @@ def test_another_machine_is_examined_from_its_description(tmp_path):
     assert "Tesla P100" in nbkit_command("doctor", "--machine", tmp_path / "m.json").stdout
 
 
+@pytest.mark.slow
 def test_in_a_notebook_a_known_error_gets_one_pointer_and_is_explained():
     chained = (
         "raise RuntimeError('no torch') from ImportError('libhccl.so: cannot open shared object')"

@@ -264,6 +264,7 @@ def test_an_environment_without_pip_works_and_stays_without(tmp_path, server):
     assert set(env.versions) == {"torch", "numpy", "scipy", "matplotlib"}
 
 
+@pytest.mark.slow
 def test_a_system_python_is_changed_only_with_consent(env):
     managed = (
         "from nbkit import host; real = host.Python; host.Python = lambda v, e, m: real(v, e, True)"

@@ -130,6 +130,7 @@ class Faulty:
         return "new"
 
 
+@pytest.mark.slow
 def test_a_fault_at_any_write_leaves_a_whole_environment_or_a_refusal_and_undo_is_exact(tmp_path):
     faulty, chance, seen = Faulty(tmp_path), random.Random(0), set()
     with faulty.process:

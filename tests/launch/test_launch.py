@@ -68,6 +68,7 @@ def test_a_job_runs_inside_the_toolkit(cann):
     assert shell("bash", result["path"]).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_job_runs_a_notebook_through_papermill(tmp_path, monkeypatch):
     notebook = tmp_path / "my notebook.ipynb"
     notebook.write_text((ROOT / "notebooks/01_install.ipynb").read_text())

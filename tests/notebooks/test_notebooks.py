@@ -236,4 +236,4 @@ def test_the_recipes_are_commands_that_exist():
 
     commands = {make_parser("%accel").parse_args(shlex.split(line)).command for line in lines}
 
-    assert commands == {"info", "install", "check", "train", "build", "slurm"}
+    assert commands == {"info", "install", "check", "train", "build", "slurm", "run"}

@@ -87,7 +87,7 @@ def test_it_goes_on_after_a_crash_and_a_hang_within_the_time_limit(tmp_path, mon
         here("validate", "--device", "cpu", "--out", tmp_path / "report.md")
 
     results = list(results_in(tmp_path / "report.md").values())
-    assert results == ["FAILED", "TIMED OUT", *["passed"] * 6]
+    assert results == ["FAILED", "TIMED OUT", *["passed"] * 7]
     assert max(limits) <= 8 * 60
 
 
@@ -100,6 +100,7 @@ def test_another_file_is_not_overwritten(tmp_path):
     assert (tmp_path / "notes.md").read_text() == "# My notes"
 
 
+@pytest.mark.slow
 def test_the_timings_leave_out_what_does_not_fit(native, monkeypatch):
     monkeypatch.setattr(timings, "free_memory", lambda device: 2000)
 

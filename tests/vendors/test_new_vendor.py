@@ -76,6 +76,7 @@ def test_it_gets_info_a_plan_explanations_and_a_job_script(with_acme, tmp_path):
     assert shell("bash", got["job"]["path"]).stdout.split() == ["ac7", "yes"]
 
 
+@pytest.mark.slow
 def test_with_its_plug_in_it_passes_the_check(with_acme, tmp_path):
     if not hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend"):
         pytest.skip("this torch cannot make a device in Python")

@@ -35,7 +35,7 @@ def misfit(build: str, torch: tuple[int, ...], gpus: Sequence[Device], cpu_arch:
     """Why this build of this torch release cannot drive these GPUs; None if it can."""
     tag = re.fullmatch(r"cu([0-9]+)([0-9])", build)
     if not tag:
-        return f"a {build} build cannot use an NVIDIA GPU"
+        return f"a {'CPU' if build == 'cpu' else build} build cannot use an NVIDIA GPU"
     cuda = int(tag[1]), int(tag[2])
     oldest = OLDEST_DRIVER.get(cuda[0], "0")
     for gpu in gpus:

@@ -224,10 +224,8 @@ def test_vendor_top_k_breaks_ties_by_column(items, k, seed):
 
 
 def test_a_wrong_embedding_bag_is_an_error(monkeypatch):
-    right = torch.nn.functional.embedding_bag
-    monkeypatch.setattr(
-        bags.F, "embedding_bag", lambda *a, **k: right(*a, **{**k, "per_sample_weights": None})
-    )
+    right = bags.embedding_bag
+    monkeypatch.setattr(bags, "embedding_bag", lambda *a, **k: right(*a[:4], None, **k))
     monkeypatch.setattr(plugins, "TORCHS_OWN", ())
     with pytest.raises(NbkitError, match="operators give wrong results"):
         plugins.check_reference(TorchNpu, Sum, CPU, torch.float32)

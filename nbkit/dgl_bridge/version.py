@@ -26,6 +26,17 @@ def written_before(release: tuple[int, int]) -> bool:
     return (written_for() or release) < release
 
 
+def ambiguous(summary: str) -> NbkitError:
+    """For a call that two releases spell alike and mean differently, with no release named."""
+    remedy = message(
+        'Say which DGL the program was written for: {}, `nbkit.enable_dgl(version="0.6")` or '
+        "{}=0.6.",
+        command("run --dgl-version 0.6 SCRIPT"),
+        WRITTEN_FOR,
+    )
+    return error("dgl-ambiguous", summary, remedy)
+
+
 def parse_release(text: str) -> tuple[int, int]:
     found = re.match(r"v?(\d+)\.(\d+)", text.strip())
     if not found or (int(found[1]), int(found[2])) < (0, 5):

@@ -8,9 +8,7 @@ import dgl
 import torch
 
 from nbkit.dgl_bridge.legacy.notice import deprecated
-from nbkit.dgl_bridge.version import WRITTEN_FOR, written_before, written_for
-from nbkit.display.message import command, message
-from nbkit.errors import error
+from nbkit.dgl_bridge.version import ambiguous, written_before, written_for
 from nbkit.hooks.patches import Patches
 
 PATCHES = Patches("Take the arguments that the adjacency matrix took in DGL 0.5 to 0.9.")
@@ -31,16 +29,9 @@ def _means_transposed(graph: Any, transpose: bool, etype: Any) -> bool:
     if by_source.shape[0] == by_source.shape[1] and (by_source != by_source.T).nnz == 0:
         return bool(transpose)
     old, new = ("sources", "destinations") if transpose else ("destinations", "sources")
-    raise error(
-        "dgl-ambiguous",
+    raise ambiguous(
         f"transpose={transpose} makes the {old} the rows in DGL 0.5 and 0.6, and the {new} from "
-        "0.7 on. For this graph those are different matrices.",
-        message(
-            'Say which DGL the program was written for: {}, `nbkit.enable_dgl(version="0.6")` or '
-            "{}=0.6.",
-            command("run --dgl-version 0.6 SCRIPT"),
-            WRITTEN_FOR,
-        ),
+        "0.7 on. For this graph those are different matrices."
     )
 
 

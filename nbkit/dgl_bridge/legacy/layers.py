@@ -10,7 +10,7 @@ from dgl.nn.pytorch import RelGraphConv
 from torch import Tensor
 
 from nbkit.dgl_bridge.legacy.notice import deprecated
-from nbkit.dgl_bridge.version import written_before
+from nbkit.dgl_bridge.version import ambiguous, written_before, written_for
 from nbkit.errors import bad_argument
 from nbkit.hooks.patches import Patches
 
@@ -25,6 +25,7 @@ def _new_layer(original: Any, layer: Any, *args: Any, **options: Any) -> None:
     if options.pop("low_mem", None) is not None:
         deprecated("The keyword low_mem", "its default")
     elif not written_before((0, 8)):
+        _expect_one_meaning({**options, **dict(zip(_ARGUMENTS.split(), args))})
         return original(layer, *args, **options)  # type: ignore[no-any-return]
     options.update(zip(_ARGUMENTS.split(), args))
     regularizer, relations = options.get("regularizer", "basis"), options["num_rels"]
@@ -33,6 +34,15 @@ def _new_layer(original: Any, layer: Any, *args: Any, **options: Any) -> None:
     if regularizer == "basis" and bases == relations:  # each relation had a matrix of its own
         regularizer = None
     original(layer, **{**options, "regularizer": regularizer, "num_bases": bases})
+
+
+def _expect_one_meaning(given: dict[str, Any]) -> None:
+    has_few_bases = 0 < (given.get("num_bases") or 0) < given.get("num_rels", 0)
+    if has_few_bases and "regularizer" not in given and not written_for():
+        raise ambiguous(
+            "With no regularizer, RelGraphConv's num_bases gives a basis decomposition before "
+            "DGL 0.8, and is ignored from 0.8 on. Those are different models."
+        )
 
 
 @PATCHES.around(RelGraphConv, "forward")

@@ -103,7 +103,9 @@ def test_arguments_keep_their_old_positions(dgl):
 @pytest.mark.parametrize(
     ("version", "options", "regularizer"),
     [
-        ("", {"num_bases": 2}, None),
+        ("", {"num_bases": 3}, None),
+        ("", {"num_bases": 2, "regularizer": None}, None),
+        ("2.1", {"num_bases": 2}, None),
         ("", {"num_bases": 2, "low_mem": False}, "basis"),
         ("0.7", {"num_bases": 2}, "basis"),
         ("0.7", {"regularizer": "basis", "num_bases": -1}, None),
@@ -112,6 +114,13 @@ def test_arguments_keep_their_old_positions(dgl):
 def test_relgraphconv_has_the_default_of_its_day(dgl, monkeypatch, version, options, regularizer):
     monkeypatch.setenv(WRITTEN_FOR, version)
     assert dgl.nn.RelGraphConv(1, 1, 3, **options).linear_r.regularizer == regularizer
+
+
+def test_relgraphconvs_bases_are_not_ignored_in_silence(dgl, monkeypatch):
+    monkeypatch.delenv(WRITTEN_FOR, raising=False)
+    with pytest.raises(NbkitError, match=r"--dgl-version") as refusal:
+        dgl.nn.RelGraphConv(1, 1, 3, num_bases=2)
+    assert refusal.value.finding.code == "dgl-ambiguous"
 
 
 @pytest.mark.parametrize("base", ["MultiLayerNeighborSampler", "MultiLayerFullNeighborSampler"])

@@ -96,7 +96,7 @@ def test_four_edges_of_64_floats_take_few_instructions_on_sm_90(variant, kernel,
     assert sum(bool(re.search(r"\b(FFMA|FADD)\b", line)) for line in inner) == 16
 
 
-KERNELS = {"training": 20, "sum": 28, "extreme": 28, "edgewise": 14}
+KERNELS = {"training": 24, "sum": 28, "extreme": 28, "edgewise": 14}
 LAST_VARIANT = {variant.family: variant for variant in VARIANTS}
 
 

@@ -298,8 +298,10 @@ def test_check_full_reports_every_family_and_type():
     need("c++")
     (checked,) = here("check", "--full", "--device", "cpu")["devices"]
     results = checked["full"]["results"]
-    assert len(results) == 11
-    assert all(each["passed"] and each["backend"] == "native-cpu" for each in results)
+    assert len(results) == 1 + sum(len(family.dtypes) or 1 for family in FAMILIES.values())
+    assert all(each["passed"] for each in results)
+    in_plain_torch = {each["group"] for each in results if each["backend"] != "native-cpu"}
+    assert in_plain_torch == {"typed_matmul"}  # which is torch's batched products
 
 
 @TWICE_THE_EXAMPLES

@@ -149,7 +149,8 @@ T as_bits(T value, Exchange exchange) {
   ((void)(stream), emulator::launch(reinterpret_cast<void (*)(Args)>(const_cast<void*>(address)), \
                                     grid, block, parameters))
 
-// For driver.cpp, which does not know the type. Any large structure is passed as a larger one is.
+// For driver.cpp, which does not know the type. Any structure of over 16 bytes is passed as a larger
+// one is, so every kernel must take such a structure.
 extern "C" int emulator_launch(void* kernel, unsigned grid, unsigned block, void** parameters) {
   struct Args {
     int64_t fields[32];

@@ -47,7 +47,8 @@ NB_INLINE void begin_sum(int64_t value, int64_t last, int64_t* sums, int64_t* to
 }
 
 struct Totals {
-  int64_t* values;
+  const int64_t* values;
+  int64_t* before;  // may be `values`
   int64_t count;
 };
 
@@ -56,7 +57,7 @@ __global__ void __launch_bounds__(kBlock) finish_sum_kernel(Totals a) {
   for (int64_t first = 0; first < a.count; first += kBlock) {
     const int64_t i = first + threadIdx.x;
     const Sums sums = sums_in_block(i < a.count ? a.values[i] : 0);
-    if (i < a.count) a.values[i] = carried + sums.before;
+    if (i < a.count) a.before[i] = carried + sums.before;
     carried += sums.total;
   }
 }
@@ -159,7 +160,8 @@ using namespace nb;
 int nb_count_edges(const PickArgs* a, const Place* on) {
   const int64_t blocks = blocks_for(a->rows + 1, kBlock);
   int status = launch(count_kernel, blocks, *a, on->stream);
-  if (!status) status = launch(finish_sum_kernel, 1, Totals{a->totals, blocks}, on->stream);
+  const Totals totals = {a->totals, a->totals, blocks};
+  if (!status) status = launch(finish_sum_kernel, 1, totals, on->stream);
   return status ? status : launch(starts_kernel, blocks, *a, on->stream);
 }
 
@@ -173,6 +175,7 @@ int nb_relabel(const RelabelArgs* a, const Place* on) {
   int status = launch(clear_kernel, blocks_for(a->capacity, kBlock), *a, on->stream);
   if (!status) status = launch(insert_kernel, blocks_for(places, kBlock), *a, on->stream);
   if (!status) status = launch(rank_kernel, blocks, *a, on->stream);
-  if (!status) status = launch(finish_sum_kernel, 1, Totals{a->totals, blocks}, on->stream);
+  const Totals totals = {a->totals, a->totals, blocks};
+  if (!status) status = launch(finish_sum_kernel, 1, totals, on->stream);
   return status ? status : launch(label_kernel, blocks, *a, on->stream);
 }

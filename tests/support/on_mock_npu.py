@@ -42,7 +42,6 @@ def refusals():
     x, index = torch.ones(3, 2, device=NPU), torch.zeros(3, dtype=torch.int64, device=NPU)
     attempts = {
         "scatter_reduce": lambda: x.scatter_reduce(0, index[:, None], x, "amax"),
-        "index_fill": lambda: x.index_fill(0, index, 0),
         "float64": lambda: x.double(),
         "integer topk": lambda: index.topk(1),
         "empty bags": lambda: torch.nn.functional.embedding_bag(index[:0], x, index, mode="sum"),

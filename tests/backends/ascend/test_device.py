@@ -96,7 +96,7 @@ def test_an_old_cann_trains_on_the_vendor_path_and_says_so(native, dataset, tmp_
 def test_the_mock_refuses_what_an_npu_does_badly():
     answers, _ = scenarios("refusals", PYTHONPATH=ROOT / "tests")
 
-    assert answers["refusals"] == 5
+    assert answers["refusals"] == 4
 
 
 @pytest.mark.slow

@@ -24,8 +24,18 @@ def _gather_backward(grad, sizes, dim, index, sparse_grad):
     return grad.new_zeros(sizes).scatter_add_(dim, index, grad)
 
 
+def _logit_loss_backward(grad, logits, target, weight, pos_weight, reduction):
+    positive = target if pos_weight is None else target * pos_weight
+    slope = (positive + 1 - target) * logits.sigmoid() - positive
+    if weight is not None:
+        slope = slope * weight
+    is_mean = reduction == 1
+    return grad * slope / (logits.numel() if is_mean else 1)
+
+
 ON_THE_CPU = {
     "matmul_backward": _matmul_backward,
+    "npu_binary_cross_entropy_with_logits_backward": _logit_loss_backward,
     "npu_format_cast": lambda tensor, *_, **__: tensor.clone(),
     "npu_gather_backward": _gather_backward,
     "repeat_interleave_backward_tensor": _repeat_interleave_backward,

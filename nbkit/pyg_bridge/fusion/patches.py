@@ -1,7 +1,7 @@
-"""The three primitives of PyG's that the fusion replaces.
+"""The four primitives of PyG's that the fusion replaces.
 
-TorchScript compiles `scatter` and `softmax` into the layers that call them, so those two are
-written in its subset of Python, and this module's annotations are evaluated.
+TorchScript compiles `scatter`, `softmax` and `index2ptr` into the layers that call them, so those
+are written in its subset of Python, and this module's annotations are evaluated.
 """
 
 import sys
@@ -11,6 +11,7 @@ from typing import Any, Optional, cast
 import torch
 import torch_geometric
 from torch import Tensor
+from torch_geometric.index import index2ptr as pygs_index2ptr
 from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import _scatter, _softmax
 from torch_geometric.utils import scatter as pygs_scatter
@@ -63,6 +64,25 @@ def softmax(
         return _fused_softmax(src, index, ptr, num_nodes, dim)
     out: Tensor = pygs_softmax(src, index, ptr, num_nodes, dim)
     return out
+
+
+def index2ptr(index: Tensor, size: Optional[int] = None) -> Tensor:
+    if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+        return _offsets_on_device(index, size)
+    out: Tensor = pygs_index2ptr(index, size)
+    return out
+
+
+def _offsets_on_device(index: Tensor, size: Optional[int]) -> Tensor:
+    """torch_npu computes `_convert_indices_from_coo_to_csr` on the host."""
+    if index.device.type in TORCHS_OWN or not LIBRARY.patcher.on:
+        return cast(Tensor, pygs_index2ptr(index, size))
+    if size is None:
+        size = int(index.max()) + 1 if index.numel() else 0
+    groups = torch.arange(size + 1, device=index.device)
+    return torch.searchsorted(
+        index.long().contiguous(), groups, out_int32=index.dtype is not torch.int64
+    )
 
 
 def _fused_scatter(src: Any, index: Any, dim: int, dim_size: Any, reduce: str) -> Tensor:
@@ -122,3 +142,4 @@ def _would_leave_device(src: Any, index: Any, dim: int) -> bool:
 scatter.__doc__, softmax.__doc__ = pygs_scatter.__doc__, pygs_softmax.__doc__
 PATCHES.set(_scatter, "scatter", scatter, "Reduce deferred messages, and keep maxima on an NPU.")
 PATCHES.set(_softmax, "softmax", softmax, "Defer the softmax of attention scores.")
+PATCHES.set(torch_geometric.index, "index2ptr", index2ptr, "Find offsets without leaving an NPU.")

@@ -73,6 +73,20 @@ def test_values_and_gradients_are_the_cpus(npu):
     assert_close(compute(x.to(npu)), compute(x))
 
 
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_the_gradient_of_a_loss_on_logits_is_the_cpus(npu, reduction):
+    def gradient(numbers):
+        logits, target, weight, positive = (row.clone() for row in numbers)
+        loss = F.binary_cross_entropy_with_logits(
+            logits.requires_grad_(), target, weight, reduction=reduction, pos_weight=positive
+        )
+        return torch.autograd.grad(loss.square().sum(), logits)[0].cpu()
+
+    numbers = torch.rand(4, 5, generator=torch.Generator().manual_seed(0))
+
+    assert_close(gradient(numbers.to(npu)), gradient(numbers))
+
+
 def test_another_thread_gets_values_too(npu):
     found = []
     thread = threading.Thread(target=lambda: found.append(repr(torch.arange(3, device=npu) * 2)))

@@ -22,6 +22,7 @@ ON_THE_NPU = {name.rstrip("_") for name in (REGISTERED + COMPOSED).split()}
 ON_SPARSE_TENSORS = {
     *("_indices", "_nnz", "_to_copy", "_values", "col_indices", "crow_indices", "dense_dim"),
     *("detach", "indices", "is_coalesced", "sparse_dim", "values"),
+    *("_coalesce", "add", "clone", "sparse_mask"),  # for sparse gradients
 }
 
 
@@ -38,6 +39,21 @@ def _police(operator, args, kwargs):
     check_limits(name, args)
 
 
+class _LazyOnCard(torch.nn.UninitializedParameter, mock_device.OnCard):
+    cls_to_become = mock_device.OnCard
+
+
+def _apply(module, *args, _original=torch.nn.Module._apply, **options):
+    """torch moves a parameter to this device by making a new one, which would not be lazy."""
+    own = module._parameters
+    lazy = [name for name in own if torch.nn.parameter.is_lazy(own[name])]
+    _original(module, *args, **options)
+    for name in lazy:
+        if isinstance(own[name], mock_device.OnCard):
+            own[name].__class__ = _LazyOnCard
+    return module
+
+
 class _Stream:
     @property
     def npu_stream(self):
@@ -51,6 +67,10 @@ _handles = itertools.count(2**40)
 
 device = mock_device.install("npu", sparse=True)
 mock_device.hooks.append(_police)
+torch.nn.Module._apply = _apply
+# torch.tensor([x, y]) reads each number with Python's dispatch turned off.
+_read, _library = torch.ops.aten._local_scalar_dense.default, torch.library.Library("aten", "IMPL")
+_library.impl(_read, lambda number: mock_device.compute(_read, number), "PrivateUse1")
 torch.npu.device_count, torch.npu.current_device = lambda: 1, lambda: 0
 torch.npu.get_device_name = lambda device=None: "Ascend910B4"
 torch.npu.device = lambda device: contextlib.nullcontext()

@@ -277,7 +277,7 @@ def test_edits_autocast_and_second_derivatives_stay_fused_and_right():
 
 
 def compilers():
-    from torch_geometric import nn
+    from torch_geometric import index, nn
 
     from support.fusion import WIDTH, compare, inputs
 
@@ -286,6 +286,7 @@ def compilers():
     sage = nn.SAGEConv(WIDTH, WIDTH)
     runs = [
         lambda x: torch.jit.script(nn.AGNNConv())(x, edges),
+        lambda x: x[torch.jit.script(index.index2ptr)(edges[0, :9].sort()[0])],
         lambda x: torch.jit.trace(sage, (x, edges), check_trace=False)(x, edges),
         lambda x: torch.compile(layer, backend="eager")(x, edges),
         lambda x: torch.vmap(lambda h: sage(h, edges))(torch.stack([x, -x])),
@@ -353,6 +354,40 @@ def test_maxima_and_softmax_stay_on_an_npu():
     expected = with_pyg(maxima, *given, False)
 
     torch.testing.assert_close(on_mock_npu(maxima, *given, True), expected, equal_nan=True)
+
+
+def offsets(index, enabled):
+    from torch_geometric import index as indexes
+    from torch_geometric import nn
+
+    from support.fusion import fused
+
+    points = torch.arange(3.0 * len(index), device=index.device).view(-1, 3).square()
+    cases = (index, None), (index, 9), (index.int(), 9), (index[:0], None), (index[:0], 2)
+    with fused() if enabled else torch.enable_grad():
+        found = [indexes.index2ptr(*case) for case in cases]
+        return found, nn.knn_graph(points, 2, index)
+
+
+def test_the_offsets_of_a_batch_stay_on_an_npu():
+    """The mock NPU refuses `_convert_indices_from_coo_to_csr`, for the same reason."""
+    index = torch.randint(1, 4, (24,), generator=torch.Generator().manual_seed(0)).sort()[0] * 2
+
+    torch.testing.assert_close(on_mock_npu(offsets, index, True), with_pyg(offsets, index, False))
+
+
+def lazy_layer(x, edges):
+    from torch_geometric import nn
+
+    layer = nn.SAGEConv(-1, 4).to(x.device)
+    layer(x, edges).sum().backward()
+    return layer.lin_r.weight.grad
+
+
+def test_a_layer_of_unknown_width_can_move_to_the_mock_npu():
+    x, edges = torch.arange(6.0).view(3, 2), torch.tensor([[0, 1], [1, 2]])
+
+    torch.testing.assert_close(on_mock_npu(lazy_layer, x, edges), x.sum(0).expand(4, 2))
 
 
 def on_a_device(x, edges, is_fused):

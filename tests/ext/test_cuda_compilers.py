@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -125,7 +126,9 @@ def test_nvrtc_compiles_every_kernel_that_the_launchers_name(major, level, varia
     flags = [f"-arch=sm_{level}", *nvrtc.FLAGS, *variant.defines]
     compiler = nvrtc.Nvrtc(str(toolkits.nvrtc(major)))
 
-    image, said = compiler.compile(SOURCES / variant.units("gpu")[0], flags)
+    with ThreadPoolExecutor(1) as thread:  # NVRTC 11.8 leaves its thread in an ASCII locale
+        job = thread.submit(compiler.compile, SOURCES / variant.units("gpu")[0], flags)
+    image, said = job.result()
 
     assert not [line for line in said.splitlines() if "Architectures prior to" not in line]
     assert toolkits.levels_in(image) == {level}

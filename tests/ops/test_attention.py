@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::torch.jit.TracerWarning", "ignore:.*torch.jit:DeprecationWarning"
 )
 INF, NAN = torch.inf, torch.nan
-SMALL = Graph([0, 1, 2, 2, 3, 0, 1], [1, 0, 1, 1, 0, 3, 1], 5, 4)
+SMALL = Graph([0, 1, 2, 2, 3, 0, 1], [1, 0, 1, 1, 0, 3, 1], 5, 4, device=CPU)
 HUB = 600  # edges: several runs on the CPU, and a whole block on a GPU
 
 
@@ -130,7 +130,7 @@ def test_masked_and_undefined_scores_are_as_in_a_softmax(device, score):
     """Node 0's edges are masked but for the last, and each later node has one kind of trouble."""
     keys = torch.tensor([1, -INF, INF, NAN, -1e30, 2])
     edges = [(1, 0)] * HUB + [(0, 0), (1, 1), (0, 2), (2, 2), (0, 3), (3, 3), (4, 4), (4, 4)]
-    graph = Graph(*zip(*edges), 6, 6)
+    graph = Graph(*zip(*edges), 6, 6, device=CPU)
     tensors = {"query": torch.ones(6, 1, 5), "key": keys.view(6, 1, 1).repeat(1, 1, 5)}
     if score == "gat":
         tensors = {name: each[:, :, 0] for name, each in tensors.items()}

@@ -28,14 +28,19 @@ def adding(dgl, g):
     return described(dgl.add_edges(g, ids, ids[:1]))
 
 
+def dropped(dgl, g):
+    with torch.device("cpu"):  # DropEdge draws on torch's default device
+        return dgl.DropEdge(0.3)(g)
+
+
 STEPS = {  # each with the downloads that it needs
     "sum": (lambda dgl, g: [dgl.sum_nodes(g, "h"), dgl.mean_edges(g, "w")], 0),
     "max": (lambda dgl, g: [dgl.max_nodes(g, "h")], 0),
     "softmax": (lambda dgl, g: [dgl.softmax_nodes(g, "h")], 0),
     "broadcast": (lambda dgl, g: [dgl.broadcast_nodes(g, dgl.mean_nodes(g, "h"))], 0),
     "self loops": (lambda dgl, g: described(dgl.add_self_loop(g)), 0),
-    "drop": (lambda dgl, g: described(dgl.DropEdge(0.3)(g)), 0),
-    "drop and pool": (lambda dgl, g: [dgl.sum_edges(dgl.DropEdge(0.3)(g), "w")], 0),
+    "drop": (lambda dgl, g: described(dropped(dgl, g)), 0),
+    "drop and pool": (lambda dgl, g: [dgl.sum_edges(dropped(dgl, g), "w")], 0),
     "remove": (removing, 1),
     "add": (adding, 2),
 }

@@ -15,7 +15,7 @@ from nbkit.hooks import cuda, registry
 def _cuda(request):
     if request.param == "gpu":
         request.getfixturevalue("gpu")
-        with torch.device("cpu"):
+        with torch.device("cpu"), torch.cuda.device(0):  # the cases say cuda and cuda:0
             yield
         return
     cuda.choose("cpu")

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from nbkit.pyg_bridge.standins import torch_scatter
+from support import torchscript
 from support.pyg import assert_same, assert_same_error, on_mock_npu, ours, real
 
 slow = pytest.mark.slow
@@ -231,4 +232,4 @@ def test_every_function_is_torchscript():
         function = getattr(torch_scatter, name)
         marks = index if "index" in inspect.signature(function).parameters else torch.arange(4)
 
-        torch.testing.assert_close(torch.jit.script(function)(src, marks), function(src, marks))
+        torch.testing.assert_close(torchscript.script(function)(src, marks), function(src, marks))

@@ -11,7 +11,7 @@ import torch
 
 from nbkit.pyg_bridge.standins import torch_sparse
 from nbkit.pyg_bridge.standins.torch_sparse import SparseTensor, functional
-from support import shell, unavailable
+from support import shell, torchscript, unavailable
 from support.pyg import (
     assert_same,
     on_mock_npu,
@@ -249,7 +249,7 @@ def test_a_layer_gives_the_dense_result_in_python_and_in_torchscript():
     expected /= expected.sum(1, keepdim=True)
 
     with standins_imported():
-        for layer in (scripted_layer, torch.jit.script(scripted_layer)):
+        for layer in (scripted_layer, torchscript.script(scripted_layer)):
             actual = layer(SparseTensor.from_dense(dense), x)
             torch.testing.assert_close(actual, expected @ expected.T @ x)
 

@@ -318,3 +318,11 @@ def test_zones_count_and_doubtful_dates_stop():
     ):
         with pytest.raises(NbkitError, match=words):
             times(cells)
+
+
+def test_one_line_in_another_encoding_is_named_and_garbles_no_other(tmp_path):
+    rows = "user,item\n" + "".join(f"u{n},café {n}\n" for n in range(20))
+    (tmp_path / "orders.csv").write_bytes(rows.encode() + "u1,crème\n".encode("cp1252"))
+
+    with pytest.raises(NbkitError, match=r"line 22.*not utf-8"):
+        load_dataset(tmp_path / "orders.csv")

@@ -67,8 +67,11 @@ def _detected(content: bytes) -> tuple[str, str]:
     detect = limits.library("chardetng_py", "text").detect
     decode = limits.library("webencodings", "text").decode
     foreign = (line for line in io.BytesIO(content) if not line.isascii())
-    sample = b"".join(islice(foreign, DETECTED_FROM_LINES))
-    text, encoding = decode(content, detect(sample, allow_utf8=True), errors="strict")
+    sample = list(islice(foreign, DETECTED_FROM_LINES))
+    # One stray line makes the detector rule UTF-8 out, which would garble all the others.
+    in_utf8 = sum(line.decode(errors="ignore").encode() == line for line in sample)
+    label = "utf-8" if 2 * in_utf8 > len(sample) else detect(b"".join(sample), allow_utf8=True)
+    text, encoding = decode(content, label, errors="strict")
     return text, encoding.codec_info.name
 
 

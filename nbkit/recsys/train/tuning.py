@@ -132,19 +132,21 @@ def most_likely(
     values = (values - values[:, :1]) * offered[:, :, None]  # a softmax sees only differences
     spread = np.maximum(values.std(1).mean(0), 1e-12)
     values /= spread
-    flat, shares = values.reshape(-1, len(spread)), shares / shares.sum()
+    # In float32, rounding would end the line search short of the minimum.
+    flat = values.reshape(-1, len(spread)).astype(np.float64)
+    shares = shares.astype(np.float64) / shares.sum()
     masses, ridge = shares.sum(1), 1 / len(values)
     observed = shares.ravel() @ flat
 
     def loss_and_gradient(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        logits = np.where(offered, (flat @ weights.astype(np.float32)).reshape(shares.shape), -1e30)
+        logits = np.where(offered, (flat @ weights).reshape(shares.shape), -1e30)
         highest = logits.max(1)
         chances = np.exp(logits - highest[:, None])
         totals = chances.sum(1)
         loss = masses @ (np.log(totals) + highest) - observed @ weights
-        expected = (chances * (masses / totals).astype(np.float32)[:, None]).ravel() @ flat
+        expected = (chances * (masses / totals)[:, None]).ravel() @ flat
         return float(loss + ridge / 2 * weights @ weights), expected - observed + ridge * weights
 
-    start, options = np.zeros(len(spread)), {"gtol": 1e-4}
+    start, options = np.zeros(len(spread)), {"gtol": 1e-6}
     found = minimize(loss_and_gradient, start, jac=True, method="BFGS", options=options)
     return found.x / spread, float(found.fun)

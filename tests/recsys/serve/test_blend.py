@@ -270,8 +270,7 @@ def test_every_back_end_fits_the_same_blend(request, back_end, lightgcn, tuned, 
     with torch.autocast("cpu"):
         other = fitting.scored(serving(blended(lightgcn, backend), served="blend"), backend, SILENT)
 
-    weights = pytest.approx(tuned.blend.settings.weights, abs=0.05, rel=0.02)  # BFGS stops short
-    assert other.blend.settings.weights == weights
+    assert other.blend.settings.weights == pytest.approx(tuned.blend.settings.weights, abs=0.05)
     for name, metrics in fitting.scored(tuned, native, SILENT).parts.items():
         assert other.parts[name] == pytest.approx(metrics, abs=5e-3)
     assert len(other.recommend("u001")) == len(other.similar("0001")) == 10
